@@ -1,0 +1,1 @@
+"""Write differentiable code in Slang; call it from Dr.Jit and Mitsuba."""

@@ -1,0 +1,1 @@
+"""Slang source to signatures and code. Nothing here imports Dr.Jit."""

@@ -1,0 +1,1 @@
+"""Loads built code and launches it, in order with Dr.Jit's own work."""

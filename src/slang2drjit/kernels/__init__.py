@@ -1,0 +1,1 @@
+"""Kernels: bind arguments, allocate outputs, launch, differentiate."""

@@ -1,0 +1,1 @@
+"""Hands out built code by key, building it on a miss."""
