@@ -1,1 +1,53 @@
 """Write differentiable code in Slang; call it from Dr.Jit and Mitsuba."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from .errors import (
+    ArgumentError,
+    BoundsError,
+    BoundsWarning,
+    BundleError,
+    CompileError,
+    Error,
+    GradientError,
+    GradientWarning,
+    LaunchError,
+    UnsupportedCapability,
+)
+from .version import __version__ as __version__
+
+# These load on first use: the compiler's process imports this package, and must not load Dr.Jit.
+_HOMES = {
+    "loadModule": "module",
+    "loadSource": "module",
+}
+
+if TYPE_CHECKING:
+    from .module import loadModule, loadSource
+else:
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+        globals()[name] = getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
+        return globals()[name]
+
+    def __dir__():
+        return __all__
+
+
+__all__ = [
+    "ArgumentError",
+    "BoundsError",
+    "BoundsWarning",
+    "BundleError",
+    "CompileError",
+    "Error",
+    "GradientError",
+    "GradientWarning",
+    "LaunchError",
+    "UnsupportedCapability",
+    "loadModule",
+    "loadSource",
+]

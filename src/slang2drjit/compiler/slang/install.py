@@ -1,0 +1,34 @@
+"""Find the Slang compiler's library."""
+
+import os
+import shutil
+from pathlib import Path
+
+from ...errors import CompileError
+from ...platforms import find_library, package_folder
+
+
+def find_slang() -> Path:
+    """The library that `SLANGC_PATH` names, else the pinned one, else the one on `PATH`."""
+    if override := os.environ.get("SLANGC_PATH"):
+        if library := _beside(Path(override)):
+            return library
+        raise CompileError(
+            f"SLANGC_PATH is '{override}', but Slang's library is not there. Point it at a "
+            "slangc or its folder, or unset it to use the pinned compiler."
+        )
+    for candidate in (package_folder("slangpy"), shutil.which("slangc")):
+        if candidate and (library := _beside(Path(candidate))):
+            return library
+    raise CompileError(
+        "The Slang compiler is missing. Install it with: pip install slangpy==0.43.1, "
+        "or set SLANGC_PATH to a slangc."
+    )
+
+
+def _beside(path: Path) -> Path | None:
+    if not path.exists():
+        return None
+    path = path.resolve()
+    folder = path if path.is_dir() else path.parent
+    return find_library("slang", folder, folder / "lib", folder / "bin", folder.parent / "lib")

@@ -1,0 +1,260 @@
+"""Read a checked module's declarations through Slang's reflection API."""
+
+import ctypes
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Literal
+
+from ... import signature as sig
+from ...errors import CompileError
+from ..prepare import OVERLOAD_MARK
+from ..sources import Snapshot
+from .binding import Binding, SourceLocation, decode, method, release, take_blob
+
+MAX_TYPE_DEPTH = 64
+
+# Enumerations and virtual table slots from slang.h.
+_DECL_STRUCT, _DECL_FUNCTION, _DECL_GENERIC, _DECL_VARIABLE = 1, 2, 4, 5
+_DECL_NAMESPACE, _DECL_ENUM, _DECL_OTHER = 6, 7, 0
+_STRUCT, _ARRAY, _MATRIX, _VECTOR, _SCALAR, _ENUM = 1, 2, 3, 4, 5, 20
+_NO_DIFF, _STATIC, _CONST, _DIFFERENTIABLE, _MUTATING, _OUT, _INOUT = 1, 2, 3, 6, 7, 9, 10
+_SCALARS = dict(enumerate(("bool", "int", "uint", "int64_t", "uint64_t", "half", "float"), 2))
+_SCALARS |= dict(enumerate(("double", "int8_t", "uint8_t", "int16_t", "uint16_t"), 9))
+_MODULE_COUNT, _MODULE_AT, _DECL_LOCATION = 17, 18, 23
+_MODULE_PATH, _MODULE_DECL = 23, 28
+
+_DERIVATIVE_OF = re.compile(r"^[^/\n]*wardDerivativeOf\s*\((?:\s*\w+\s*(?:\.|::))*\s*(\w+)", re.M)
+
+
+class Reflection:
+    def __init__(self, slang: Binding, request: int, files: Snapshot) -> None:
+        self._slang = slang
+        self._request = request
+        self._files = files
+        self._session = slang.output("spCompileRequest_getSession", request)
+        release(self._session)  # the request keeps it alive
+        self._layout = slang.pointer("spGetReflection", request)
+        self._differentiable = slang.pointer(
+            "spReflection_FindTypeByName", self._layout, "IDifferentiable"
+        )
+        # `[BackwardDerivativeOf(f)]` leaves no mark on `f` that reflection can see.
+        self._given_derivatives = {
+            name for text in files.values() for name in _DERIVATIVE_OF.findall(text or "")
+        }
+        self._known: dict[int, sig.Type] = {}
+        self._depth = 0
+        self._path = ""
+        self._functions: list[sig.Function] = []
+        self._types: list[sig.TypeDeclaration] = []
+        self._constants: list[sig.Constant] = []
+
+    def module(self) -> sig.ModuleSignature:
+        """All that the main file and the user's modules that it imports declare."""
+        main = self._slang.output("spCompileRequest_getModule", self._request, 0)
+        release(main)
+        count = method(self._session, _MODULE_COUNT, "size")
+        loaded = [method(self._session, _MODULE_AT, "pointer", i) for i in range(count)]
+        for module in dict.fromkeys((main, *loaded)):
+            path = decode(method(module, _MODULE_PATH, "text"))
+            self._path = next(iter(self._files)) if module == main else os.path.abspath(path)
+            if self._files.get(self._path) is not None:
+                self._walk(method(module, _MODULE_DECL, "pointer"), (), in_struct=False)
+        return sig.ModuleSignature(
+            tuple(self._functions), tuple(self._types), tuple(self._constants)
+        )
+
+    def _children(self, decl: int) -> Iterator[int]:
+        for i in range(self._slang.integer("spReflectionDecl_getChildrenCount", decl)):
+            yield self._slang.pointer("spReflectionDecl_getChild", decl, i)
+
+    def _walk(self, parent: int, scope: tuple[str, ...], in_struct: bool) -> None:
+        slang = self._slang
+        for decl in self._children(parent):
+            kind = slang.integer("spReflectionDecl_getKind", decl)
+            name = slang.text("spReflectionDecl_getName", decl)
+            if kind == _DECL_FUNCTION and name.isidentifier():
+                self._functions.append(self._function(decl, name, scope, in_struct))
+            elif kind == _DECL_NAMESPACE:
+                self._walk(decl, (*scope, name), in_struct=False)
+            elif kind in (_DECL_STRUCT, _DECL_ENUM) and name.isidentifier():
+                if in_struct and name == "Differential":
+                    continue
+                self._declare_type(decl, name, scope)
+                if kind == _DECL_STRUCT:
+                    self._walk(decl, (*scope, name), in_struct=True)
+            elif kind == _DECL_GENERIC:
+                generic = slang.pointer("spReflectionDecl_castToGeneric", decl)
+                inner = slang.pointer("spReflectionGeneric_GetInnerDecl", generic)
+                if slang.integer("spReflectionDecl_getKind", inner) == _DECL_STRUCT:
+                    self._declare_generic_struct(inner, name, scope)
+            elif kind == _DECL_VARIABLE and self._has(decl, _STATIC) and self._has(decl, _CONST):
+                self._constants.append(self._constant(decl, name, scope))
+            elif kind == _DECL_OTHER and not scope and self._is_included_file(decl, name):
+                self._walk(decl, scope, in_struct)
+
+    def _is_included_file(self, decl: int, name: str) -> bool:
+        """Of the kinds that reflection cannot tell apart, only this one has a name but no line."""
+        return bool(name) and not name.startswith("$") and self._location(decl).line <= 0
+
+    def _has(self, decl: int, modifier: int) -> bool:
+        return bool(self._slang.pointer("spReflectionDecl_findModifier", decl, modifier))
+
+    def _location(self, decl: int) -> sig.Location:
+        found = SourceLocation()
+        method(self._session, _DECL_LOCATION, "int", decl, ctypes.byref(found))
+        path = os.path.abspath(decode(found.path)) if found.path else self._path
+        return sig.Location(path, found.line)
+
+    def _declare_type(self, decl: int, name: str, scope: tuple[str, ...]) -> None:
+        type_ = self._type(self._slang.pointer("spReflection_getTypeFromDecl", decl))
+        if isinstance(type_, sig.Struct | sig.Enum):
+            self._types.append(sig.TypeDeclaration(name, scope, type_))
+
+    def _declare_generic_struct(self, decl: int, name: str, scope: tuple[str, ...]) -> None:
+        """Field names only: asking for the length of an array of generic size aborts Slang."""
+        fields = tuple(
+            sig.Variable(self._slang.text("spReflectionVariable_GetName", field), sig.Opaque("..."))
+            for field in self._fields(self._slang.pointer("spReflection_getTypeFromDecl", decl))
+        )
+        struct = sig.Struct(".".join((*scope, name)), fields)
+        self._types.append(sig.TypeDeclaration(name, scope, struct))
+
+    def _constant(self, decl: int, name: str, scope: tuple[str, ...]) -> sig.Constant:
+        variable = self._slang.pointer("spReflectionDecl_castToVariable", decl)
+        type_ = self._variable(variable).type
+        is_integer = isinstance(type_, sig.Scalar) and not type_.is_float
+        value = self._integer(variable) if is_integer else None
+        return sig.Constant(name, scope, type_, value, self._location(decl), self._path)
+
+    def _integer(self, variable: int) -> int | None:
+        value = ctypes.c_int64()
+        status = self._slang.integer(
+            "spReflectionVariable_GetDefaultValueInt", variable, ctypes.byref(value)
+        )
+        return value.value if status >= 0 else None
+
+    def _function(
+        self, decl: int, name: str, scope: tuple[str, ...], in_struct: bool
+    ) -> sig.Function:
+        slang = self._slang
+        function = slang.pointer("spReflectionDecl_castToFunction", decl)
+        attributes = [
+            slang.text(
+                "spReflectionUserAttribute_GetName",
+                slang.pointer("spReflectionFunction_GetUserAttribute", function, i),
+            )
+            for i in range(slang.integer("spReflectionFunction_GetUserAttributeCount", function))
+        ]
+        kind: Literal["function", "kernel", "torch_entry", "method", "mutating"] = "function"
+        if "S2DKernel" in attributes:
+            kind = "kernel"
+        elif "S2DTorchEntry" in attributes:
+            kind = "torch_entry"
+        elif in_struct and not self._has(decl, _STATIC):
+            kind = "mutating" if self._has(decl, _MUTATING) else "method"
+        parameters = tuple(
+            self._variable(slang.pointer("spReflectionFunction_GetParameter", function, i))
+            for i in range(slang.integer("spReflectionFunction_GetParameterCount", function))
+        )
+        result = self._type(slang.pointer("spReflectionFunction_GetResultType", function))
+        name, mark, number = name.partition(OVERLOAD_MARK)
+        return sig.Function(
+            name,
+            scope,
+            parameters,
+            None if result.name == "void" else result,
+            self._has(decl, _DIFFERENTIABLE) or name in self._given_derivatives,
+            self._location(decl),
+            self._path,
+            kind,
+            mark + number,
+        )
+
+    def _variable(self, variable: int) -> sig.Variable:
+        slang = self._slang
+
+        def has(modifier: int) -> bool:
+            return bool(slang.pointer("spReflectionVariable_FindModifier", variable, modifier))
+
+        type_ = self._type(slang.pointer("spReflectionVariable_GetType", variable))
+        return sig.Variable(
+            slang.text("spReflectionVariable_GetName", variable),
+            type_,
+            # Slang adds `no_diff` by itself to whatever cannot be differentiated.
+            no_diff=has(_NO_DIFF) and sig.is_differentiable(type_),
+            direction="inout" if has(_INOUT) else "out" if has(_OUT) else "in",
+            has_default=slang.flag("spReflectionVariable_HasDefaultValue", variable),
+        )
+
+    def _type(self, handle: int) -> sig.Type:
+        if handle not in self._known:
+            self._depth += 1
+            if self._depth > MAX_TYPE_DEPTH:
+                raise CompileError(f"{self._path}: types may nest at most {MAX_TYPE_DEPTH} deep.")
+            self._known[handle] = self._read_type(handle)
+            self._depth -= 1
+        return self._known[handle]
+
+    def _read_type(self, handle: int) -> sig.Type:
+        slang = self._slang
+        kind = slang.integer("spReflectionType_GetKind", handle)
+        name = decode(take_blob(slang.output("spReflectionType_GetFullName", handle)))
+        if kind == _SCALAR:
+            scalar = _SCALARS.get(slang.integer("spReflectionType_GetScalarType", handle))
+            return sig.Scalar(scalar) if scalar else sig.Opaque(name)
+        if kind == _STRUCT:
+            return self._struct(handle, name)
+        if kind not in (_ARRAY, _VECTOR, _MATRIX, _ENUM):
+            return sig.Opaque(name)
+        element = self._type(slang.pointer("spReflectionType_GetElementType", handle))
+        length = slang.size("spReflectionType_GetSpecializedElementCount", handle, self._layout)
+        if kind == _ARRAY and 0 < length < 1 << 32:
+            return sig.Array(element, length)
+        if not isinstance(element, sig.Scalar) or kind == _ARRAY:
+            return sig.Opaque(name)
+        if kind == _VECTOR:
+            return sig.Vector(element, length)
+        if kind == _MATRIX:
+            rows = slang.integer("spReflectionType_GetRowCount", handle)
+            return sig.Matrix(
+                element, rows, slang.integer("spReflectionType_GetColumnCount", handle)
+            )
+        cases = [
+            (slang.text("spReflectionVariable_GetName", case), self._integer(case) or 0)
+            for case in self._fields(handle)
+        ]
+        return sig.Enum(name, element, tuple(cases))
+
+    def _fields(self, handle: int) -> Iterator[int]:
+        for i in range(self._slang.integer("spReflectionType_GetFieldCount", handle)):
+            yield self._slang.pointer("spReflectionType_GetFieldByIndex", handle, i)
+
+    def _generic_argument(self, handle: int) -> sig.Type:
+        generic = self._slang.pointer("spReflectionType_GetGenericContainer", handle)
+        first = self._slang.pointer("spReflectionGeneric_GetTypeParameter", generic, 0)
+        concrete = self._slang.pointer("spReflectionGeneric_GetConcreteType", generic, first)
+        return self._type(concrete) if concrete else sig.Opaque("T")
+
+    def _struct(self, handle: int, name: str) -> sig.Type:
+        plain_name = self._slang.text("spReflectionType_GetName", handle)
+        if plain_name in ("TensorView", "DiffTensorView"):
+            return sig.View(self._generic_argument(handle), plain_name == "DiffTensorView")
+        if plain_name == "TorchTensor":
+            return sig.Opaque(name)
+        fields = [self._variable(field) for field in self._fields(handle)]
+        if not self._slang.flag(
+            "spReflection_isSubType", self._layout, handle, self._differentiable
+        ):
+            return sig.Struct(name, tuple(fields))
+        # A field's `no_diff` shows only in its absence from the differential type.
+        if differential := self._slang.pointer(
+            "spReflection_FindTypeByName", self._layout, f"{name}.Differential"
+        ):
+            kept = [
+                self._slang.text("spReflectionVariable_GetName", field)
+                for field in self._fields(differential)
+            ]
+            fields = [replace(f, no_diff=f.differentiable and f.name not in kept) for f in fields]
+        return sig.Struct(name, tuple(fields), differentiable=True)

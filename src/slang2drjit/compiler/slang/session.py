@@ -1,0 +1,128 @@
+"""Compile with Slang. This runs inside the worker; its public methods are the worker's requests."""
+
+import ctypes
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from ...errors import CompileError
+from ...signature import ModuleSignature
+from ..prepare import prepare
+from ..sources import Snapshot, Unit, cuda_headers
+from . import diagnostics
+from .binding import Binding, decode, encode, method, take_blob
+from .files import FileSystem
+from .reflection import Reflection
+
+_BUILTINS = Path(__file__).parent.parent / "builtins"
+_SLANG_LANGUAGE, _CUDA_LANGUAGE = 1, 6
+_SET_PRELUDE, _GET_PRELUDE = 11, 12
+
+# Reflection cannot see built-in attributes, and a kernel cannot be called from a wrapper. So
+# macros turn these names into the ones that builtins/ declares.
+_RENAMED = {
+    "CUDAKernel": "S2DKernel",
+    "CudaKernel": "S2DKernel",
+    "TorchEntryPoint": "S2DTorchEntry",
+    "AutoPyBindCUDA": "S2DUnused",
+    "PyExport": "S2DPyExport",
+    "DiffTensorView": "S2DDiffTensorView",
+}
+_FLAGS = (
+    "-matrix-layout-row-major",  # the default differs between Slang's API and its command line
+    "-experimental-feature",  # for `import slang.neural`
+)
+
+
+class Session:
+    def __init__(self, library: str) -> None:
+        self._slang = Binding(library)
+        self._install = os.path.dirname(library)
+        self._session = self._slang.pointer("spCreateSession", None)
+        self._builtins: set[str] = set()
+        self._add_builtins("attributes", "gradients")
+        blob = ctypes.c_void_p()
+        method(self._session, _GET_PRELUDE, "int", _CUDA_LANGUAGE, ctypes.byref(blob))
+        self._prelude = decode(take_blob(blob.value or 0))
+        method(self._session, _SET_PRELUDE, "int", _CUDA_LANGUAGE, "")
+
+    def cuda_prelude(self) -> str:
+        """The header that generated CUDA needs. `generate` leaves it out."""
+        return self._prelude
+
+    def describe(self, unit: Unit) -> tuple[ModuleSignature, Snapshot, str]:
+        """Check a module on disk. Returns what it declares, all that it read, and warnings."""
+        files: Snapshot = {}
+        with self._compile(unit, files, ("-target", "cuda", "-no-codegen"), record=True) as request:
+            signature = Reflection(self._slang, request, files).module()
+            warnings = self._diagnostics(request, unit)
+        cuda_headers(unit, files, record=True)
+        return signature, files, warnings
+
+    def generate(
+        self,
+        unit: Unit,
+        files: Snapshot,
+        flags: Sequence[str],
+        appended: Mapping[str, str],
+        builtins: Sequence[str] = (),
+    ) -> bytes:
+        """Code for the target that `flags` names, with text `appended` to some of the files."""
+        self._add_builtins(*builtins)
+        edited = {path: text and text + appended.get(path, "") for path, text in files.items()}
+        with self._compile(unit, edited, flags) as request:
+            code = take_blob(self._slang.output("spGetTargetCodeBlob", request, 0))
+            if not code:
+                raise CompileError(self._diagnostics(request, unit) or f"{unit.path}: no code.")
+            return code
+
+    def _add_builtins(self, *names: str) -> None:
+        for name in names:
+            if name not in self._builtins:
+                text = (_BUILTINS / f"{name}.slang").read_text(encoding="utf-8")
+                self._slang.integer("spAddBuiltins", self._session, f"s2d_{name}", text)
+                self._builtins.add(name)
+
+    @contextmanager
+    def _compile(
+        self, unit: Unit, files: Snapshot, flags: Sequence[str], record: bool = False
+    ) -> Iterator[int]:
+        slang = self._slang
+        file_system = FileSystem(slang, lambda path: self._load(unit, files, path, record))
+        request = slang.pointer("spCreateCompileRequest", self._session)
+        try:
+            slang.integer("spSetFileSystem", request, file_system.address)
+            words = [encode(word) for word in (*flags, *_FLAGS, *unit.slang_flags)]
+            array = (ctypes.c_char_p * len(words))(*words)
+            if slang.integer("spProcessCommandLineArguments", request, array, len(words)) < 0:
+                raise CompileError(f"extraSlangFlags: {self._diagnostics(request, unit)}")
+            for name, value in (*_RENAMED.items(), *unit.defines):
+                slang.integer("spAddPreprocessorDefine", request, name, value)
+            for folder in unit.include_paths:
+                slang.integer("spAddSearchPath", request, folder)
+            index = slang.integer("spAddTranslationUnit", request, _SLANG_LANGUAGE, "s2d_main")
+            slang.integer("spAddTranslationUnitSourceFile", request, index, unit.path)
+            failed = slang.integer("spCompile", request) < 0
+            if file_system.error:
+                raise file_system.error
+            if failed:
+                raise CompileError(self._diagnostics(request, unit))
+            yield request
+        finally:
+            slang.integer("spDestroyCompileRequest", request)
+
+    def _load(self, unit: Unit, files: Snapshot, path: str, record: bool) -> bytes | None:
+        if path.endswith(".slang-module"):
+            # Only Slang's own precompiled modules; a user's could be older than its source.
+            standard = path.startswith(self._install + os.sep) and os.path.isfile(path)
+            return Path(path).read_bytes() if standard else None
+        if record and path not in files:
+            files[path] = unit.read(path)
+        if (text := files.get(path)) is None:
+            return None
+        # Slang takes files of one name and content for the same file, wherever they are.
+        return encode(f"{prepare(text)}\n// {os.path.dirname(path)!a}\n")
+
+    def _diagnostics(self, request: int, unit: Unit) -> str:
+        return diagnostics.tidy(self._slang.text("spGetDiagnosticOutput", request), unit)

@@ -1,0 +1,104 @@
+"""Source files as editors save them, and the snapshot that a module is built from."""
+
+import codecs
+import hashlib
+import os
+import re
+from dataclasses import dataclass
+
+from ..errors import CompileError
+from ..signature import record, to_json
+
+MAX_SOURCE_BYTES = 16 << 20
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+# In Slang the directive sits inside a string, where its quotes may be escaped.
+_CUDA_INCLUDE = re.compile(r'#[ \t]*include[ \t]*\\?["<]([^"<>\\\n]+)\\?[">]')
+
+# The text of every path that the compiler asked for. None records that nothing was there, so
+# that a new file which would shadow an import counts as a change.
+Snapshot = dict[str, str | None]
+
+
+@record
+@dataclass(frozen=True)
+class Unit:
+    """A main file and the options that decide what it means."""
+
+    path: str
+    text: str | None = None  # for source that is in no file
+    defines: tuple[tuple[str, str], ...] = ()
+    include_paths: tuple[str, ...] = ()
+    slang_flags: tuple[str, ...] = ()
+    cuda_flags: tuple[str, ...] = ()
+    fast_math: bool = False
+
+    def read(self, path: str) -> str | None:
+        return normalise(self.text) if path == self.path and self.text is not None else read(path)
+
+
+def read(path: str) -> str | None:
+    """The text of a file, or None if there is no such file."""
+    if not os.path.isfile(path):
+        return None
+    try:
+        with open(path, "rb") as file:
+            data = file.read(MAX_SOURCE_BYTES + 1)
+    except OSError as error:
+        raise CompileError(f"{path}: cannot be read: {error.strerror}.") from None
+    if len(data) > MAX_SOURCE_BYTES:
+        raise CompileError(f"{path}: a source file may hold at most {MAX_SOURCE_BYTES >> 20} MiB.")
+    text = _decode(data)
+    if "\0" in text:
+        raise CompileError(f"{path}: this is not a text file.")
+    return normalise(text)
+
+
+def normalise(text: str) -> str:
+    text = text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    return text.replace("\xa0", " ").removesuffix("\n").removesuffix("\x1a") + "\n"
+
+
+def _decode(data: bytes) -> str:
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return data.decode(encoding, "replace")
+    # UTF-16 with no mark: source starts with an ASCII character, so one of two bytes is zero.
+    if len(data) >= 2 and (data[0] == 0) != (data[1] == 0):
+        return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le", "replace")
+    try:
+        return data.decode("utf-8")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", "replace")
+
+
+def cuda_headers(unit: Unit, files: Snapshot, *, record: bool = False) -> dict[str, str]:
+    """The user's headers that inline CUDA includes, by the names that it includes them by.
+
+    With `record`, they are read from disk and added to `files`.
+    """
+    flag_paths = [flag[2:] for flag in unit.cuda_flags if flag.startswith("-I") and flag[2:]]
+    search = [os.path.dirname(unit.path), *unit.include_paths, *map(os.path.abspath, flag_paths)]
+    pending = [(p, t) for p, t in files.items() if t and "__requirePrelude" in t]
+    headers: dict[str, str] = {}
+    while pending:
+        includer, text = pending.pop()
+        for name in _CUDA_INCLUDE.findall(text):
+            for folder in () if name in headers else (os.path.dirname(includer), *search):
+                path = os.path.normpath(os.path.join(folder, name))
+                if record and path not in files:
+                    files[path] = read(path)
+                if (header := files.get(path)) is not None:
+                    headers[name] = header
+                    pending.append((path, header))
+                    break
+    return headers
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(to_json(value)).hexdigest()[:40]

@@ -1,0 +1,107 @@
+"""Load Slang source as a Python object."""
+
+import inspect
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from .errors import ArgumentError, suggest
+from .options import CallOptions, make_call_options, make_unit
+from .store.base import Store
+from .store.source import SourceStore
+from .values.structs import python_class
+
+PathLike = str | os.PathLike[str]
+
+
+class Namespace:
+    """A module or one of its namespaces. Its attributes are its Slang names and nothing else."""
+
+    __slots__ = ("__dict__", "__title")
+
+    def __init__(self, title: str) -> None:
+        self.__title = title
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith(("__", "_Namespace__")):
+            raise AttributeError(name)
+        raise AttributeError(f"{self.__title} has no '{name}'. {suggest(name, vars(self))}")
+
+    def __dir__(self) -> Iterable[str]:
+        return list(vars(self))
+
+    def __repr__(self) -> str:
+        return f"<{self.__title}: {', '.join(vars(self))}>"
+
+
+def build_module(store: Store, options: CallOptions) -> Any:
+    module = Namespace(f"Slang module '{os.path.basename(store.path)}'")
+
+    def place(scope: tuple[str, ...], name: str, value: object) -> None:
+        owner: Any = module
+        for outer in scope:
+            if outer not in vars(owner):
+                setattr(owner, outer, Namespace(f"Slang namespace '{outer}'"))
+            owner = getattr(owner, outer)
+        setattr(owner, name, value)
+
+    for declaration in store.signature.types:
+        place(declaration.scope, declaration.name, python_class(declaration))
+    return module
+
+
+def loadModule(
+    path: PathLike,
+    *,
+    defines: Mapping[str, object] | None = None,
+    includePaths: Sequence[PathLike] | None = None,
+    extraSlangFlags: Sequence[str] | None = None,
+    extraCudaFlags: Sequence[str] | None = None,
+    outputArgs: Mapping[str, str | Sequence[str]] | None = None,
+    outputShapes: Mapping[str, Mapping[str, int | Sequence[int]]] | None = None,
+    hostAlloc: Mapping[str, Mapping[str, Callable[..., int | Sequence[int]]]] | None = None,
+    backend: str | None = None,
+    cudaFastMath: bool = False,
+    boundsCheck: str = "warn",
+    verbose: bool = False,
+    **slangtorchOptions: Any,
+) -> Any:
+    """Load a `.slang` file. Its kernels, functions, types and constants become attributes.
+
+    The source is checked now, and a snapshot taken of it and of all that it imports. Code is
+    built from that snapshot on first use, and kept in the cache.
+    """
+    source = path if isinstance(path, _Text) else None
+    unit = make_unit(
+        source.path if source else path,
+        source.text if source else None,
+        defines,
+        includePaths,
+        extraSlangFlags,
+        extraCudaFlags,
+        cudaFastMath,
+        slangtorchOptions,
+        _OPTIONS,
+    )
+    options = make_call_options(outputArgs, outputShapes, hostAlloc, backend, boundsCheck)
+    return build_module(SourceStore(unit, verbose), options)
+
+
+_OPTIONS = list(inspect.signature(loadModule).parameters)[1:-1]
+
+
+class _Text(os.PathLike[str]):
+    """Source that stands in for a file."""
+
+    def __init__(self, path: str, text: str) -> None:
+        self.path, self.text = path, text
+
+    def __fspath__(self) -> str:
+        return self.path
+
+
+def loadSource(text: str, name: str = "source", **options: Any) -> Any:
+    """Load Slang source from a string, as if from `name.slang` in the current folder."""
+    if not isinstance(text, str) or not isinstance(name, str):
+        raise ArgumentError("loadSource takes the source and its name as strings.")
+    return loadModule(_Text(name.removesuffix(".slang") + ".slang", text), **options)

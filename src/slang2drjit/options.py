@@ -1,0 +1,113 @@
+"""Check the options of `loadModule`, and sort them into what builds and what calls need."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from .compiler.sources import Unit
+from .errors import ArgumentError, suggest, warn
+
+# slangtorch's keywords that do nothing here, and why.
+_WITHOUT_MEANING = {
+    "skipSlang": "the cache decides what to rebuild",
+    "skipNinjaCheck": "Ninja is not used",
+    "slangGenLineInfo": "line numbers are always kept, for error messages",
+}
+
+
+@dataclass(frozen=True)
+class CallOptions:
+    """The options that shape calls, not code."""
+
+    output_args: Mapping[str, Any] = field(default_factory=dict)
+    output_shapes: Mapping[str, Any] = field(default_factory=dict)
+    host_alloc: Mapping[str, Any] = field(default_factory=dict)
+    backend: str | None = None
+    bounds_check: str = "warn"
+
+
+def make_unit(
+    path: object,
+    text: str | None,
+    defines: object,
+    include_paths: object,
+    slang_flags: object,
+    cuda_flags: object,
+    fast_math: object,
+    others: Mapping[str, Any],
+    known: Iterable[str],
+) -> Unit:
+    for name in others:
+        if name in _WITHOUT_MEANING:
+            warn(f"'{name}' has no meaning here: {_WITHOUT_MEANING[name]}.", UserWarning)
+        elif name != "cudaGenLineInfo":
+            raise ArgumentError(f"There is no option '{name}'. {suggest(name, known)}")
+    if not isinstance(fast_math, bool):
+        raise ArgumentError(f"cudaFastMath must be True or False, not {fast_math!r}.")
+    line_info = ("--generate-line-info",) if others.get("cudaGenLineInfo") else ()
+    return Unit(
+        _path("The module's path", path),
+        text,
+        tuple(sorted(_define(*item) for item in _mapping("defines", defines).items())),
+        tuple(_path("Each of includePaths", p) for p in _list("includePaths", include_paths)),
+        _flags("extraSlangFlags", slang_flags),
+        _flags("extraCudaFlags", cuda_flags) + line_info,
+        fast_math,
+    )
+
+
+def make_call_options(
+    output_args: object, output_shapes: object, host_alloc: object, backend: Any, bounds_check: Any
+) -> CallOptions:
+    if backend not in (None, "cuda", "llvm"):
+        raise ArgumentError(f'backend must be "cuda", "llvm" or None, not {backend!r}.')
+    if bounds_check not in ("warn", "raise", "off"):
+        raise ArgumentError(f'boundsCheck must be "warn", "raise" or "off", not {bounds_check!r}.')
+    return CallOptions(
+        _mapping("outputArgs", output_args),
+        _mapping("outputShapes", output_shapes),
+        _mapping("hostAlloc", host_alloc),
+        backend,
+        bounds_check,
+    )
+
+
+def _mapping(option: str, value: object) -> dict[Any, Any]:
+    if value is not None and not isinstance(value, Mapping):
+        raise ArgumentError(f"{option} must be a dict, not {type(value).__name__}.")
+    return dict(value or {})
+
+
+def _list(option: str, value: object) -> list[Any]:
+    if isinstance(value, str | bytes) or not isinstance(value, Iterable | None):
+        raise ArgumentError(f"{option} must be a list, not {type(value).__name__}.")
+    return list(value or ())
+
+
+def _path(what: str, value: object) -> str:
+    if not isinstance(value, str | bytes | os.PathLike):
+        raise ArgumentError(f"{what} must be a str or a PathLike, not {type(value).__name__}.")
+    path = os.fsdecode(value)
+    if "\0" in path or "\n" in path:
+        raise ArgumentError(
+            f"{what} holds a line break or NUL: {path[:60]!r}. For text, use loadSource."
+        )
+    return os.path.abspath(path)
+
+
+def _flags(option: str, value: object) -> tuple[str, ...]:
+    flags = tuple(_list(option, value))
+    if not all(isinstance(flag, str) and "\0" not in flag for flag in flags):
+        raise ArgumentError(f"{option} must be a list of strings, not {value!r}.")
+    return flags
+
+
+def _define(name: object, value: object) -> tuple[str, str]:
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+        raise ArgumentError(f"defines: {name!r} is not a macro name.")
+    text = "1" if value is None else str(int(value) if isinstance(value, bool) else value)
+    if re.search(r"[\0\r\n]", text):
+        raise ArgumentError(f"defines: the value of '{name}' must be one line, not {text!r}.")
+    return name, text

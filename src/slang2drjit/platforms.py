@@ -1,0 +1,49 @@
+"""Where things are: library file names for each system, and installed packages."""
+
+import glob
+import importlib.util
+import os
+import sys
+from pathlib import Path
+
+_LIBRARIES = {
+    "linux": {
+        "slang": ("libslang-compiler.so*", "libslang.so*"),
+        "drjit-core": ("libdrjit-core.so",),
+        "nanothread": ("libnanothread.so",),
+    },
+    "darwin": {
+        "slang": ("libslang-compiler*.dylib", "libslang.dylib"),
+        "drjit-core": ("libdrjit-core.dylib",),
+        "nanothread": ("libnanothread.dylib",),
+    },
+    "win32": {
+        "slang": ("slang-compiler.dll", "slang.dll"),
+        "drjit-core": ("drjit-core.dll",),
+        "nanothread": ("nanothread.dll",),
+    },
+}
+CUDA_DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+
+
+def find_library(name: str, *folders: Path) -> Path | None:
+    for pattern in _LIBRARIES.get(sys.platform, _LIBRARIES["linux"])[name]:
+        for folder in folders:
+            if found := sorted(folder.glob(pattern)):
+                return found[-1]
+    return None
+
+
+def package_folder(name: str) -> Path | None:
+    """The folder of a top-level package, which is not imported."""
+    spec = importlib.util.find_spec(name)
+    return Path(spec.origin).parent if spec and spec.origin else None
+
+
+def installed_version(distribution: str) -> str:
+    """A distribution's version, or "". `importlib.metadata` takes longer than a whole warm load."""
+    prefix, suffix = distribution.replace("-", "_") + "-", ".dist-info"
+    for folder in sys.path:
+        for found in glob.glob(os.path.join(glob.escape(folder), f"{prefix}*{suffix}")):
+            return os.path.basename(found)[len(prefix) : -len(suffix)]
+    return ""
