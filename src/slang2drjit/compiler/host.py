@@ -53,6 +53,7 @@ _TOKENS = re.compile(
       | (?P<divide> (?<=[ ])[/%](?=[ ]) )""",
     re.VERBOSE | re.DOTALL | re.MULTILINE,
 )
+_VECTOR_OPERATOR = re.compile(r"SLANG_FORCE_INLINE SLANG_CUDA_CALL \w+##n operator")
 _GPU_ONLY_NAMES = {
     r"tex(?:\dD|Cubemap)\w*": "a texture",
     r"Slang_CUDA_WMMA|nvcuda": "tensor cores",
@@ -222,6 +223,8 @@ def _adapt(text: str, is_prelude: bool) -> str:
     """Rewrites what no macro can: `asm` statements, and divisions (see intrinsics.h)."""
     if is_prelude:
         text = text.replace("__slang_atomic_reduce_", "s2d_replaced_reduce_")
+        # As templates, its many vector operators are parsed only if used. That halves a build.
+        text = _VECTOR_OPERATOR.sub(r"template <int = 0> \g<0>", text)
         return text.replace("asm volatile(", "S2D_PTX(").replace("asm(", "S2D_PTX(")
 
     def rewrite(token: re.Match[str]) -> str:

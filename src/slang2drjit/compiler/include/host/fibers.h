@@ -4,6 +4,11 @@
 // A warp keeps the core for as long as it makes progress.
 #pragma once
 
+#define threadIdx (uint3(s2d::running->fiber->index))
+#define blockIdx (uint3(s2d::running->index))
+#define blockDim (uint3(s2d::running->launch->block))
+#define gridDim (uint3(s2d::running->launch->grid))
+
 namespace s2d {
 
 struct Context { void *stack, *resume, *frame; };
@@ -11,20 +16,24 @@ struct Context { void *stack, *resume, *frame; };
 struct Fiber {
     Context context;
     u64 value;  // what it brings to a warp operation, then what it takes away
-    unsigned mask, source;
+    unsigned bit, mask, source;
     Operation operation;
     uint3 index;
 };
 
 // Sets of lanes. A live lane that is in none of the others is running, or at the barrier.
-struct Warp { unsigned live, ready, meeting, converging; };
+struct Warp {
+    Fiber* lanes;
+    unsigned live, ready, meeting, converging;
+};
 
 struct Block {
     Fiber* fiber;  // the running one
     Warp* warp;    // and its warp
     unsigned warp_count, live, at_barrier, votes, last_votes, turns;
     Context scheduler;
-    const void* args;
+    const Launch* launch;
+    uint3 index;
     Warp warps[max_block / warpSize];
     Fiber fibers[max_block];
 };
@@ -71,11 +80,9 @@ S2D_INLINE void switch_context(Context* from, Context* to) {
 #define S2D_EACH_LANE(lane, set) \
     for (unsigned rest = (set), lane; rest && (lane = __builtin_ctz(rest), true); rest &= rest - 1)
 
-S2D_INLINE Fiber* lanes_of(Block& block) { return block.fibers + (block.warp - block.warps) * 32; }
-S2D_INLINE unsigned own_bit(Block& block) { return 1u << (block.fiber - block.fibers) % 32u; }
-
 // Completes the warp operation that `asker` waits in, if every live lane that it names has come.
-static __noinline__ void try_to_complete(Warp& warp, Fiber* lanes, const Fiber& asker) {
+static __noinline__ void try_to_complete(Warp& warp, const Fiber& asker) {
+    Fiber* lanes = warp.lanes;
     const unsigned group = asker.mask & warp.live;
     const Operation operation = asker.operation;
     if (group & ~warp.meeting) return;
@@ -125,7 +132,8 @@ static inline int compare(const Path& a, const Path& b) {
 }
 
 // Lets go of the lanes that wait at the earliest __activemask(): they may yet catch up the others.
-static inline void release_earliest(Warp& warp, Fiber* lanes) {
+static inline void release_earliest(Warp& warp) {
+    Fiber* lanes = warp.lanes;
     const Path* earliest = nullptr;
     unsigned group = 0;
     S2D_EACH_LANE(lane, warp.converging) {
@@ -149,57 +157,55 @@ static __noinline__ bool find_warp(Block& block) {
     }
     for (unsigned tried = 0; tried < block.warp_count; tried++) {
         Warp& warp = *block.warp;
-        if (S2D_CONVERGES && !warp.ready) release_earliest(warp, lanes_of(block));
+        if (S2D_CONVERGES && !warp.ready) release_earliest(warp);
         if (warp.ready) return true;
         if (++block.warp == block.warps + block.warp_count) block.warp = block.warps;
     }
     return false;
 }
 
-// Leaves `from` for the next fiber that can run, or for the scheduler if none can.
-S2D_INLINE void run_next(Block& block, Context* from) {
-    Context* to = &block.scheduler;
-    if (block.warp->ready || find_warp(block)) {
-        Warp& warp = *block.warp;
-        block.fiber = lanes_of(block) + __builtin_ctz(warp.ready);
-        warp.ready &= warp.ready - 1;
-        to = &block.fiber->context;
-    }
-    switch_context(from, to);
+// Picks the next fiber that can run, or the scheduler if none can.
+S2D_INLINE Context* pick_next(Block& block) {
+    if (!block.warp->ready && !find_warp(block)) return &block.scheduler;
+    Warp& warp = *block.warp;
+    block.fiber = warp.lanes + __builtin_ctz(warp.ready);
+    warp.ready &= warp.ready - 1;
+    return &block.fiber->context;
 }
 
-S2D_INLINE u64 suspend(Block& block) {
-    Fiber& self = *block.fiber;
-    uint3& index = threadIdx;
-    run_next(block, &self.context);
-    index = self.index;
-    return self.value;
-}
-
-// Waits until the live lanes in `mask` all ask for the same operation with the same mask. As on
-// the GPU, they may do so from different places, which Slang's code for branches relies on.
-static __noinline__ u64 meet(Operation operation, unsigned mask, u64 value, unsigned source) {
-    Block& block = *running;
+static __noinline__ Context* arrive(Block& block, Operation operation, unsigned mask, u64 value,
+                                    unsigned source) {
     Fiber& self = *block.fiber;
     Warp& warp = *block.warp;
     self.operation = operation, self.value = value, self.source = source;
-    self.mask = mask | own_bit(block);
-    warp.meeting |= own_bit(block);
+    self.mask = mask | self.bit;
+    warp.meeting |= self.bit;
     if (!(self.mask & warp.live & ~warp.meeting)) {
-        try_to_complete(warp, lanes_of(block), self);
+        try_to_complete(warp, self);
         // Now and then give way, in case this warp is polling for another one's result.
         if (++block.turns % 1024 == 0 && ++block.warp == block.warps + block.warp_count)
             block.warp = block.warps;
     }
-    return suspend(block);
+    return pick_next(block);
+}
+
+// Waits until the live lanes in `mask` all ask for the same operation with the same mask. As on
+// the GPU, they may do so from different places, which Slang's code for branches relies on.
+// The switch is inlined: from inside a shared function, every return would be mispredicted.
+S2D_INLINE u64 meet(Operation operation, unsigned mask, u64 value, unsigned source) {
+    Block& block = *running;
+    Fiber& self = *block.fiber;
+    switch_context(&self.context, arrive(block, operation, mask, value, source));
+    return self.value;
 }
 
 // Waits for all live threads of the block, and counts their votes.
-static __noinline__ unsigned barrier(bool vote) {
+S2D_INLINE unsigned barrier(bool vote) {
     Block& block = *running;
+    Fiber& self = *block.fiber;
     block.at_barrier++;
     block.votes += vote;
-    suspend(block);
+    switch_context(&self.context, pick_next(block));
     return block.last_votes;
 }
 
@@ -214,25 +220,27 @@ static __noinline__ unsigned converge() {
     for (void** frame = (void**)__builtin_frame_address(0); *frame && path.depth < 32;
          frame = (void**)*frame)
         path.calls[path.depth++] = size_t(frame[1]);
-    block.fiber->value = u64(&path);
-    block.warp->converging |= own_bit(block);
-    return suspend(block);
+    Fiber& self = *block.fiber;
+    self.value = u64(&path);
+    block.warp->converging |= self.bit;
+    switch_context(&self.context, pick_next(block));
+    return self.value;
 }
 
 // A thread that has ended no longer holds up barriers or warp operations.
-static __noinline__ void retire() {
-    Block& block = *running;
+static __noinline__ Context* retire(Block& block) {
     Warp& warp = *block.warp;
-    warp.live &= ~own_bit(block);
+    warp.live &= ~block.fiber->bit;
     block.live--;
-    S2D_EACH_LANE(lane, warp.meeting) try_to_complete(warp, lanes_of(block), lanes_of(block)[lane]);
-    run_next(block, &block.fiber->context);
+    S2D_EACH_LANE(lane, warp.meeting) try_to_complete(warp, warp.lanes[lane]);
+    return pick_next(block);
 }
 
 template <class Args, void (*body)(const Args&)> static void fiber_main() {
-    threadIdx = running->fiber->index;
-    body(*(const Args*)running->args);
-    retire();
+    Block& block = *running;
+    body(*(const Args*)block.launch->args);
+    Context ended;
+    switch_context(&ended, retire(block));
     __builtin_trap();
 }
 
@@ -255,21 +263,22 @@ static inline bool prepare_stacks(Thread& thread, unsigned count) {
     return true;
 }
 
-static __noinline__ Status run_fibers(const Launch& launch, Thread& thread, uint3 first,
+static __noinline__ Status run_fibers(const Launch& launch, Thread& thread, const uint3& first,
                                       unsigned count, void (*start)()) {
     const uint3 size = launch.block;
     const unsigned threads = size.x * size.y * size.z;
     if (!prepare_stacks(thread, threads)) return out_of_memory;
     Block block;
     running = &block;
-    gridDim = launch.grid, blockDim = size;
-    block.args = launch.args;
+    block.launch = &launch;
     block.warp_count = (threads + warpSize - 1) / warpSize;
-    for (unsigned i = 0; i < threads; i++)
+    for (unsigned i = 0; i < threads; i++) {
         block.fibers[i].index = {i % size.x, i / size.x % size.y, i / size.x / size.y};
+        block.fibers[i].bit = 1u << i % warpSize;
+    }
 
     for (unsigned b = 0; b < count; b++) {
-        blockIdx = {first.x + b, first.y, first.z};
+        block.index = {first.x + b, first.y, first.z};
         for (unsigned i = 0; i < threads; i++) {
             // Staggered, or the tops of all stacks would compete for the same few cache sets.
             char* top = thread.stacks + (i + 1) * stack_bytes - i % 199 * 320 - 64;
@@ -280,19 +289,19 @@ static __noinline__ Status run_fibers(const Launch& launch, Thread& thread, uint
         }
         for (unsigned i = 0; i < block.warp_count; i++) {
             const unsigned lanes = ~0u >> (warpSize - min(threads - i * warpSize, warpSize));
-            block.warps[i] = {lanes, lanes};
+            block.warps[i] = {block.fibers + i * warpSize, lanes, lanes};
         }
         block.warp = block.warps;
         block.live = threads;
         block.at_barrier = block.votes = block.turns = 0;
-        run_next(block, &block.scheduler);
+        switch_context(&block.scheduler, pick_next(block));
         if (block.live) return deadlock;
     }
     return ok;
 }
 
 template <class Args, void (*body)(const Args&)>
-static Status run_blocks(const Launch& launch, Thread& thread, uint3 first, unsigned count) {
+static Status run_blocks(const Launch& launch, Thread& thread, const uint3& first, unsigned count) {
     return run_fibers(launch, thread, first, count, fiber_main<Args, body>);
 }
 

@@ -26,10 +26,11 @@ S2D_LIBM1(tan) S2D_LIBM1(asin) S2D_LIBM1(acos) S2D_LIBM1(atan)
 S2D_LIBM1(sinh) S2D_LIBM1(cosh) S2D_LIBM1(asinh) S2D_LIBM1(acosh) S2D_LIBM1(atanh)
 S2D_LIBM1(expm1) S2D_LIBM1(log1p) S2D_LIBM1(log10) S2D_LIBM1(logb)
 S2D_LIBM1(erf) S2D_LIBM1(erfc) S2D_LIBM1(tgamma) S2D_LIBM1(lgamma)
-S2D_LIBM1(exp) S2D_LIBM1(exp2) S2D_LIBM1(log) S2D_LIBM1(log2)
-S2D_LIBM1(sin) S2D_LIBM1(cos) S2D_LIBM1(tanh) S2D_LIBM2(pow)
 S2D_LIBM2(fmin) S2D_LIBM2(fmax) S2D_LIBM2(fdim) S2D_LIBM2(fmod) S2D_LIBM2(remainder)
 S2D_LIBM2(atan2) S2D_LIBM2(hypot) S2D_LIBM2(copysign) S2D_LIBM2(nextafter)
+S2D_UNARY(exp, s2d::exp_float) S2D_UNARY(exp2, s2d::exp2_float) S2D_UNARY(tanh, s2d::tanh_float)
+S2D_UNARY(log, s2d::log_float) S2D_UNARY(log2, s2d::log2_float) S2D_BINARY(pow, s2d::pow_float)
+S2D_UNARY(sin, s2d::sin_float) S2D_UNARY(cos, s2d::cos_float)
 #undef S2D_UNARY
 #undef S2D_BINARY
 #undef S2D_LIBM1

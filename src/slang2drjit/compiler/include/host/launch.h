@@ -14,7 +14,7 @@ enum Operation { op_ballot, op_shuffle, op_match, op_add, op_min, op_max, op_and
 
 struct Launch {
     // Runs `count` blocks, from `first` on along x.
-    Status (*run_blocks)(const Launch&, Thread&, uint3 first, unsigned count);
+    Status (*run_blocks)(const Launch&, Thread&, const uint3& first, unsigned count);
     const void* args;
     uint3 grid, block;
     u64 blocks, chunk;

@@ -1,24 +1,34 @@
 // Runs blocks whose threads never wait for each other, as a loop that the compiler can vectorise.
 #pragma once
 
+// Separate scalars, set just before each thread runs. Once the kernel is inlined, the optimiser
+// forwards every one to its readers and drops the variables; it fails to with structs.
+#define S2D_INDEX(name) (uint3{s2d::name##_x, s2d::name##_y, s2d::name##_z})
+#define threadIdx S2D_INDEX(thread)
+#define blockIdx S2D_INDEX(block)
+#define blockDim S2D_INDEX(block_size)
+#define gridDim S2D_INDEX(grid_size)
+
 namespace s2d {
 
+static thread_local unsigned thread_x, thread_y, thread_z, block_size_x, block_size_y, block_size_z;
+static thread_local unsigned block_x, block_y, block_z, grid_size_x, grid_size_y, grid_size_z;
+
 template <class Args, void (*body)(const Args&)>
-static __attribute__((flatten)) Status run_blocks(const Launch& launch, Thread&, uint3 first,
+static __attribute__((flatten)) Status run_blocks(const Launch& launch, Thread&, const uint3& start,
                                                   unsigned count) {
     // Local copies, which the kernel's stores cannot alias.
     const Args args = *(const Args*)launch.args;
-    const uint3 grid = launch.grid, block = launch.block;
+    const uint3 grid = launch.grid, block = launch.block, first = start;
     const unsigned worker = s2d_worker_number;
     for (unsigned i = 0; i < count; i++)
         for (unsigned z = 0; z < block.z; z++)
             for (unsigned y = 0; y < block.y; y++)
                 for (unsigned x = 0; x < block.x; x++) {
-                    // Set just before use, so that the optimiser forwards each to its readers.
-                    gridDim = {grid.x, grid.y, grid.z};
-                    blockDim = {block.x, block.y, block.z};
-                    blockIdx = {first.x + i, first.y, first.z};
-                    threadIdx = {x, y, z};
+                    grid_size_x = grid.x, grid_size_y = grid.y, grid_size_z = grid.z;
+                    block_size_x = block.x, block_size_y = block.y, block_size_z = block.z;
+                    block_x = first.x + i, block_y = first.y, block_z = first.z;
+                    thread_x = x, thread_y = y, thread_z = z;
                     s2d_worker_number = worker;
                     body(args);
                 }

@@ -76,8 +76,7 @@ struct dim3 {
     constexpr operator uint3() const { return {x, y, z}; }
 };
 
-// Once a kernel is inlined into its loop, the optimiser keeps these in registers.
-static thread_local uint3 threadIdx, blockIdx, blockDim, gridDim;
+// threadIdx and its kin come from loop.h or fibers.h.
 static thread_local unsigned s2d_worker_number;
 constexpr int warpSize = 32;
 
@@ -104,6 +103,7 @@ S2D_SURFACE(CubemapLayered)
 #undef S2D_SURFACE
 
 #include "intrinsics.h"
+#include "elementary.h"
 #include "functions.h"
 #include "atomics.h"
 #include "process.h"
