@@ -15,14 +15,14 @@ import sys
 import tempfile
 import zlib
 from collections.abc import Mapping, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import CompileError, UnsupportedCapability
+from .limits import compile_timeout
 
 SHIM_FOLDER = Path(__file__).parent / "include" / "host"
 PRELUDE = "slang-cuda-prelude.h"
-TIME_LIMIT = 600  # seconds
 
 # Headers whose contents the shim already provides.
 _BUILT_IN_HEADERS = ("cuda.h", "cuda_runtime.h", "cuda_runtime_api.h", "math.h", "stdio.h")
@@ -45,12 +45,14 @@ _GCC_FLAGS = (
     "-fno-diagnostics-show-caret -ftrack-macro-expansion=0"
 )
 
-# Comments and literals are matched so that nothing inside them is rewritten.
+# What no macro can change: includes, `asm` statements and divisions. The last alternatives match
+# other directives, comments and literals, so that nothing inside them is rewritten.
 _TOKENS = re.compile(
-    r"""(?P<keep> //[^\n]* | /\*.*?\*/ | "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])*'
-                | \boperator\s*[/%] | ^[ \t]*\#[ \t]*(?:if|elif|include|pragma)(?:\\\n|[^\n])* )
+    r"""^[ \t]*\#[ \t]*include[ \t]*["<](?P<include>[^">\n]*)[">]
       | (?P<asm> \b(?:asm|__asm|__asm__)\b(?:\s*(?:volatile|__volatile__))?(?=\s*\() )
-      | (?P<divide> (?<=[ ])[/%](?=[ ]) )""",
+      | (?P<divide> (?<=[ ])[/%](?=[ ]) )
+      | ^[ \t]*\#(?:\\\n|[^\n])* | \boperator\s*[/%]
+      | //[^\n]* | /\*.*?\*/ | "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])*' """,
     re.VERBOSE | re.DOTALL | re.MULTILINE,
 )
 _VECTOR_OPERATOR = re.compile(r"SLANG_FORCE_INLINE SLANG_CUDA_CALL \w+##n operator")
@@ -122,14 +124,12 @@ def compile_library(
     options = [
         *_code_flags(compiler, fast_math, cooperative, converges, portable),
         *(f"-DS2D_{name}={int(value)}" for name, value in switches.items()),
-        *("-include", str(SHIM_FOLDER / "shim.h")),
+        *("-include", str(SHIM_FOLDER / "shim.h"), "-idirafter", str(SHIM_FOLDER)),
+        *_preprocessor_flags(flags),
     ]
     with tempfile.TemporaryDirectory(prefix="slang2drjit-") as temporary:
         folder = Path(temporary)
-        for name, text in {**dict.fromkeys(_BUILT_IN_HEADERS, ""), **headers}.items():
-            _write(folder / "include" / _checked_name(name), _adapt(text, name == PRELUDE))
-        _write(folder / "kernel.cpp", _adapt(source, False))
-        options += ["-Iinclude", *_preprocessor_flags(flags), "-idirafter", str(SHIM_FOLDER)]
+        _write_unit(folder, source, headers)
         if compiler.kind == "zig":
             _run([compiler.path, "clang", *options, "-c", "kernel.cpp", "-o", "kernel.o"], folder)
             _run(
@@ -207,36 +207,39 @@ def _preprocessor_flags(flags: Sequence[str]) -> list[str]:
     return kept
 
 
-def _checked_name(name: str) -> PurePosixPath:
-    path = PurePosixPath(name)
-    if path.is_absolute() or ".." in path.parts or not path.parts or "\0" in name:
-        raise CompileError(f"The header name {name!r} must be a relative path without '..'.")
-    return path
+def _write_unit(folder: Path, source: str, headers: Mapping[str, str]) -> None:
+    """Saves the source as kernel.cpp, and each header under a name of our own.
 
-
-def _write(path: Path, text: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text, encoding="utf-8", errors="surrogateescape")
-
-
-def _adapt(text: str, is_prelude: bool) -> str:
-    """Rewrites what no macro can: `asm` statements, and divisions (see intrinsics.h)."""
-    if is_prelude:
-        text = text.replace("__slang_atomic_reduce_", "s2d_replaced_reduce_")
-        # As templates, its many vector operators are parsed only if used. That halves a build.
-        text = _VECTOR_OPERATOR.sub(r"template <int = 0> \g<0>", text)
-        return text.replace("asm volatile(", "S2D_PTX(").replace("asm(", "S2D_PTX(")
+    So no include name, such as "../common.cuh", decides where anything is written.
+    """
+    headers = {**dict.fromkeys(_BUILT_IN_HEADERS, ""), **headers}
+    files = {name: f"header{number}.h" for number, name in enumerate(headers)}
 
     def rewrite(token: re.Match[str]) -> str:
+        if token["include"] in files:
+            return f'#include "{files[token["include"]]}"'
         if token["asm"]:
             return "S2D_PTX" + "\n" * token[0].count("\n")
-        return token["keep"] or f"/ s2d::Guard() {token[0]}"
+        return f"/ s2d::Guard() {token[0]}" if token["divide"] else token[0]  # see intrinsics.h
 
-    return _TOKENS.sub(rewrite, text)
+    texts = {"kernel.cpp": _TOKENS.sub(rewrite, source)}
+    for name, text in headers.items():
+        code = _adapt_prelude(text) if name == PRELUDE else _TOKENS.sub(rewrite, text)
+        label = re.sub(r'[\0-\x1f"\\]', "_", name)
+        texts[files[name]] = f'#line 1 "{label}"\n{code}'
+    for file, text in texts.items():
+        (folder / file).write_text(text, encoding="utf-8", errors="surrogateescape")
+
+
+def _adapt_prelude(text: str) -> str:
+    # As templates, its many vector operators are parsed only if used. That halves a build.
+    text = _VECTOR_OPERATOR.sub(r"template <int = 0> \g<0>", text)
+    text = text.replace("__slang_atomic_reduce_", "s2d_replaced_reduce_")  # see atomics.h
+    return text.replace("asm volatile(", "S2D_PTX(").replace("asm(", "S2D_PTX(")
 
 
 def _run(command: list[str], folder: Path) -> None:
-    name = os.path.basename(command[0])
+    name, limit = os.path.basename(command[0]), compile_timeout()
     try:
         result = subprocess.run(
             command,
@@ -244,10 +247,13 @@ def _run(command: list[str], folder: Path) -> None:
             env={**os.environ, "LC_ALL": "C"},
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=TIME_LIMIT,
+            timeout=limit,
         )
     except subprocess.TimeoutExpired:
-        raise CompileError(f"{name} did not finish within {TIME_LIMIT} s.") from None
+        raise CompileError(
+            f"{name} did not finish in {limit:g} s. If it needs longer, set "
+            "SLANG2DRJIT_COMPILE_TIMEOUT to more seconds."
+        ) from None
     except (OSError, ValueError) as error:
         raise CompileError(f"Could not run the C++ compiler {command[0]}: {error}") from None
     if result.returncode:
@@ -269,6 +275,10 @@ def _explain(log: str, compiler: str, status: int) -> Exception:
 
 
 def _gpu_only_feature(message: str) -> str | None:
+    if re.search(
+        r"\bin (?:inline )?'?asm\b|invalid instruction mnemonic|no such instruction", message
+    ):
+        return "inline PTX"  # from inside a macro, where it was not rewritten
     if missing := re.search(r"s2d-missing: (.*)", message):
         return missing[1]
     header = re.match(r"'(.*)' file not found|(.*): No such file", message)

@@ -4,17 +4,23 @@
 
 namespace s2d {
 
-#if defined(__aarch64__) || (defined(__F16C__) && defined(__FLT16_MAX__))
-#ifdef __aarch64__
-typedef __fp16 NativeHalf;
-#else
-typedef _Float16 NativeHalf;
-#endif
+#if defined(__aarch64__)
 S2D_INLINE unsigned short narrow(float x) {
-    NativeHalf rounded = NativeHalf(x);
-    return *(unsigned short*)&rounded;
+    const __fp16 rounded = x;
+    return *(const unsigned short*)&rounded;
 }
-S2D_INLINE float widen(unsigned short bits) { return *(NativeHalf*)&bits; }
+S2D_INLINE float widen(unsigned short bits) { return *(const __fp16*)&bits; }
+#elif defined(__F16C__)
+// Not _Float16: optimisers turn some of its uses into calls to a runtime that we do not link.
+S2D_INLINE unsigned short narrow(float x) {
+    __asm__("vcvtps2ph $0, %0, %0" : "+x"(x));
+    return __float_as_uint(x);
+}
+S2D_INLINE float widen(unsigned short bits) {
+    float x = __uint_as_float(bits);
+    __asm__("vcvtph2ps %0, %0" : "+x"(x));
+    return x;
+}
 #else
 S2D_INLINE unsigned short narrow(float x) {
     const unsigned sign = __float_as_uint(x) >> 16 & 0x8000, size = __float_as_uint(fabsf(x));

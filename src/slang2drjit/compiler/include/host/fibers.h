@@ -210,10 +210,7 @@ S2D_INLINE unsigned barrier(bool vote) {
 }
 
 // Waits until no lane of the warp can run, and gives the lanes that came here by the same calls.
-#ifdef __clang__
-__attribute__((convergent, nomerge))
-#endif
-static __noinline__ unsigned converge() {
+static __device__ __noinline__ unsigned converge() {
     Block& block = *running;
     Path path;
     path.depth = 0;

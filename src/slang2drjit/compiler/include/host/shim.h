@@ -12,12 +12,12 @@
 #define __CUDA_ARCH__ 800
 
 // Internal linkage lets the compiler drop what no entry reaches. g++ uses -fwhole-program.
-#ifdef __clang__
-#define __device__ __attribute__((internal_linkage))
-#define S2D_EXPORT extern "C" __attribute__((visibility("default")))
-#else
+#if !defined(__clang__)
 #define __device__
-#define S2D_EXPORT extern "C" __attribute__((visibility("default"), externally_visible))
+#elif S2D_CONVERGES  // __activemask() tells calls apart, so they must not be merged or copied
+#define __device__ __attribute__((internal_linkage, convergent, nomerge))
+#else
+#define __device__ __attribute__((internal_linkage))
 #endif
 #define __global__ __device__
 #define __host__
@@ -31,6 +31,7 @@
 // An OS thread runs one block at a time, so its own storage is that block's shared memory.
 #define __shared__ thread_local
 
+#define S2D_EXPORT extern "C" __attribute__((visibility("default"), used, externally_visible))
 #define S2D_INLINE static inline __attribute__((always_inline))
 // A call to such a function is an error only if an entry reaches it. host.py looks for the tag.
 #define S2D_MISSING(what) __attribute__((error("s2d-missing: " what)))
