@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import itertools
 import signal
 import subprocess
 import sys
@@ -61,6 +62,19 @@ PLAIN = """
 KERNEL(place, uint3, uint3, uint) { a[i] = threadIdx; b[i] = blockIdx; c[i]++; }
 KERNEL(private_sum, long long, int, int) { a[s2d_worker()] += i; }
 KERNEL(guarded, float, int, float) { if (b[i]) c[i] = a[i] * a[i]; }
+KERNEL(ranges, uint, uint, uint) {
+    const uint shifted = i + uint(size_t(b)), end = size_t(c);
+    if (shifted < end) a[i] += 1;
+    if (int(shifted) < int(end)) a[i] += 2;
+    if (s2d_uniform(end % 2)) a[i] += 4;
+}
+KERNEL(overlap, uint, uint, uint) { a[i] = b[0] + i; c[0] += a[i]; a[i] += b[i] + c[1]; }
+KERNEL(local_array, int, int, int) {
+    int local[40];
+    for (int k = 0; k < 40; k++) local[k] = k * i;
+    local[a[i]] += 1;
+    b[i] = local[39 - a[i]] + local[a[i]];
+}
 KERNEL(tiny, float, int, int) { a[i] *= 0.5f; }
 KERNEL(divide, int, int, int4) {
     int2 both = make_int2(a[i]) / make_int2(b[i]);
@@ -118,7 +132,7 @@ KERNEL(poll, int, int, int) {
 
 @functools.cache
 def prelude():
-    return request("the prelude", "cuda_prelude")
+    return request("the prelude", "cuda_prelude").decode()
 
 
 def build(source, compiler=None, headers=(), flags=(), **options):
@@ -140,7 +154,7 @@ def load(code):
 
 def run(entry, *arrays, grid=None, block=(64, 1, 1), workers=4):
     grid = grid or (len(arrays[0]) // block[0], 1, 1)
-    args = (ctypes.c_void_p * 3)(*(array.ctypes.data for array in arrays))
+    args = (ctypes.c_void_p * 3)(*(a if isinstance(a, int) else a.ctypes.data for a in arrays))
     sizes = (ctypes.c_uint32 * 6)(*grid, *block)
     return entry(args, sizes, workers, POOL.task_submit_dep, POOL.task_wait_and_release)
 
@@ -195,6 +209,34 @@ def test_a_guarded_store_writes_only_where_it_should(plain):
     wanted = np.int32(rng.random(4096) < np.linspace(-0.5, 1.5, 4096))
     assert run(plain.guarded, x, wanted, y, block=(256, 1, 1)) == OK
     np.testing.assert_array_equal(y, np.where(wanted, x * x, -1))
+
+
+def test_lifted_range_checks_are_right_at_every_edge(plain):
+    edges = [0, 1, 100, 255, 256, 2**31 - 100, 2**31 - 1, 2**31, 2**31 + 99, 2**32 - 100, 2**32 - 1]
+    for shift, end in itertools.product(edges, edges):
+        out, limits = zeros(512), np.uint32([shift, end])
+        assert run(plain.ranges, out, shift, end, block=(256, 1, 1), workers=1) == OK
+        shifted = np.arange(512, dtype=np.uint32) + limits[0]
+        signed = shifted.view(np.int32) < limits.view(np.int32)[1]
+        np.testing.assert_array_equal(out, (shifted < end) + 2 * signed + 4 * (end % 2))
+
+
+def test_vectorised_threads_see_overlapping_arguments(plain):
+    for b, c in itertools.product([0, 3, 200, 300], [0, 5, 255, 600]):
+        memory = np.arange(700, dtype=np.uint32)
+        expected = memory.tolist()
+        for i in range(256):
+            expected[i] = expected[b] + i
+            expected[c] += expected[i]
+            expected[i] += expected[b + i] + expected[c + 1]
+        assert run(plain.overlap, memory[:256], memory[b:], memory[c:], block=(256, 1, 1)) == OK
+        assert memory.tolist() == [value % 2**32 for value in expected]
+
+
+def test_vectorised_threads_keep_their_own_local_arrays(plain):
+    places, out = np.random.default_rng(0).integers(0, 40, 512, np.int32), zeros(512)
+    assert run(plain.local_array, places, out, block=(256, 1, 1)) == OK
+    np.testing.assert_array_equal(out, 39 * np.arange(512) + 1)
 
 
 def test_subnormals_survive_on_the_pools_threads(plain):

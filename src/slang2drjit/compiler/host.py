@@ -19,13 +19,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import CompileError, UnsupportedCapability
+from .host_source import PRELUDE, explain, write_unit
 from .limits import compile_timeout
 
 SHIM_FOLDER = Path(__file__).parent / "include" / "host"
-PRELUDE = "slang-cuda-prelude.h"
 
-# Headers whose contents the shim already provides.
-_BUILT_IN_HEADERS = ("cuda.h", "cuda_runtime.h", "cuda_runtime_api.h", "math.h", "stdio.h")
 
 _FLAGS = (
     "-std=c++17 -O2 -fPIC -w -nostdinc -fvisibility=hidden -fno-exceptions -fno-rtti "
@@ -40,29 +38,26 @@ _CLANG_FLAGS = (
     "-fdelayed-template-parsing -fno-caret-diagnostics -fno-spell-checking -ferror-limit=5 "
     "-fbracket-depth=2048 -mllvm -inline-threshold=3000"
 )
+# Bounds checks and sums into one place keep the loop over threads from vectorising. Two passes that
+# LLVM does not run by default remove them: `irce` splits off the threads that pass every range
+# check, and `loop-versioning-licm` keeps what all threads load or add to in registers. Only the
+# linker takes a list of passes. Their options are private to LLVM, so one release gets them.
+_TUNED_ZIG = "0.17."
+_TUNED_BUILD = (
+    "-flto=thin -mllvm -unroll-threshold=3000 "
+    "-mllvm -indvars-widen-indvars=false -mllvm -disable-lftr"  # leave loops as irce knows them
+)
+_TUNED_LINK = (
+    "--thinlto-jobs=1 --lto-newpm-passes=function(lower-constant-intrinsics,instcombine,"
+    "simplifycfg,loop-mssa(licm),irce,instcombine,simplifycfg,"
+    "loop-mssa(licm,simple-loop-unswitch<nontrivial>),simplifycfg,loop(loop-versioning-licm)),"
+    "default<O2> -mllvm -irce-skip-profitability-checks -mllvm -irce-loop-size-cutoff=512 "
+    "-mllvm -licm-versioning-invariant-threshold=1 -mllvm -licm-versioning-max-depth-threshold=5 "
+    "-mllvm -runtime-memory-check-threshold=128"
+)
 _GCC_FLAGS = (
     "-O3 -fwhole-program -fpermissive -Wno-narrowing -fno-finite-loops -fmax-errors=5 "
     "-fno-diagnostics-show-caret -ftrack-macro-expansion=0"
-)
-
-# What no macro can change: includes, `asm` statements and divisions. The last alternatives match
-# other directives, comments and literals, so that nothing inside them is rewritten.
-_TOKENS = re.compile(
-    r"""^[ \t]*\#[ \t]*include[ \t]*["<](?P<include>[^">\n]*)[">]
-      | (?P<asm> \b(?:asm|__asm|__asm__)\b(?:\s*(?:volatile|__volatile__))?(?=\s*\() )
-      | (?P<divide> (?<=[ ])[/%](?=[ ]) )
-      | ^[ \t]*\#(?:\\\n|[^\n])* | \boperator\s*[/%]
-      | //[^\n]* | /\*.*?\*/ | "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])*' """,
-    re.VERBOSE | re.DOTALL | re.MULTILINE,
-)
-_VECTOR_OPERATOR = re.compile(r"SLANG_FORCE_INLINE SLANG_CUDA_CALL \w+##n operator")
-_GPU_ONLY_NAMES = {
-    r"tex(?:\dD|Cubemap)\w*": "a texture",
-    r"Slang_CUDA_WMMA|nvcuda": "tensor cores",
-    r"optix\w+": "OptiX",
-}
-_GPU_ONLY_HEADERS = re.compile(
-    r"(?:cuda|nv|optix|cub/|thrust/|curand|cooperative_groups|mma\.h|sm_\d|device_)"
 )
 
 
@@ -71,6 +66,7 @@ class Compiler(NamedTuple):
 
     kind: str
     path: str
+    version: str
 
 
 def find_compilers() -> list[Compiler]:
@@ -82,17 +78,23 @@ def find_compilers() -> list[Compiler]:
         "clang++": shutil.which("clang++"),
         "g++": shutil.which("g++"),
     }
-    return [Compiler(kind, path) for kind, path in paths.items() if path]
+    return [Compiler(kind, path, _version(kind, path)) for kind, path in paths.items() if path]
+
+
+def _version(kind: str, path: str) -> str:
+    """From pip's records for zig. Asking the others would take a process, so use size and date."""
+    if kind == "zig":
+        for name in os.listdir(Path(path).parents[1]):
+            if name.startswith("ziglang-") and name.endswith(".dist-info"):
+                return name.removeprefix("ziglang-").removesuffix(".dist-info")
+    status = os.stat(path)
+    return f"{os.path.realpath(path)} {status.st_size} {int(status.st_mtime)}"
 
 
 def identity() -> str:
     """Names all that a library depends on besides its source, without starting a process."""
-    compiler = "no compiler"
-    for kind, path in find_compilers()[:1]:
-        # The version is in the name of zig's metadata folder; size and date tell the others apart.
-        status = os.stat(path)
-        compiler = f"{kind} {os.path.realpath(path)} {status.st_size} {int(status.st_mtime)}"
-    return f"{compiler}; {_machine()}"
+    names = [f"{compiler.kind} {compiler.version}" for compiler in find_compilers()]
+    return f"{names[0] if names else 'no compiler'}; {_machine()}"
 
 
 def compile_library(
@@ -122,23 +124,33 @@ def compile_library(
         "PRINTS": "printf" in own_code,
     }
     options = [
-        *_code_flags(compiler, fast_math, cooperative, converges, portable),
+        *_code_flags(compiler, fast_math, converges, portable),
         *(f"-DS2D_{name}={int(value)}" for name, value in switches.items()),
         *("-include", str(SHIM_FOLDER / "shim.h"), "-idirafter", str(SHIM_FOLDER)),
         *_preprocessor_flags(flags),
     ]
     with tempfile.TemporaryDirectory(prefix="slang2drjit-") as temporary:
         folder = Path(temporary)
-        _write_unit(folder, source, headers)
-        if compiler.kind == "zig":
-            _run([compiler.path, "clang", *options, "-c", "kernel.cpp", "-o", "kernel.o"], folder)
-            _run(
-                [compiler.path, "ld.lld", "-shared", "-znodelete", "kernel.o", "-o", "out"], folder
-            )
-        else:
-            link = ["-shared", "-nostdlib", "-Wl,-z,nodelete"]
-            _run([compiler.path, *options, *link, "kernel.cpp", "-o", "out"], folder)
+        write_unit(folder, source, headers)
+        _build(compiler, options, cooperative, folder)
         return (folder / "out").read_bytes()
+
+
+def _build(compiler: Compiler, options: list[str], cooperative: bool, folder: Path) -> None:
+    """Turns kernel.cpp into the library `out`."""
+    if compiler.kind != "zig":
+        bare = ["-shared", "-nostdlib", "-Wl,-z,nodelete"]
+        _run([compiler.path, *options, *bare, "kernel.cpp", "-o", "out"], folder)
+        return
+    build = [compiler.path, "clang", *options, "-c", "kernel.cpp", "-o", "kernel.o"]
+    link = [compiler.path, "ld.lld", "-shared", "-znodelete", "kernel.o", "-o", "out"]
+    if not cooperative and compiler.version.startswith(_TUNED_ZIG):
+        _run(build + _TUNED_BUILD.split(), folder)
+        # The linker's errors name no line, so leave it to the plain build to report them.
+        if _run(link + _TUNED_LINK.split(), folder, check=False):
+            return
+    _run(build, folder)
+    _run(link, folder)
 
 
 def _best_compiler() -> Compiler:
@@ -172,9 +184,7 @@ def _machine() -> str:
     return f"{platform.machine()} {zlib.crc32(features.encode()):08x}; shim {zlib.crc32(shim):08x}"
 
 
-def _code_flags(
-    compiler: Compiler, fast_math: bool, cooperative: bool, converges: bool, portable: bool
-) -> list[str]:
+def _code_flags(compiler: Compiler, fast_math: bool, converges: bool, portable: bool) -> list[str]:
     gcc = compiler.kind == "g++"
     flags = [*_FLAGS.split(), *(_GCC_FLAGS if gcc else _CLANG_FLAGS).split()]
     if platform.machine() == "x86_64":
@@ -207,38 +217,7 @@ def _preprocessor_flags(flags: Sequence[str]) -> list[str]:
     return kept
 
 
-def _write_unit(folder: Path, source: str, headers: Mapping[str, str]) -> None:
-    """Saves the source as kernel.cpp, and each header under a name of our own.
-
-    So no include name, such as "../common.cuh", decides where anything is written.
-    """
-    headers = {**dict.fromkeys(_BUILT_IN_HEADERS, ""), **headers}
-    files = {name: f"header{number}.h" for number, name in enumerate(headers)}
-
-    def rewrite(token: re.Match[str]) -> str:
-        if token["include"] in files:
-            return f'#include "{files[token["include"]]}"'
-        if token["asm"]:
-            return "S2D_PTX" + "\n" * token[0].count("\n")
-        return f"/ s2d::Guard() {token[0]}" if token["divide"] else token[0]  # see intrinsics.h
-
-    texts = {"kernel.cpp": _TOKENS.sub(rewrite, source)}
-    for name, text in headers.items():
-        code = _adapt_prelude(text) if name == PRELUDE else _TOKENS.sub(rewrite, text)
-        label = re.sub(r'[\0-\x1f"\\]', "_", name)
-        texts[files[name]] = f'#line 1 "{label}"\n{code}'
-    for file, text in texts.items():
-        (folder / file).write_text(text, encoding="utf-8", errors="surrogateescape")
-
-
-def _adapt_prelude(text: str) -> str:
-    # As templates, its many vector operators are parsed only if used. That halves a build.
-    text = _VECTOR_OPERATOR.sub(r"template <int = 0> \g<0>", text)
-    text = text.replace("__slang_atomic_reduce_", "s2d_replaced_reduce_")  # see atomics.h
-    return text.replace("asm volatile(", "S2D_PTX(").replace("asm(", "S2D_PTX(")
-
-
-def _run(command: list[str], folder: Path) -> None:
+def _run(command: list[str], folder: Path, check: bool = True) -> bool:
     name, limit = os.path.basename(command[0]), compile_timeout()
     try:
         result = subprocess.run(
@@ -256,35 +235,6 @@ def _run(command: list[str], folder: Path) -> None:
         ) from None
     except (OSError, ValueError) as error:
         raise CompileError(f"Could not run the C++ compiler {command[0]}: {error}") from None
-    if result.returncode:
-        raise _explain(result.stderr.decode(errors="replace"), name, result.returncode)
-
-
-def _explain(log: str, compiler: str, status: int) -> Exception:
-    """The exception for a failed build: is the code wrong, or does it need a GPU?"""
-    errors = re.findall(r"^(?:(.*?:\d+)(?::\d+)?: )?(?:fatal )?error: (.*)$", log, re.MULTILINE)
-    for place, message in errors:
-        if feature := _gpu_only_feature(message):
-            return UnsupportedCapability(
-                f"{place + ': ' if place else ''}this kernel uses {feature}, which the CPU back "
-                "end cannot run. Launch it on drjit.cuda arrays."
-            )
-    lines = [f"{place}: error: {message}".lstrip(": ") for place, message in errors]
-    details = "\n".join(lines) or log.strip()[-2000:] or f"It ended with status {status}."
-    return CompileError(f"{compiler} could not compile the kernel for the CPU:\n{details}")
-
-
-def _gpu_only_feature(message: str) -> str | None:
-    if re.search(
-        r"\bin (?:inline )?'?asm\b|invalid instruction mnemonic|no such instruction", message
-    ):
-        return "inline PTX"  # from inside a macro, where it was not rewritten
-    if missing := re.search(r"s2d-missing: (.*)", message):
-        return missing[1]
-    header = re.match(r"'(.*)' file not found|(.*): No such file", message)
-    if header and _GPU_ONLY_HEADERS.match(name := header[1] or header[2]):
-        return f"the CUDA header <{name}>"
-    for pattern, feature in _GPU_ONLY_NAMES.items():
-        if re.search(f"'(?:{pattern})'", message):
-            return feature
-    return None
+    if result.returncode and check:
+        raise explain(result.stderr.decode(errors="replace"), name, result.returncode)
+    return result.returncode == 0

@@ -46,7 +46,7 @@ S2D_INLINE unsigned atomicInc(unsigned* address, unsigned top) {
     return s2d::atomic_update(address, [=](unsigned old) { return old >= top ? 0 : old + 1; });
 }
 S2D_INLINE unsigned atomicDec(unsigned* address, unsigned top) {
-    return s2d::atomic_update(address, [=](unsigned old) { return old - 1 >= top ? top : old - 1; });
+    return s2d::atomic_update(address, [=](unsigned old) { return min(old - 1, top); });
 }
 
 // Locks are built from these two, so they also order the accesses around them.

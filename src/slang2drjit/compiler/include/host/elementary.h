@@ -95,7 +95,8 @@ S2D_INLINE float pow_float(float x, float y) {
     const float size = __builtin_fabsf(x);
     float n;
     const double f = split(size, n), s = f / (2 + f);
-    const double log = n + s * (2 * log2e) * series(s * s, 1, 1 / 3., 1 / 5., 1 / 7., 1 / 9., 1 / 11.);
+    const double atanh = s * series(s * s, 1, 1 / 3., 1 / 5., 1 / 7., 1 / 9., 1 / 11.);
+    const double log = n + atanh * (2 * log2e);
     const double power = clamp_keeping_nan(with_log_limits(size, log) * y, -152, 129);
     const float rounded = float(power) + rounder;
     float result = scale(1 + small_expm1(float((power - (rounded - rounder)) * ln2)), rounded);

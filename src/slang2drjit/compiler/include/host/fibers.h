@@ -30,7 +30,7 @@ struct Warp {
 struct Block {
     Fiber* fiber;  // the running one
     Warp* warp;    // and its warp
-    unsigned warp_count, live, at_barrier, votes, last_votes, turns;
+    unsigned worker, warp_count, live, at_barrier, votes, last_votes, turns;
     Context scheduler;
     const Launch* launch;
     uint3 index;
@@ -99,8 +99,9 @@ static __noinline__ void try_to_complete(Warp& warp, const Fiber& asker) {
             lanes[lane].value = group >> lanes[lane].source & 1 ? values[lanes[lane].source] : 0;
     } else if (operation == op_match) {
         for (unsigned left = group, equal; left; left &= ~equal) {
+            const u64 first = values[__builtin_ctz(left)];
             equal = 0;
-            S2D_EACH_LANE(lane, left) equal |= (values[lane] == values[__builtin_ctz(left)]) << lane;
+            S2D_EACH_LANE(lane, left) equal |= unsigned(values[lane] == first) << lane;
             S2D_EACH_LANE(lane, equal) lanes[lane].value = u64(group) << 32 | equal;
         }
     } else {
@@ -233,7 +234,7 @@ static __noinline__ Context* retire(Block& block) {
     return pick_next(block);
 }
 
-template <class Args, void (*body)(const Args&)> static void fiber_main() {
+template <class Args, auto body> static void fiber_main() {
     Block& block = *running;
     body(*(const Args*)block.launch->args);
     Context ended;
@@ -260,14 +261,15 @@ static inline bool prepare_stacks(Thread& thread, unsigned count) {
     return true;
 }
 
-static __noinline__ Status run_fibers(const Launch& launch, Thread& thread, const uint3& first,
-                                      unsigned count, void (*start)()) {
+static __noinline__ Status run_fibers(const Launch& launch, Thread& thread, unsigned worker,
+                                      const uint3& first, unsigned count, void (*start)()) {
     const uint3 size = launch.block;
     const unsigned threads = size.x * size.y * size.z;
     if (!prepare_stacks(thread, threads)) return out_of_memory;
     Block block;
     running = &block;
     block.launch = &launch;
+    block.worker = worker;
     block.warp_count = (threads + warpSize - 1) / warpSize;
     for (unsigned i = 0; i < threads; i++) {
         block.fibers[i].index = {i % size.x, i / size.x % size.y, i / size.x / size.y};
@@ -297,11 +299,16 @@ static __noinline__ Status run_fibers(const Launch& launch, Thread& thread, cons
     return ok;
 }
 
-template <class Args, void (*body)(const Args&)>
-static Status run_blocks(const Launch& launch, Thread& thread, const uint3& first, unsigned count) {
-    return run_fibers(launch, thread, first, count, fiber_main<Args, body>);
+template <class Args, auto body>
+static Status run_blocks(const Launch& launch, Thread& thread, unsigned worker, const uint3& first,
+                         unsigned count) {
+    return run_fibers(launch, thread, worker, first, count, fiber_main<Args, body>);
 }
 
 #undef S2D_EACH_LANE
 
 }  // namespace s2d
+
+// loop.h describes these.
+S2D_INLINE unsigned s2d_worker() { return s2d::running->worker; }
+S2D_INLINE bool s2d_uniform(bool condition) { return condition; }

@@ -14,9 +14,11 @@ enum Operation { op_ballot, op_shuffle, op_match, op_add, op_min, op_max, op_and
 
 struct Launch {
     // Runs `count` blocks, from `first` on along x.
-    Status (*run_blocks)(const Launch&, Thread&, const uint3& first, unsigned count);
+    Status (*run_blocks)(const Launch&, Thread&, unsigned worker, const uint3& first,
+                         unsigned count);
     const void* args;
     uint3 grid, block;
+    unsigned no_threads, all_threads;  // for s2d_uniform()
     u64 blocks, chunk;
     alignas(64) u64 next_block;
     long long busy_nanoseconds;
@@ -41,7 +43,7 @@ S2D_INLINE u64 swap_float_mode(u64 mode) {
 }
 #endif
 
-static __noinline__ Status take_blocks(Launch& launch, Thread& thread) {
+static __noinline__ Status take_blocks(Launch& launch, Thread& thread, unsigned worker) {
     while (__atomic_load_n(&launch.status, __ATOMIC_RELAXED) == ok) {
         u64 at = __atomic_fetch_add(&launch.next_block, launch.chunk, __ATOMIC_RELAXED);
         if (at >= launch.blocks) break;
@@ -50,18 +52,19 @@ static __noinline__ Status take_blocks(Launch& launch, Thread& thread) {
             const uint3 first = {unsigned(at % launch.grid.x), unsigned(row % launch.grid.y),
                                  unsigned(row / launch.grid.y)};
             const unsigned count = min(end - at, launch.grid.x - first.x);
-            if (Status status = launch.run_blocks(launch, thread, first, count)) return status;
+            const Status status = launch.run_blocks(launch, thread, worker, first, count);
+            if (status) return status;
             at += count;
         }
     }
     return ok;
 }
 
-static __noinline__ Status take_blocks_guarded(Launch& launch, Thread& thread) {
+static __noinline__ Status take_blocks_guarded(Launch& launch, Thread& thread, unsigned worker) {
     u64 place[64];  // a sigjmp_buf
     if (libc::save_place(place, 0)) return fault;
     thread.escape = place;
-    return take_blocks(launch, thread);
+    return take_blocks(launch, thread, worker);
 }
 
 static __noinline__ void work(unsigned worker, void* payload) {
@@ -70,8 +73,7 @@ static __noinline__ void work(unsigned worker, void* payload) {
     if (Thread* thread = this_thread()) {
         const u64 mode = swap_float_mode(kernel_float_mode);
         const long long start = nanoseconds();
-        s2d_worker_number = worker;
-        status = take_blocks_guarded(launch, *thread);
+        status = take_blocks_guarded(launch, *thread, worker);
         thread->escape = nullptr;
         __atomic_fetch_add(&launch.busy_nanoseconds, nanoseconds() - start, __ATOMIC_RELAXED);
         swap_float_mode(mode);
@@ -84,11 +86,12 @@ static __noinline__ int run_grid(decltype(Launch::run_blocks) run_blocks, const 
                                  const unsigned* sizes, unsigned workers, Submit submit, Wait wait,
                                  u64& pace) {
     constexpr double worth_a_worker = 20e6;  // picoseconds; waking one costs about as much
-    Launch launch = {run_blocks, args, {sizes[0], sizes[1], sizes[2]}, {sizes[3], sizes[4], sizes[5]}};
-    launch.blocks = u64(sizes[0]) * sizes[1] * sizes[2];
-    const double threads = double(launch.blocks) * sizes[3] * sizes[4] * sizes[5];
+    const uint3 grid = {sizes[0], sizes[1], sizes[2]}, block = {sizes[3], sizes[4], sizes[5]};
+    Launch launch = {run_blocks, args, grid, block, 0, max_block};
+    launch.blocks = u64(grid.x) * grid.y * grid.z;
+    const double threads = double(launch.blocks) * block.x * block.y * block.z;
     if (threads == 0) return ok;
-    if (!prepare_process()) return out_of_memory;
+    if (block.x > max_block || !prepare_process()) return out_of_memory;
 
     u64 tasks = min(workers, launch.blocks);
     if (const u64 known = __atomic_load_n(&pace, __ATOMIC_RELAXED))

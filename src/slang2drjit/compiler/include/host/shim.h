@@ -11,13 +11,21 @@
 #define __CUDACC__ 1
 #define __CUDA_ARCH__ 800
 
+// x86-64's usual convention packs pairs of floats into vector registers. Traces of that outlive
+// inlining and stop the loop over threads from vectorising. Microsoft's convention leaves none.
+#if defined(__clang__) && defined(__x86_64__) && !S2D_COOPERATIVE
+#define S2D_CONVENTION __attribute__((ms_abi))
+#else
+#define S2D_CONVENTION
+#endif
+
 // Internal linkage lets the compiler drop what no entry reaches. g++ uses -fwhole-program.
 #if !defined(__clang__)
 #define __device__
 #elif S2D_CONVERGES  // __activemask() tells calls apart, so they must not be merged or copied
 #define __device__ __attribute__((internal_linkage, convergent, nomerge))
 #else
-#define __device__ __attribute__((internal_linkage))
+#define __device__ __attribute__((internal_linkage)) S2D_CONVENTION
 #endif
 #define __global__ __device__
 #define __host__
@@ -32,7 +40,7 @@
 #define __shared__ thread_local
 
 #define S2D_EXPORT extern "C" __attribute__((visibility("default"), used, externally_visible))
-#define S2D_INLINE static inline __attribute__((always_inline))
+#define S2D_INLINE static inline __attribute__((always_inline)) S2D_CONVENTION
 // A call to such a function is an error only if an entry reaches it. host.py looks for the tag.
 #define S2D_MISSING(what) __attribute__((error("s2d-missing: " what)))
 
@@ -77,12 +85,7 @@ struct dim3 {
     constexpr operator uint3() const { return {x, y, z}; }
 };
 
-// threadIdx and its kin come from loop.h or fibers.h.
-static thread_local unsigned s2d_worker_number;
-constexpr int warpSize = 32;
-
-// Below `workers`, and not shared by two blocks of one launch that run at the same time.
-S2D_INLINE unsigned s2d_worker() { return s2d_worker_number; }
+constexpr int warpSize = 32;  // threadIdx and its kin come from loop.h or fibers.h
 
 // The prelude names these even when no texture is used.
 typedef unsigned long long cudaTextureObject_t, cudaSurfaceObject_t;

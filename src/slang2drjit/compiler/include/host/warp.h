@@ -51,7 +51,8 @@ template <class T> S2D_INLINE unsigned __match_all_sync(unsigned mask, T value, 
 template <class T> S2D_INLINE T __shfl_sync(unsigned mask, T value, int source, int width = 32) {
     return s2d::shuffle(mask, value, (s2d::lane_id() & -width) | (source & (width - 1)));
 }
-template <class T> S2D_INLINE T __shfl_up_sync(unsigned mask, T value, unsigned by, int width = 32) {
+template <class T>
+S2D_INLINE T __shfl_up_sync(unsigned mask, T value, unsigned by, int width = 32) {
     const unsigned lane = s2d::lane_id();
     by %= warpSize;
     return s2d::shuffle(mask, value, (lane & (width - 1)) >= by ? lane - by : lane);
