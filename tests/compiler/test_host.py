@@ -67,6 +67,8 @@ KERNEL(ranges, uint, uint, uint) {
     if (shifted < end) a[i] += 1;
     if (int(shifted) < int(end)) a[i] += 2;
     if (s2d_uniform(end % 2)) a[i] += 4;
+    const uint index[] = {shifted, 100}, sizes[] = {end, end};
+    if (s2d_in_bounds<2>(end != 256, index, sizes)) a[i] += 8;
 }
 KERNEL(overlap, uint, uint, uint) { a[i] = b[0] + i; c[0] += a[i]; a[i] += b[i] + c[1]; }
 KERNEL(local_array, int, int, int) {
@@ -218,7 +220,8 @@ def test_lifted_range_checks_are_right_at_every_edge(plain):
         assert run(plain.ranges, out, shift, end, block=(256, 1, 1), workers=1) == OK
         shifted = np.arange(512, dtype=np.uint32) + limits[0]
         signed = shifted.view(np.int32) < limits.view(np.int32)[1]
-        np.testing.assert_array_equal(out, (shifted < end) + 2 * signed + 4 * (end % 2))
+        both = (shifted < end) & (end > 100 and end != 256)
+        np.testing.assert_array_equal(out, (shifted < end) + 2 * signed + 4 * (end % 2) + 8 * both)
 
 
 def test_vectorised_threads_see_overlapping_arguments(plain):

@@ -36,7 +36,7 @@ _FLAGS = (
 _CLANG_FLAGS = (
     "-fno-strict-float-cast-overflow -fno-strict-return -fno-finite-loops -Wno-c++11-narrowing "
     "-fdelayed-template-parsing -fno-caret-diagnostics -fno-spell-checking -ferror-limit=5 "
-    "-fbracket-depth=2048 -mllvm -inline-threshold=3000"
+    "-fbracket-depth=2048 -mllvm -inline-threshold=20000"
 )
 # Bounds checks and sums into one place keep the loop over threads from vectorising. Two passes that
 # LLVM does not run by default remove them: `irce` splits off the threads that pass every range
@@ -45,6 +45,8 @@ _CLANG_FLAGS = (
 _TUNED_ZIG = "0.17."
 _TUNED_BUILD = (
     "-flto=thin -mllvm -unroll-threshold=3000 "
+    # No pointer can reach a global whose address is never taken, such as threadIdx.
+    "-mllvm -enable-unsafe-globalsmodref-alias-results "
     "-mllvm -indvars-widen-indvars=false -mllvm -disable-lftr"  # leave loops as irce knows them
 )
 _TUNED_LINK = (

@@ -312,3 +312,8 @@ static Status run_blocks(const Launch& launch, Thread& thread, unsigned worker, 
 // loop.h describes these.
 S2D_INLINE unsigned s2d_worker() { return s2d::running->worker; }
 S2D_INLINE bool s2d_uniform(bool condition) { return condition; }
+template <int N>
+S2D_INLINE bool s2d_in_bounds(bool condition, const unsigned* index, const unsigned* sizes) {
+    for (int k = 0; k < N; k++) condition &= index[k] < sizes[k];
+    return condition;
+}

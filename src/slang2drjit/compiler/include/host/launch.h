@@ -18,7 +18,7 @@ struct Launch {
                          unsigned count);
     const void* args;
     uint3 grid, block;
-    unsigned no_threads, all_threads;  // for s2d_uniform()
+    unsigned hidden_zero;  // from the optimiser, for s2d_uniform()
     u64 blocks, chunk;
     alignas(64) u64 next_block;
     long long busy_nanoseconds;
@@ -87,7 +87,7 @@ static __noinline__ int run_grid(decltype(Launch::run_blocks) run_blocks, const 
                                  u64& pace) {
     constexpr double worth_a_worker = 20e6;  // picoseconds; waking one costs about as much
     const uint3 grid = {sizes[0], sizes[1], sizes[2]}, block = {sizes[3], sizes[4], sizes[5]};
-    Launch launch = {run_blocks, args, grid, block, 0, max_block};
+    Launch launch = {run_blocks, args, grid, block};
     launch.blocks = u64(grid.x) * grid.y * grid.z;
     const double threads = double(launch.blocks) * block.x * block.y * block.z;
     if (threads == 0) return ok;

@@ -14,7 +14,7 @@ namespace s2d {
 
 static thread_local unsigned thread_x, thread_y, thread_z, block_size_x, block_size_y, block_size_z;
 static thread_local unsigned block_x, block_y, block_z, grid_size_x, grid_size_y, grid_size_z;
-static thread_local unsigned worker, no_threads, all_threads;
+static thread_local unsigned worker, hidden_zero;
 
 template <class Args, auto body>
 static __attribute__((flatten)) Status run_blocks(const Launch& launch, Thread&, unsigned number,
@@ -22,20 +22,24 @@ static __attribute__((flatten)) Status run_blocks(const Launch& launch, Thread&,
     // Local copies, which the kernel's stores cannot alias.
     const Args args = *(const Args*)launch.args;
     const uint3 grid = launch.grid, block = launch.block, first = start;
-    const unsigned none = launch.no_threads, all = launch.all_threads;
+    const unsigned zero = launch.hidden_zero;
     const int width = block.x % (2 * max_block);  // the same, but visibly small
-    for (unsigned i = 0; i < count; i++)
-        for (unsigned z = 0; z < block.z; z++)
-            for (unsigned y = 0; y < block.y; y++)
+    // One loop for all rows: nested ones would each be split in three for their range checks.
+    for (unsigned i = 0, y = 0, z = 0; i < count;) {
 #pragma clang loop vectorize(enable)  // which also lets sums over threads change their order
-                for (int x = 0; x < width; x++) {
-                    grid_size_x = grid.x, grid_size_y = grid.y, grid_size_z = grid.z;
-                    block_size_x = block.x, block_size_y = block.y, block_size_z = block.z;
-                    block_x = first.x + i, block_y = first.y, block_z = first.z;
-                    thread_x = x, thread_y = y, thread_z = z;
-                    worker = number, no_threads = none, all_threads = all;
-                    body(args);
-                }
+        for (int x = 0; x < width; x++) {
+            grid_size_x = grid.x, grid_size_y = grid.y, grid_size_z = grid.z;
+            block_size_x = block.x, block_size_y = block.y, block_size_z = block.z;
+            block_x = first.x + i, block_y = first.y, block_z = first.z;
+            thread_x = x, thread_y = y, thread_z = z;
+            worker = number, hidden_zero = zero;
+            body(args);
+        }
+        const bool plane_ends = y + 1 == block.y, block_ends = plane_ends & (z + 1 == block.z);
+        y = plane_ends ? 0 : y + 1;
+        z = block_ends ? 0 : z + plane_ends;
+        i += block_ends;
+    }
     return ok;
 }
 
@@ -52,6 +56,27 @@ S2D_INLINE unsigned s2d_worker() { return s2d::worker; }
 // Returns `condition`, and hints that it is usually true and does not depend on threadIdx.x.
 // Disguised as a range check on threadIdx.x, it is lifted out of the loop with the real ones.
 S2D_INLINE bool s2d_uniform(bool condition) {
-    const unsigned none = s2d::no_threads, all = s2d::all_threads;
-    return s2d::thread_x < (condition ? all : none);
+    return s2d::thread_x < (condition + s2d::hidden_zero) * s2d::max_block;
+}
+
+// `condition`, which is as for s2d_uniform(), and index[k] < sizes[k] for every k. A caller that
+// returns early when this holds has no check left in the loop, if each index is threadIdx.x plus
+// something fixed, a constant, or the thread's position along y or z.
+template <int N>
+S2D_INLINE bool s2d_in_bounds(bool condition, const unsigned* index, const unsigned* sizes) {
+    const unsigned y = blockIdx.y * blockDim.y + threadIdx.y;
+    const unsigned z = blockIdx.z * blockDim.z + threadIdx.z;
+    if constexpr (N > 0) {
+        const unsigned i = *index;
+        // Not const: that would be settled here, before inlining shows what `i` is.
+        bool fixed = __builtin_constant_p(i) | __builtin_constant_p(i - y) |
+                     __builtin_constant_p(i - z);
+        if (__builtin_expect(fixed ? s2d_uniform(i < *sizes) : i < *sizes, true))
+            return s2d_in_bounds<N - 1>(condition, index + 1, sizes + 1);
+    } else if (__builtin_expect(s2d_uniform(condition), true)) {
+        return true;
+    }
+    unsigned no = 0;
+    __asm__("" : "+r"(no) : "r"(s2d::thread_x));  // keeps this a branch: a select is not lifted
+    return no;
 }

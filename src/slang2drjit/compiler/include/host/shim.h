@@ -33,7 +33,9 @@
 #define __managed__
 #define __grid_constant__
 #define __launch_bounds__(...)
-#define __forceinline__ inline __attribute__((always_inline))
+// Not always_inline: that copies a function before simplifying it, and builds of large kernels
+// then take many times as long. host.py raises the inliner's limit instead.
+#define __forceinline__ inline
 #define __noinline__ __attribute__((noinline))
 #define __align__(bytes) __attribute__((aligned(bytes)))
 // An OS thread runs one block at a time, so its own storage is that block's shared memory.
