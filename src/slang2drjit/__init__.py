@@ -21,9 +21,13 @@ from .version import __version__ as __version__
 _HOMES = {
     "loadModule": "module",
     "loadSource": "module",
+    "synchronize": "checks",
+    "withBackward": "kernels.by_hand",
 }
 
 if TYPE_CHECKING:
+    from .checks import synchronize
+    from .kernels.by_hand import withBackward
     from .module import loadModule, loadSource
 else:
 
@@ -50,4 +54,6 @@ __all__ = [
     "UnsupportedCapability",
     "loadModule",
     "loadSource",
+    "synchronize",
+    "withBackward",
 ]

@@ -1,15 +1,18 @@
 """Load Slang source as a Python object."""
 
+import functools
 import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from . import checks as checks  # reports what is still due at exit
 from .errors import ArgumentError, suggest
+from .functions.members import Lazy, Members
+from .kernels.collect import collect_kernels
 from .options import CallOptions, make_call_options, make_unit
 from .store.base import Store
 from .store.source import SourceStore
-from .values.structs import python_class
 
 PathLike = str | os.PathLike[str]
 
@@ -17,36 +20,54 @@ PathLike = str | os.PathLike[str]
 class Namespace:
     """A module or one of its namespaces. Its attributes are its Slang names and nothing else."""
 
-    __slots__ = ("__dict__", "__title")
+    __slots__ = ("__dict__", "__instance", "__lazy", "__title")
+    __iter__ = None  # in spite of __getitem__
 
-    def __init__(self, title: str) -> None:
-        self.__title = title
+    def __init__(self, title: str, instance: Callable[[str], Any]) -> None:
+        self.__title, self.__instance = title, instance
+        self.__lazy: dict[str, Lazy] = {}
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if isinstance(value, Lazy):
+            self.__lazy[name] = value
+        else:
+            super().__setattr__(name, value)
+
+    def __getitem__(self, name: str) -> Any:
+        """A generic function or struct with its arguments, such as `"blend<float, 3>"`."""
+        return self.__instance(name)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith(("__", "_Namespace__")):
             raise AttributeError(name)
-        raise AttributeError(f"{self.__title} has no '{name}'. {suggest(name, vars(self))}")
+        if name in self.__lazy:
+            return self.__lazy[name].get()
+        raise AttributeError(f"{self.__title} has no '{name}'. {suggest(name, dir(self))}")
 
     def __dir__(self) -> Iterable[str]:
-        return list(vars(self))
+        return [*vars(self), *self.__lazy]
 
     def __repr__(self) -> str:
-        return f"<{self.__title}: {', '.join(vars(self))}>"
+        return f"<{self.__title}: {', '.join(self.__dir__())}>"
 
 
 def build_module(store: Store, options: CallOptions) -> Any:
-    module = Namespace(f"Slang module '{os.path.basename(store.path)}'")
+    members = Members(store, options)
+    module = Namespace(f"Slang module '{os.path.basename(store.path)}'", members.instance)
 
     def place(scope: tuple[str, ...], name: str, value: object) -> None:
         owner: Any = module
-        for outer in scope:
+        for depth, outer in enumerate(scope, 1):
             if outer not in vars(owner):
-                setattr(owner, outer, Namespace(f"Slang namespace '{outer}'"))
+                instance = functools.partial(members.instance, scope=scope[:depth])
+                setattr(owner, outer, Namespace(f"Slang namespace '{outer}'", instance))
             owner = getattr(owner, outer)
         setattr(owner, name, value)
 
-    for declaration in store.signature.types:
-        place(declaration.scope, declaration.name, python_class(declaration))
+    for member in members:
+        place(*member)
+    for kernel in collect_kernels(store, options):
+        place(*kernel)
     return module
 
 

@@ -10,16 +10,19 @@ _LIBRARIES = {
     "linux": {
         "slang": ("libslang-compiler.so*", "libslang.so*"),
         "drjit-core": ("libdrjit-core.so",),
+        "drjit-extra": ("libdrjit-extra.so",),
         "nanothread": ("libnanothread.so",),
     },
     "darwin": {
         "slang": ("libslang-compiler*.dylib", "libslang.dylib"),
         "drjit-core": ("libdrjit-core.dylib",),
+        "drjit-extra": ("libdrjit-extra.dylib",),
         "nanothread": ("libnanothread.dylib",),
     },
     "win32": {
         "slang": ("slang-compiler.dll", "slang.dll"),
         "drjit-core": ("drjit-core.dll",),
+        "drjit-extra": ("drjit-extra.dll",),
         "nanothread": ("nanothread.dll",),
     },
 }

@@ -211,3 +211,4 @@ class ModuleSignature:
     functions: tuple[Function, ...]
     types: tuple[TypeDeclaration, ...]
     constants: tuple[Constant, ...]
+    generics: tuple[tuple[str, ...], ...] = ()  # scope and name of each function that is generic

@@ -8,6 +8,7 @@ from ..signature import ModuleSignature
 class Store(ABC):
     path: str  # of the module's main file
     signature: ModuleSignature
+    specialises = True  # can build a kernel for the ranks and gradients of a call
 
     @abstractmethod
     def fetch(self, product: str, *arguments: object) -> bytes:

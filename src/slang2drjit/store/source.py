@@ -21,9 +21,14 @@ from .base import Store
 # `build(source: SourceStore, *arguments) -> bytes`. None is imported before a miss.
 PRODUCTS = {
     "generated": ("kernels", "build_generated"),
+    "prelude": ("kernels", "build_prelude"),
     "facts": ("kernels", "build_facts"),
     "cubin": ("kernels", "build_cubin"),
     "library": ("kernels", "build_library"),
+    "function": ("functions", "build_function"),
+    "defaults": ("functions", "build_defaults"),
+    "constant": ("functions", "build_constant"),
+    "instance": ("functions", "build_instance"),
 }
 
 

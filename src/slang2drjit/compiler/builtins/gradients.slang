@@ -1,14 +1,16 @@
 // How a DiffTensorView reaches its gradient. The stock way keeps every gradient as float32 and
 // spends one atomic on each load. The s2d_ calls are completed by compiler/cuda/rewrite.py.
 
-#define S2D_CUDA(code) { __target_switch { case cuda: __intrinsic_asm code; } }
+#define S2D_CUDA(...) { __target_switch { case cuda: __intrinsic_asm __VA_ARGS__; } }
 
-[__NoSideEffect] T s2d_tangent<T, E, I>(TensorView<E> view, I i) S2D_CUDA("s2d_tangent($0, $1)")
-void s2d_set<T, E, I>(TensorView<E> view, I i, T d) S2D_CUDA("s2d_set_tangent($0, $1, $2)")
-void s2d_add<T, E, I>(TensorView<E> view, I i, T d) S2D_CUDA("s2d_accumulate($0, $1, $2)")
-void s2d_addOnce<T, E, I>(TensorView<E> view, I i, T d) S2D_CUDA("s2d_accumulate_once($0, $1, $2)")
-T s2d_take<T, E, I>(TensorView<E> view, I i) S2D_CUDA("s2d_take($0, $1)")
-T s2d_takeOnce<T, E, I>(TensorView<E> view, I i) S2D_CUDA("s2d_take_once($0, $1)")
+[__NoSideEffect]
+T s2d_tangent<T, E, I>(TensorView<E> view, I i) S2D_CUDA("s2d_tangent<$[0]>($0, $1)", E)
+void s2d_set<T, E, I>(TensorView<E> view, I i, T d) S2D_CUDA("s2d_set_tangent<$[0]>($0, $1, $2)", E)
+void s2d_add<T, E, I>(TensorView<E> view, I i, T d) S2D_CUDA("s2d_accumulate<$[0]>($0, $1, $2)", E)
+void s2d_addOnce<T, E, I>(TensorView<E> view, I i, T d)
+    S2D_CUDA("s2d_accumulate_once<$[0]>($0, $1, $2)", E)
+T s2d_take<T, E, I>(TensorView<E> view, I i) S2D_CUDA("s2d_take<$[0]>($0, $1)", E)
+T s2d_takeOnce<T, E, I>(TensorView<E> view, I i) S2D_CUDA("s2d_take_once<$[0]>($0, $1)", E)
 
 #define S2D_RULES(I, ...) \
     T load_forward<__VA_ARGS__>(I i) { return s2d_tangent<T, E, I>(diff, i); } \

@@ -9,7 +9,7 @@ from typing import Literal
 
 from ... import signature as sig
 from ...errors import CompileError
-from ..prepare import OVERLOAD_MARK
+from ..prepare import OVERLOAD_MARK, no_diff_parameters
 from ..sources import Snapshot
 from .binding import Binding, SourceLocation, decode, method, release, take_blob
 
@@ -26,6 +26,14 @@ _MODULE_COUNT, _MODULE_AT, _DECL_LOCATION = 17, 18, 23
 _MODULE_PATH, _MODULE_DECL = 23, 28
 
 _DERIVATIVE_OF = re.compile(r"^[^/\n]*wardDerivativeOf\s*\((?:\s*\w+\s*(?:\.|::))*\s*(\w+)", re.M)
+
+
+def _holds_view(type_: sig.Type) -> bool:
+    if isinstance(type_, sig.Struct):
+        return any(_holds_view(field.type) for field in type_.fields)
+    return (
+        _holds_view(type_.element) if isinstance(type_, sig.Array) else isinstance(type_, sig.View)
+    )
 
 
 class Reflection:
@@ -49,6 +57,7 @@ class Reflection:
         self._functions: list[sig.Function] = []
         self._types: list[sig.TypeDeclaration] = []
         self._constants: list[sig.Constant] = []
+        self._generics: list[tuple[str, ...]] = []
 
     def module(self) -> sig.ModuleSignature:
         """All that the main file and the user's modules that it imports declare."""
@@ -62,7 +71,10 @@ class Reflection:
             if self._files.get(self._path) is not None:
                 self._walk(method(module, _MODULE_DECL, "pointer"), (), in_struct=False)
         return sig.ModuleSignature(
-            tuple(self._functions), tuple(self._types), tuple(self._constants)
+            tuple(self._functions),
+            tuple(self._types),
+            tuple(self._constants),
+            tuple(self._generics),
         )
 
     def _children(self, decl: int) -> Iterator[int]:
@@ -89,10 +101,26 @@ class Reflection:
                 inner = slang.pointer("spReflectionGeneric_GetInnerDecl", generic)
                 if slang.integer("spReflectionDecl_getKind", inner) == _DECL_STRUCT:
                     self._declare_generic_struct(inner, name, scope)
+                    self._generics += [(*scope, name, x) for x in self._method_names(inner)]
+                elif self._is_function(decl):
+                    self._generics.append((*scope, name))
             elif kind == _DECL_VARIABLE and self._has(decl, _STATIC) and self._has(decl, _CONST):
                 self._constants.append(self._constant(decl, name, scope))
             elif kind == _DECL_OTHER and not scope and self._is_included_file(decl, name):
                 self._walk(decl, scope, in_struct)
+
+    def _is_function(self, decl: int) -> bool:
+        """Generic or not, but with a name that Python can spell."""
+        slang = self._slang
+        if slang.integer("spReflectionDecl_getKind", decl) == _DECL_GENERIC:
+            generic = slang.pointer("spReflectionDecl_castToGeneric", decl)
+            decl = slang.pointer("spReflectionGeneric_GetInnerDecl", generic)
+        is_function = slang.integer("spReflectionDecl_getKind", decl) == _DECL_FUNCTION
+        return is_function and slang.text("spReflectionDecl_getName", decl).isidentifier()
+
+    def _method_names(self, struct: int) -> list[str]:
+        methods = filter(self._is_function, self._children(struct))
+        return [self._slang.text("spReflectionDecl_getName", decl) for decl in methods]
 
     def _is_included_file(self, decl: int, name: str) -> bool:
         """Of the kinds that reflection cannot tell apart, only this one has a name but no line."""
@@ -136,10 +164,10 @@ class Reflection:
         return value.value if status >= 0 else None
 
     def _function(
-        self, decl: int, name: str, scope: tuple[str, ...], in_struct: bool
+        self, decl: int, name: str, scope: tuple[str, ...], in_struct: bool, instance: int = 0
     ) -> sig.Function:
         slang = self._slang
-        function = slang.pointer("spReflectionDecl_castToFunction", decl)
+        function = instance or slang.pointer("spReflectionDecl_castToFunction", decl)
         attributes = [
             slang.text(
                 "spReflectionUserAttribute_GetName",
@@ -158,6 +186,13 @@ class Reflection:
             self._variable(slang.pointer("spReflectionFunction_GetParameter", function, i))
             for i in range(slang.integer("spReflectionFunction_GetParameterCount", function))
         )
+        location = self._location(decl)
+        if "no_diff" in (text := self._files.get(location.path) or ""):
+            marked = no_diff_parameters(text.split("\n", location.line - 1)[-1])
+            parameters = tuple(
+                replace(p, no_diff=True) if p.name in marked and _holds_view(p.type) else p
+                for p in parameters
+            )
         result = self._type(slang.pointer("spReflectionFunction_GetResultType", function))
         name, mark, number = name.partition(OVERLOAD_MARK)
         return sig.Function(
@@ -166,7 +201,7 @@ class Reflection:
             parameters,
             None if result.name == "void" else result,
             self._has(decl, _DIFFERENTIABLE) or name in self._given_derivatives,
-            self._location(decl),
+            location,
             self._path,
             kind,
             mark + number,
@@ -201,6 +236,7 @@ class Reflection:
         slang = self._slang
         kind = slang.integer("spReflectionType_GetKind", handle)
         name = decode(take_blob(slang.output("spReflectionType_GetFullName", handle)))
+        name = re.sub(r", ?S2DGradient<\w+>", "", name)  # as the user would write it
         if kind == _SCALAR:
             scalar = _SCALARS.get(slang.integer("spReflectionType_GetScalarType", handle))
             return sig.Scalar(scalar) if scalar else sig.Opaque(name)

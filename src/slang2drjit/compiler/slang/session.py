@@ -11,8 +11,9 @@ from ...signature import ModuleSignature
 from ..prepare import prepare
 from ..sources import Snapshot, Unit, cuda_headers
 from . import diagnostics
-from .binding import Binding, decode, encode, method, take_blob
+from .binding import Binding, encode, method, take_blob
 from .files import FileSystem
+from .instances import Instances
 from .reflection import Reflection
 
 _BUILTINS = Path(__file__).parent.parent / "builtins"
@@ -44,10 +45,10 @@ class Session:
         self._add_builtins("attributes", "gradients")
         blob = ctypes.c_void_p()
         method(self._session, _GET_PRELUDE, "int", _CUDA_LANGUAGE, ctypes.byref(blob))
-        self._prelude = decode(take_blob(blob.value or 0))
+        self._prelude = take_blob(blob.value or 0)
         method(self._session, _SET_PRELUDE, "int", _CUDA_LANGUAGE, "")
 
-    def cuda_prelude(self) -> str:
+    def cuda_prelude(self, *_: object) -> bytes:
         """The header that generated CUDA needs. `generate` leaves it out."""
         return self._prelude
 
@@ -59,6 +60,12 @@ class Session:
             warnings = self._diagnostics(request, unit)
         cuda_headers(unit, files, record=True)
         return signature, files, warnings
+
+    def instantiate(
+        self, unit: Unit, files: Snapshot, name: str, argument_types: Sequence[str] | None
+    ) -> ModuleSignature:
+        with self._compile(unit, files, ("-target", "cuda", "-no-codegen")) as request:
+            return Instances(self._slang, request, files).find(name, argument_types)
 
     def generate(
         self,

@@ -1,0 +1,213 @@
+"""What the kernel compiler and the launcher agree on. `compiler/include/view.h` is its twin.
+
+A kernel's parameters are flattened into views and scalars. View number `slot` has two buffers,
+each named by a *handle*: `2 * slot` for its values and `2 * slot + 1` for its gradient. One more
+slot, the last, holds the derivatives of the scalars.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from . import signature as sig
+from .errors import UnsupportedCapability
+
+MAX_RANK = 5
+MAX_PARAMETER_BYTES = 32764  # CUDA's own limit
+
+Mode = Literal["primal", "forward", "backward"]
+Path = tuple[str | int, ...]  # a parameter's name, then field names and indices
+
+# What code can do to a buffer.
+LOAD, STORE, ATOMIC, ADDRESS = "load", "store", "atomic", "address"
+TANGENT, ACCUMULATE, TAKE, TAKE_ONCE = "tangent", "accumulate", "take", "take_once"
+ONCE = "once"  # goes with a LOAD or STORE that promises not to be repeated
+
+# S2DShape: sizes, rank, number of elements, flags, then copies and pitch of the striped sums.
+SHAPE = struct.Struct("<10I")
+FRESH, CONSTANT, WRITABLE = 1, 2, 4  # flags of the values; those of the gradient follow
+GRADIENT_FLAGS_SHIFT = 3
+
+# S2DReport: ready, kind, slot or site, number of indices, the indices, rank, sizes.
+REPORT = struct.Struct("<15I")
+OUT_OF_RANGE, TOO_FEW_INDICES, REPEATED, LOCAL_ARRAY, MAX_ITERS = range(1, 6)
+
+
+class Leaf(NamedTuple):
+    path: Path
+    type: sig.View | sig.Scalar
+    differentiable: bool  # a scalar that Slang gives a derivative, or a DiffTensorView
+    no_diff: bool  # the source says that it is to get no gradient
+
+    @property
+    def name(self) -> str:
+        steps = (f"[{s}]" if isinstance(s, int) else f".{s}" for s in self.path[1:])
+        return f"{self.path[0]}{''.join(steps)}"
+
+
+class Layout:
+    """A kernel's views and scalars, in the order of their declaration."""
+
+    def __init__(self, kernel: sig.Function) -> None:
+        self.views: list[Leaf] = []
+        self.scalars: list[Leaf] = []
+        for parameter in kernel.parameters:
+            where = f"{kernel.name}(): '{parameter.name}' ({kernel.location})"
+            if parameter.direction != "in":
+                raise UnsupportedCapability(
+                    f"{where} is `{parameter.direction}`. A kernel returns results through views."
+                )
+            for leaf in _leaves((parameter.name,), parameter.type, True, parameter.no_diff, where):
+                (self.views if isinstance(leaf.type, sig.View) else self.scalars).append(leaf)
+                if self.size > MAX_PARAMETER_BYTES:
+                    raise UnsupportedCapability(
+                        f"{where} takes the parameters past {MAX_PARAMETER_BYTES} bytes (8 for "
+                        "each scalar, 64 for each view). Pass large arrays as views."
+                    )
+
+    @property
+    def slots(self) -> int:
+        return len(self.views) + 1
+
+    @property
+    def mask_words(self) -> int:
+        """The length of the bit mask that says which scalars are passed by address."""
+        return (len(self.scalars) + 63) // 64
+
+    @property
+    def size(self) -> int:
+        """Of S2DArgs: buffers, sums and tape; scalars and mask; shapes; tape depth and report."""
+        words = 3 * self.slots + 1 + len(self.scalars) + self.mask_words + 3
+        return 8 * words + SHAPE.size * self.slots
+
+
+def _leaves(path: Path, type_: sig.Type, paired: bool, no_diff: bool, where: str) -> Iterator[Leaf]:
+    """`paired` is whether every struct on the way here is `IDifferentiable`."""
+    if type_ == sig.View(sig.Vector(sig.Scalar("half"), 3), False):
+        raise UnsupportedCapability(
+            f"{where}: CUDA pads a half3. Use a TensorView<half> of (N, 3)."
+        )
+    if isinstance(type_, sig.View) and isinstance(type_.element, sig.Scalar | sig.Vector):
+        yield Leaf(path, type_, type_.differentiable and not no_diff, no_diff)
+    elif isinstance(type_, sig.Scalar):
+        yield Leaf(path, type_, type_.is_float and paired and not no_diff, no_diff)
+    elif isinstance(type_, sig.Enum):
+        yield Leaf(path, type_.base, False, no_diff)
+    elif isinstance(type_, sig.Vector | sig.Array):
+        for i in range(type_.length):
+            yield from _leaves((*path, i), type_.element, paired, no_diff, where)
+    elif isinstance(type_, sig.Matrix):
+        rows = sig.Array(sig.Vector(type_.element, type_.columns), type_.rows)
+        yield from _leaves(path, rows, paired, no_diff, where)
+    elif isinstance(type_, sig.Struct):
+        paired &= type_.differentiable
+        for field in type_.fields:
+            yield from _leaves(
+                (*path, field.name), field.type, paired, no_diff or field.no_diff, where
+            )
+    else:
+        raise UnsupportedCapability(f"{where}: a kernel cannot be passed a {type_.name}.")
+
+
+def element_of(view: sig.View | sig.Scalar) -> tuple[sig.Scalar, int]:
+    """A view's scalar type, and how many of them make one element."""
+    element = view.element if isinstance(view, sig.View) else view
+    if isinstance(element, sig.Vector):
+        return element.element, element.length
+    assert isinstance(element, sig.Scalar)
+    return element, 1
+
+
+@sig.record
+@dataclass(frozen=True)
+class Ownership:
+    """Proof that each element of a buffer is touched by one thread at most.
+
+    Every access has the thread's own global position at the same places in its index. `axes`
+    has the axis of the grid for each such place, and -1 for the others. If those others are
+    all constants, `cells` lists the combinations that occur.
+    """
+
+    axes: tuple[int, ...]
+    cells: tuple[tuple[int, ...], ...]
+
+
+@sig.record
+@dataclass(frozen=True)
+class Use:
+    """All that one kernel's code does to one buffer."""
+
+    operations: tuple[str, ...] = ()
+    ranks: tuple[int, ...] = ()  # the numbers of indices that it is accessed with
+    ownership: Ownership | None = None
+
+    def does(self, *operations: str) -> bool:
+        return any(operation in self.operations for operation in operations)
+
+    def only(self, *operations: str) -> bool:
+        return all(operation in (*operations, ONCE) for operation in self.operations)
+
+    @property
+    def written(self) -> bool:
+        return self.does(STORE, ATOMIC, ACCUMULATE, TAKE)
+
+    @property
+    def replayable(self) -> bool:
+        """Written but never read, so a derivative pass need not write it again."""
+        return self.written and self.only(STORE, ATOMIC)
+
+    @property
+    def summed(self) -> bool:
+        """Only added to, so the terms can be gathered in any order and place."""
+        return self.written and self.only(ACCUMULATE)
+
+    @property
+    def cell_operation(self) -> str | None:
+        """Set if a thread can do its accesses, all of this one kind, with a register for each cell."""
+        if self.ownership and self.ownership.cells:
+            for kinds in ((STORE,), (ACCUMULATE,), (TAKE, TAKE_ONCE)):
+                if self.only(*kinds):
+                    return kinds[0]
+        return None
+
+
+@sig.record
+@dataclass(frozen=True)
+class Facts:
+    """What a kernel, or one of its derivatives, can do. Found in its source, not by running it."""
+
+    uses: tuple[Use, ...]  # by handle
+    axes: tuple[int, ...]  # the axes of the grid that every Ownership has
+    block_features: tuple[str, ...]  # whatever makes the result depend on the block size
+    single_block: bool  # never asks which block it is in
+    cooperative: bool  # has barriers or wave operations
+    draws: tuple[sig.Location, ...]  # the atomics whose results are used
+    draws_per_thread: int  # at most; -1 if some are in a loop
+    array_sites: tuple[sig.Location, ...]  # where local arrays are indexed; reports refer to these
+
+
+@sig.record
+@dataclass(frozen=True)
+class Variant:
+    """One build of a kernel. What is None is left for the code to find out as it runs."""
+
+    kernel: int  # an index into the module's functions
+    mode: Mode
+    replay: bool  # a pass of Dr.Jit's AD, which leaves write-only views at their final values
+    checks: str  # the boundsCheck option
+    taped: bool  # records the results of atomics, or replays them
+    scalar_derivatives: bool
+    indirect_scalars: bool  # some scalars may be passed by address
+    owned: bool  # the launch has one thread for each position, so Ownership holds
+    ranks: tuple[int, ...] | None
+    gradients: tuple[bool, ...] | None  # by slot: whether there is a gradient buffer
+    block_threads: int = 0  # if set, spill registers as needed for blocks this large
+
+
+def dropped_handles(variant: Variant, facts: Facts, primal: Facts) -> set[int]:
+    """The buffers whose stores a derivative pass leaves out, as they hold their final values."""
+    values = range(0, len(facts.uses), 2) if variant.replay else ()
+    return {h for h in values if primal.uses[h].replayable and not facts.uses[h].does(ADDRESS)}

@@ -1,0 +1,1 @@
+"""Turn the CUDA C++ that Slang generates into a launchable, checked translation unit."""

@@ -1,0 +1,179 @@
+"""Sum up the flow analysis of one kernel as `abi.Facts`."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+
+from ... import abi
+from ... import signature as sig
+from ...errors import UnsupportedCapability
+from ..tokens import tokenize
+from .arguments import Arguments
+from .arrays import find_accesses
+from .expressions import Node
+from .flow import ELEMENT, Flow, Instance, Site
+from .syntax import Code, Definition
+from .values import Position
+from .wrapper import ENTRY
+
+# A thread keeps this many elements of one view in registers, at most.
+MAX_CELLS = 64
+
+_ONCE = re.compile(r"DiffTensorView_(?:load|store)Once_\d+")
+_BLOCK_FEATURES = {
+    "shared memory": re.compile(r"__shared__"),
+    "barriers": re.compile(r"__syncthreads\w*|\bba(?:r|rrier)\.\w+"),
+    "wave operations": re.compile(
+        r"\b(?:__(?:shfl|ballot|any|all|match|reduce)\w*_sync|__activemask|__syncwarp|_wave[A-Z]\w*"
+        r"|_getLane\w+|_getActiveMask|_slang_wave\w+|_slang_quad\w+|Slang_CUDA_WMMA|wmma|mma\.sync)\b"
+    ),
+}
+
+
+class Analysis:
+    def __init__(self, text: str, kernel: sig.Function, headers: Mapping[str, str]) -> None:
+        self.code = Code(text)
+        self.arguments = Arguments(self.code, kernel)
+        self.layout = self.arguments.layout
+        self.instances = Flow(self.code, ENTRY, self.arguments.value).reachable()
+        definitions = dict.fromkeys(instance.definition for instance in self.instances)
+        self.accesses = {d: find_accesses(self.code, d) for d in definitions}
+        self.array_sites = {
+            location: None
+            for accesses in self.accesses.values()
+            for node in accesses
+            for location in [self.code.location(node.start)]
+        }
+        self._unused = {d: _unused_results(d) for d in definitions}
+        self.foreign_text = self._foreign_text(headers)
+        reached = "\n".join(text[d.start : d.body.end] for d in definitions)
+        self.live_text = f"{reached}\n{self.foreign_text}"
+        if "globalParams" in reached:
+            raise UnsupportedCapability(
+                f"{kernel.name}() ({kernel.location}) reads a global shader parameter, which cannot "
+                "be set. Make it a parameter of the kernel, or `static const`."
+            )
+
+    def _foreign_text(self, headers: Mapping[str, str]) -> str:
+        """All but Slang's functions: globals, inline CUDA and what that includes, less comments."""
+        pieces, position = [], 0
+        for definition in self.code.functions.values():
+            pieces.append(self.code.text[position : definition.start])
+            position = definition.body.end
+        text = "".join((*pieces, self.code.text[position:]))
+        included = headers.values() if "#include" in text else ()
+        tokens = tokenize("\n".join((text, *included)))
+        return " ".join(token.text for token in tokens if not token.text.startswith("#line"))
+
+    def draws(self, instance: Instance) -> set[Node]:
+        """The atomics whose results are used."""
+        return instance.atomics - self._unused[instance.definition]
+
+    def sums(self, instance: Instance) -> dict[Node, Site]:
+        """Each atomicAdd to a gradient whose result is not used, with the access in it."""
+        found = {}
+        for call in instance.atomics & self._unused[instance.definition]:
+            site = instance.sites.get(call.children[1].bare())
+            if site and call.children[0].text == "atomicAdd" and all(h % 2 for h in site.handles):
+                found[call] = site
+        return found
+
+    def is_once(self, instance: Instance) -> bool:
+        return bool(_ONCE.fullmatch(instance.definition.name))
+
+    def facts(self) -> abi.Facts:
+        operations: dict[int, set[str]] = defaultdict(set)
+        sites: dict[int, list[Site]] = defaultdict(list)
+        escaped = frozenset().union(*(instance.escaped for instance in self.instances))
+        for handle in escaped:
+            operations[handle].add(abi.ADDRESS)
+        for instance in self.instances:
+            summed = [id(site) for site in self.sums(instance).values()]
+            for site in instance.sites.values():
+                done = {abi.LOAD, abi.STORE} if site.operation == ELEMENT else {site.operation}
+                done = {abi.ACCUMULATE} if id(site) in summed else done
+                for handle in site.handles or escaped:
+                    operations[handle] |= done | ({abi.ONCE} if self.is_once(instance) else set())
+                    sites[handle].append(site)
+        scalars = 2 * len(self.layout.views) + 1
+        for call, operation in (("tangent", abi.TANGENT), ("gradient", abi.ACCUMULATE)):
+            if f"s2d_scalar_{call}" in self.live_text:
+                operations[scalars].add(operation)
+        places = [place for found in sites.values() for site in found for place in site.index or ()]
+        axes = tuple(
+            sorted({p.axis for p in places if isinstance(p, Position) and p.name == "global"})
+        )
+        uses = tuple(
+            abi.Use(
+                tuple(sorted(operations[handle])),
+                tuple(sorted({len(site.index) for site in sites[handle] if site.index})),
+                None if abi.ADDRESS in operations[handle] else _ownership(sites[handle], axes),
+            )
+            for handle in range(2 * self.layout.slots)
+        )
+        features = [name for name, found in _BLOCK_FEATURES.items() if found.search(self.live_text)]
+        draws = {self.code.location(n.start) for i in self.instances for n in self.draws(i)}
+        return abi.Facts(
+            uses,
+            axes,
+            tuple(features),
+            single_block="threadIdx" in self.live_text and "blockIdx" not in self.live_text,
+            cooperative=bool(set(features) - {"shared memory"}),
+            draws=tuple(sorted(draws, key=str)),
+            draws_per_thread=self._draws_per_thread(),
+            array_sites=tuple(self.array_sites),
+        )
+
+    def _draws_per_thread(self) -> int:
+        counts: dict[Instance, int] = {}
+        for instance in self.instances:
+            # A callee that has no count yet is part of a recursion.
+            parts = dict.fromkeys(self.draws(instance), 1)
+            parts |= {node: counts.get(callee, -1) for node, callee in instance.calls.items()}
+            parts = {node: count for node, count in parts.items() if count}
+            loops = (
+                [n for n in instance.definition.body.walk() if n.kind == "loop"] if parts else []
+            )
+            repeats = any(loop.start < node.start < loop.end for loop in loops for node in parts)
+            counts[instance] = -1 if repeats or -1 in parts.values() else sum(parts.values())
+        return counts[self.instances[-1]]
+
+
+def _ownership(sites: Iterable[Site], axes: tuple[int, ...]) -> abi.Ownership | None:
+    patterns, cells = set(), set()
+    for site in sites:
+        if site.index is None or len(site.handles) != 1 or site.operation == ELEMENT:
+            return None
+        pattern = tuple(
+            place.axis if isinstance(place, Position) and place.name == "global" else -1
+            for place in site.index
+        )
+        patterns.add(pattern)
+        cells.add(tuple(place for place, axis in zip(site.index, pattern, strict=True) if axis < 0))
+    if len(patterns) != 1 or not axes:
+        return None
+    (pattern,) = patterns
+    if tuple(sorted(axis for axis in pattern if axis >= 0)) != axes:
+        return None
+    constant = [tuple(place for place in cell if isinstance(place, int)) for cell in cells]
+    usable = set(constant) == cells and len(cells) <= MAX_CELLS
+    return abi.Ownership(pattern, tuple(sorted(constant)) if usable else ())
+
+
+def _unused_results(definition: Definition) -> set[Node]:
+    """The calls whose results are thrown away, or go to a local that is never read."""
+    calls: list[tuple[Node, str]] = []
+    reads: Counter[str] = Counter()
+    for node in definition.body.walk():
+        if node.kind == "name":
+            reads[node.text] += 1
+        elif node.kind in ("evaluate", "declare") and node.children:
+            calls.append((node.children[0].bare(), node.text))
+        elif node.kind == "assign":
+            target = node.children[0].bare()
+            while target.kind == "prefix":
+                target = target.children[0].bare()
+            if target.kind == "name" and not definition.types.get(target.text, "*").endswith("*"):
+                reads[target.text] -= 1
+                calls.append((node.children[1].bare(), target.text))
+    return {call for call, name in calls if call.kind == "call" and reads[name] == 0}

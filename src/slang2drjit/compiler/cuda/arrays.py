@@ -1,0 +1,53 @@
+"""Find where generated code indexes a local array with a number that could be out of range."""
+
+import re
+from typing import NamedTuple
+
+from .expressions import Node
+from .flow import SHAPE_MEMBERS
+from .syntax import Code, Definition
+
+_CONSTANT = re.compile(r"\(*(?:\w+\()?\d+[uUlL]*\)*")
+
+
+class Access(NamedTuple):
+    """A whole chain such as `a[i].b[j]`, which must be skipped if any of its indices is bad."""
+
+    use: str  # READ, ADDRESS (the chain starts with &), OBJECT (of a method), or WRITE
+    chain: Node
+    subscripts: list[Node]  # innermost first
+
+
+def find_accesses(code: Code, definition: Definition) -> dict[Node, Access]:
+    """By the node to replace: the chain, or for a WRITE the whole assignment."""
+    found: dict[Node, Access] = {}
+    pending = [(definition.body, "READ", definition.body)]
+    while pending:
+        node, use, owner = pending.pop()
+        link, subscripts = node, []
+        while link.kind in ("group", "member", "index") or (
+            link.kind == "prefix" and link.text in "&*"
+        ):
+            if link.kind == "index":
+                pending.append((link.children[1], "READ", link.children[1]))
+                index, base = link.children[1], link.children[0].bare()
+                constant = _CONSTANT.fullmatch(code.text[index.start : index.end])
+                if not constant and base.text not in SHAPE_MEMBERS:
+                    subscripts.insert(0, link)
+            link = link.children[0]
+        if subscripts:
+            is_address = node.bare().kind == "prefix" and node.bare().text == "&"
+            found[owner] = Access("ADDRESS" if is_address else use, node, subscripts)
+        for place, child in enumerate(link.children):
+            if place == 0 and link.kind == "assign":
+                pending.append((child, "WRITE", link))
+            elif place == 0 and link.kind == "call" and child.kind == "member":
+                pending.append((child.children[0], "OBJECT", child.children[0]))
+            else:
+                pending.append((child, "READ", child))
+    return found
+
+
+def is_checkpoint(subscript: Node) -> bool:
+    """Slang keeps a loop's values for the backward pass in arrays sized by [MaxIters]."""
+    return subscript.children[1].bare().text.startswith("_pc_")

@@ -1,0 +1,102 @@
+"""Assemble one variant of a kernel into a translation unit for NVRTC or the host compiler."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from ... import abi
+from ... import signature as sig
+from .analysis import Analysis
+from .arguments import cuda_type
+from .rewrite import rewrite
+
+PRELUDE = "slang-cuda-prelude.h"
+_FEATURES = {"HALF": r"__half|\bhalf\b|F16_", "BF16": "__nv_bfloat16", "FP8": "__nv_fp8"}
+
+
+def write_unit(
+    analysis: Analysis, variant: abi.Variant, facts: abi.Facts, primal: abi.Facts
+) -> str:
+    layout = analysis.layout
+    code, entry = rewrite(analysis, variant, primal.draws)
+    elements = [leaf.type.element for leaf in layout.views if isinstance(leaf.type, sig.View)]
+    types = [*map(cuda_type, elements), "double"]
+    present = [
+        h % 2 == 0 or not variant.gradients or variant.gradients[h // 2]
+        for h in range(len(facts.uses))
+    ]
+    dropped = abi.dropped_handles(variant, facts, primal)
+    owned = {
+        handle: use
+        for handle, use in enumerate(facts.uses)
+        if variant.owned and use.ownership and present[handle] and handle not in dropped
+    }
+    summed = [h for h, use in enumerate(facts.uses) if use.summed and present[h] and h not in owned]
+    cells, flushes = _cells(owned, types)
+    settings = {
+        "SLOTS": layout.slots,
+        "SCALAR_WORDS": len(layout.scalars) + layout.mask_words,
+        "SCALARS": len(layout.scalars),
+        "ARGUMENT_BYTES": layout.size,
+        "CELLS": len(cells),
+        "CHECKS": ("off", "warn", "raise").index(variant.checks),
+        "BOUNDS": f"__launch_bounds__({variant.block_threads})" if variant.block_threads else "",
+        "REPLAY": int(variant.replay),
+        "TAPED": int(variant.taped),
+        "INDIRECT": int(variant.indirect_scalars),
+    }
+    ranks = (f"slot == {slot} ? {rank} : " for slot, rank in enumerate(variant.ranks or ()))
+    sizes = (f"slot == {slot} ? sizeof({type_}) : " for slot, type_ in enumerate(types))
+    known = [handle for handle in range(len(present)) if handle % 2 == 0 or variant.gradients]
+    folds = (f"s2d_fold_copies<{types[h // 2]}>(args, {h});" for h in summed)
+    lines = [
+        *(
+            f"#define SLANG_CUDA_ENABLE_{feature} 1"
+            for feature, pattern in _FEATURES.items()
+            if re.search(pattern, code + analysis.foreign_text + " ".join(types))
+        ),
+        *(f"#define S2D_{name} {value}" for name, value in settings.items()),
+        f"#define S2D_RANK(slot) ({''.join(ranks)}0)",
+        f"#define S2D_ELEMENT_BYTES(slot) ({''.join(sizes)}0)",
+        _predicate("PRESENT", (handle for handle in known if present[handle])),
+        _predicate("ABSENT", (handle for handle in known if not present[handle])),
+        _predicate("DROPPED", dropped),
+        _predicate("OWNED", owned),
+        _predicate("SUMMED", summed),
+        f"#define S2D_CELL(handle, i) ({''.join(f'{c} ? {n} : ' for n, c in enumerate(cells))}-1)",
+        '#include "view.h"',
+        '#include "gradient.h"',
+        code,
+        '#line 1 "launch"',
+        "S2D_FUNCTION void s2d_thread(const S2DArgs& args) {",
+        f"S2DThread s2d = {{args}}; {entry}(s2d); {' '.join(flushes)} s2d_finish(s2d); }}",
+        "S2D_ENTRY(s2d_run, S2DArgs, s2d_thread)",
+    ]
+    if summed:
+        lines.append(f"S2D_FUNCTION void s2d_folds(const S2DArgs& args) {{ {' '.join(folds)} }}")
+        lines.append("S2D_ENTRY(s2d_fold, S2DArgs, s2d_folds)")
+    return "\n".join(lines) + "\n"
+
+
+def _predicate(name: str, handles: Iterable[int]) -> str:
+    tests = " || ".join(f"handle == {handle}" for handle in sorted(handles))
+    return f"#define S2D_{name}(handle) ({tests or 'false'})"
+
+
+def _cells(owned: dict[int, abi.Use], types: Sequence[str]) -> tuple[list[str], list[str]]:
+    """For each cell, the test that an access is to it; and the calls that end a thread."""
+    tests, flushes = [], []
+    for handle, use in owned.items():
+        assert use.ownership
+        for cell in use.ownership.cells if use.cell_operation else ():
+            constants = iter(cell)
+            index, test = [], f"handle == {handle}"
+            for place, axis in enumerate(use.ownership.axes):
+                index.append(f"{next(constants)}u" if axis < 0 else f"s2d_position({axis})")
+                test += f" && i[{place}] == {index[-1]}" if axis < 0 else ""
+            tests.append(test)
+            if use.cell_operation != abi.TAKE:
+                arguments = f"s2d, {handle}, s2d_index({', '.join(index)})"
+                flushes.append(
+                    f"s2d_flush_{use.cell_operation}<{types[handle // 2]}>({arguments});"
+                )
+    return tests, flushes

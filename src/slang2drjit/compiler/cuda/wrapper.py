@@ -1,0 +1,37 @@
+"""The Slang kernel that calls a user's kernel, or one of its derivatives."""
+
+from ... import abi
+from ... import signature as sig
+
+ENTRY = "s2d_kernel"
+
+
+def write_wrapper(kernel: sig.Function, mode: abi.Mode, scalar_derivatives: bool) -> str:
+    """It has no parameters: Slang would lay them out in its own way, and transposes matrices."""
+    scalars = list(enumerate(abi.Layout(kernel).scalars))
+    before, after = [], []
+    for number, parameter in enumerate(kernel.parameters):
+        local, type_ = f"s2d_{number}", parameter.type.name
+        value = f"s2d_argument<{type_} >({number})"
+        if mode == "primal" or not parameter.differentiable:
+            before.append(f"let {local} = {value};")
+            continue
+        before += [f"var {local} = diffPair({value});", f"var {local}d = {local}.d;"]
+        for index, leaf in scalars if scalar_derivatives else ():
+            if leaf.differentiable and leaf.path[0] == parameter.name:
+                part = leaf.name.removeprefix(parameter.name)
+                if mode == "forward":
+                    before.append(
+                        f"{local}d{part} = s2d_scalar_tangent<{leaf.type.name}>({index});"
+                    )
+                else:
+                    after.append(f"s2d_scalar_gradient({index}, {local}.d{part});")
+        before.append(f"{local} = diffPair({local}.p, {local}d);")
+    callee = {"primal": "{}", "forward": "fwd_diff({})", "backward": "bwd_diff({})"}[mode]
+    arguments = ", ".join(f"s2d_{number}" for number in range(len(kernel.parameters)))
+    call = f"{callee.format(kernel.full_name + kernel.suffix)}({arguments});"
+    # All on the kernel's own line, so that is where an error points.
+    return (
+        f"\n#undef CUDAKernel\n#line {kernel.location.line}\n"
+        f"[CUDAKernel] __extern_cpp void {ENTRY}() {{ {' '.join((*before, call, *after))} }}\n"
+    )

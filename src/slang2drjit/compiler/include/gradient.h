@@ -1,0 +1,193 @@
+// Reading and summing derivatives. T is the type that a buffer stores.
+#pragma once
+
+// Sums of halves are taken in float.
+template <class T> S2D_FUNCTION float s2d_widen(T value) { return float(value); }
+S2D_FUNCTION double s2d_widen(double value) { return value; }
+S2D_FUNCTION float& s2d_cell_sum(S2DThread& s2d, int cell, float) { return s2d.sums[cell]; }
+S2D_FUNCTION double& s2d_cell_sum(S2DThread& s2d, int cell, double) { return s2d.wide_sums[cell]; }
+
+// A derivative that is one number everywhere, as that of a sum is, comes without a buffer.
+template <class T, int N>
+S2D_FUNCTION T s2d_tangent(S2DThread& s2d, int handle, S2DIndex<N> index) {
+    if (!s2d_flag(s2d, handle, S2D_CONSTANT)) return s2d_load<T>(s2d, handle, index);
+    const T constant = s2d_from_bits<T>((uint64_t)s2d.args.buffers[handle]);
+    return s2d_check(s2d, handle, index) ? constant : T();
+}
+
+template <class T, int N>
+S2D_FUNCTION void s2d_set_tangent(S2DThread& s2d, int handle, S2DIndex<N> index, T value) {
+    s2d_store<T>(s2d, handle, index, value);
+}
+
+// ---- The gradient of a store. Taking it leaves zero for any earlier store to that element.
+
+template <class T> S2D_FUNCTION T s2d_exchange_zero(T* at) {
+    if constexpr (sizeof(T) == 4) {
+        return s2d_from_bits<T>(atomicExch((uint*)at, 0u));
+    } else if constexpr (sizeof(T) == 8) {
+        return s2d_from_bits<T>(atomicExch((unsigned long long*)at, 0ull));
+    } else {
+        // There is no 16-bit exchange, so clear our half of the word that holds it.
+        const uint shift = (size_t)at % 4 * 8;
+        return s2d_from_bits<T>(atomicAnd((uint*)((size_t)at & ~3ull), ~(0xffffu << shift)) >> shift);
+    }
+}
+
+template <class T, int N> S2D_FUNCTION T s2d_take(S2DThread& s2d, int handle, S2DIndex<N> index) {
+    if (const int cell = s2d_cell(handle, index); cell >= 0) {
+        // The register remembers, so the buffer needs clearing only if it is read afterwards.
+        const T value = s2d.touched[cell] ? T() : s2d_tangent<T>(s2d, handle, index);
+        if (s2d_flag(s2d, handle, S2D_WRITABLE)) s2d_store(s2d, handle, index, T());
+        s2d.touched[cell] = true;
+        return value;
+    }
+    if (!s2d_check(s2d, handle, index)) return T();
+    T* at = s2d_address<T>(s2d, handle, index);
+    if (!S2D_OWNED(handle)) return s2d_exchange_zero(at);
+    const T value = *at;
+    *at = T();
+    return value;
+}
+
+// storeOnce promises that there is no earlier store.
+template <class T, int N>
+S2D_FUNCTION T s2d_take_once(S2DThread& s2d, int handle, S2DIndex<N> index) {
+    const bool clear = S2D_REPLAY && s2d_flag(s2d, handle, S2D_WRITABLE);
+    const bool has_cell = S2D_REPLAY && s2d_cell(handle, index) >= 0;
+    return clear || has_cell ? s2d_take<T>(s2d, handle, index) : s2d_tangent<T>(s2d, handle, index);
+}
+
+// ---- The gradient of a load. Where many threads load one element, an atomic for each would be
+// the whole cost, and would lose accuracy. So they add up within a warp first, and then into one
+// of several copies in double, which s2d_fold_copies sums after the launch.
+
+#ifdef S2D_HOST
+
+// Each worker has a copy to itself.
+template <class T, class W>
+S2D_FUNCTION void s2d_add_shared(const S2DThread& s2d, int handle, S2DOffset offset, W value) {
+    const S2DShape& shape = s2d.args.shapes[handle / 2];
+    if (shape.copies) s2d.args.sums[handle / 2][size_t(s2d_worker()) * shape.pitch + offset] += value;
+    else if (value != 0) atomicAdd((T*)s2d.args.buffers[handle] + offset, T(value));
+}
+
+#else
+
+// The sum over a group of `peers`, in the lowest of them. All `active` lanes take part, each in
+// one group. In every round, the lanes of even rank add the next peer that is still in play.
+template <class W> S2D_FUNCTION W s2d_sum_peers(uint active, uint peers, uint below, W value) {
+    uint rank = __popc(peers & below), above = peers & ~(2 * below + 1);
+    while (__any_sync(active, above)) {
+        const W next = __shfl_sync(active, value, __ffs(above) - 1);
+        value += above ? next : W(0);
+        above &= __ballot_sync(active, rank % 2 == 0);
+        rank /= 2;
+    }
+    return value;
+}
+
+// The sum over all active lanes, as 26-bit fixed point below the largest of them: finer than a
+// float's rounding, and two instructions for any set of lanes. False if it cannot be done.
+S2D_FUNCTION bool s2d_sum_fixed_point(uint, double&) { return false; }
+S2D_FUNCTION bool s2d_sum_fixed_point(uint active, float& value) {
+#if __CUDA_ARCH__ >= 800
+    const uint largest = __reduce_max_sync(active, __float_as_uint(value) & 0x7fffffff);
+    const uint exponent = largest >> 23;
+    if (exponent < 26 || exponent == 255) return largest == 0;
+    const int term = __float2int_rn(value * __uint_as_float((279 - exponent) << 23));
+    value = float(__reduce_add_sync(active, term)) * __uint_as_float((exponent - 25) << 23);
+    return true;
+#else
+    return false;
+#endif
+}
+
+template <class T, class W>
+S2D_FUNCTION void s2d_add_shared(const S2DThread& s2d, int handle, S2DOffset offset, W value) {
+    const S2DShape& shape = s2d.args.shapes[handle / 2];
+    const uint active = __activemask();
+    const uint64_t element = uint64_t(handle) << 32 | offset;
+    uint below;
+    asm("mov.u32 %0, %%lanemask_lt;" : "=r"(below));
+    int all_same;
+    uint peers = __match_all_sync(active, element, &all_same);
+    if (!all_same || !s2d_sum_fixed_point(active, value)) {
+        // Sorting lanes into groups is slow, and only pays where elements are crowded.
+        if (!all_same && __any_sync(active, shape.copies > 1)) peers = __match_any_sync(active, element);
+        if (peers) value = s2d_sum_peers(active, peers, below, value);
+    }
+    if (peers & below || value == 0) return;
+    if (shape.copies) {
+        const uint copy = (blockIdx.x + 5 * blockIdx.y + 11 * blockIdx.z) & (shape.copies - 1);
+        atomicAdd(s2d.args.sums[handle / 2] + size_t(copy) * shape.pitch + offset, double(value));
+    } else {
+        atomicAdd((T*)s2d.args.buffers[handle] + offset, T(value));
+    }
+}
+
+#endif
+
+template <class T, int N, class V>
+S2D_FUNCTION void s2d_accumulate(S2DThread& s2d, int handle, S2DIndex<N> index, V term) {
+    if (S2D_ABSENT(handle)) return;
+    const bool inside = s2d_check(s2d, handle, index);
+    const auto value = s2d_widen(term);
+    if (const int cell = s2d_cell(handle, index); cell >= 0) {
+        s2d_cell_sum(s2d, cell, value) += value;
+    } else if (inside) {
+        T* at = s2d_address<T>(s2d, handle, index);
+        if (S2D_OWNED(handle)) *at = T(s2d_widen(*at) + value);
+        else if (S2D_SUMMED(handle)) s2d_add_shared<T>(s2d, handle, s2d_offset(s2d, handle, index), value);
+        else atomicAdd(at, T(value));
+    }
+}
+
+// An atomicAdd of the user's own, whose result is not used.
+template <class T, int N>
+S2D_FUNCTION T s2d_add(S2DThread& s2d, int handle, S2DIndex<N> index, T term) {
+    s2d_accumulate<T>(s2d, handle, index, term);
+    return T();
+}
+
+// Stock Slang overwrites here, and callers of `.bwd` may count on that. Dr.Jit's passes add, which
+// stays right if the promise of loadOnce is broken.
+template <class T, int N>
+S2D_FUNCTION void s2d_accumulate_once(S2DThread& s2d, int handle, S2DIndex<N> index, T term) {
+    if (S2D_REPLAY) s2d_accumulate<T>(s2d, handle, index, term);
+    else if (s2d_check(s2d, handle, index)) *s2d_address<T>(s2d, handle, index) = term;
+}
+
+template <class T, int N>
+S2D_FUNCTION void s2d_flush_accumulate(S2DThread& s2d, int handle, S2DIndex<N> index) {
+    if (!s2d_present(s2d, handle) || !s2d_contains(s2d, handle, index)) return;
+    T* at = s2d_address<T>(s2d, handle, index);
+    const auto before = s2d_widen(s2d_flag(s2d, handle, S2D_FRESH) ? T() : *at);
+    *at = T(before + s2d_cell_sum(s2d, s2d_cell(handle, index), before));
+}
+
+// One thread for each element, or for each run of them on the host.
+template <class T> S2D_FUNCTION void s2d_fold_copies(const S2DArgs& args, int handle) {
+    const S2DShape& shape = args.shapes[handle / 2];
+    const size_t threads = size_t(gridDim.x) * blockDim.x;
+    const size_t run = (shape.count + threads - 1) / threads, first = s2d_position(0) * run;
+    for (size_t i = first; shape.copies && i < first + run && i < shape.count; i++) {
+        T* at = (T*)args.buffers[handle] + i;
+        double sum = s2d_widen(*at);
+#pragma unroll 16
+        for (uint copy = 0; copy < shape.copies; copy++)
+            sum += args.sums[handle / 2][copy * size_t(shape.pitch) + i];
+        *at = T(sum);
+    }
+}
+
+// ---- Scalars that were passed as Dr.Jit arrays. Their derivatives fill the last slot.
+
+template <class T> S2D_FUNCTION T s2d_scalar_tangent(S2DThread& s2d, int scalar) {
+    return T(s2d_tangent<double>(s2d, 2 * S2D_SLOTS - 1, s2d_index(scalar)));
+}
+
+template <class T> S2D_FUNCTION void s2d_scalar_gradient(S2DThread& s2d, int scalar, T term) {
+    if (s2d_by_address(s2d, scalar))
+        s2d_accumulate<double>(s2d, 2 * S2D_SLOTS - 1, s2d_index(scalar), term);
+}

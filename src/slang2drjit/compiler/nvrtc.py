@@ -1,0 +1,76 @@
+"""Compile CUDA C++ for the GPU. NVRTC itself needs no GPU."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..errors import CompileError, UnsupportedCapability
+
+_INSTALL = 'Install it with: pip install "slang2drjit[cuda]"'
+# These need no contents, but CUDA's other headers include them.
+_EMPTY_HEADERS = {"cuda.h": "", "cuda_runtime.h": ""}
+_NEEDS_TOOLKIT = re.compile(r"#define SLANG_CUDA_ENABLE_|#[ \t]*include[ \t]*<")
+
+
+def load() -> Any:
+    try:
+        from cuda.bindings import nvrtc
+
+        nvrtc.nvrtcVersion()
+    except (ImportError, RuntimeError, OSError) as error:
+        raise CompileError(
+            f"NVRTC, which builds GPU code, is missing ({error}). {_INSTALL}"
+        ) from None
+    return nvrtc
+
+
+def compile_cuda(
+    source: str, *, target: str, headers: Mapping[str, str], flags: Sequence[str], fast_math: bool
+) -> bytes:
+    """A cubin for a target such as `sm_90`, or PTX for one such as `compute_90`.
+
+    Cubins are preferred, since a driver rejects the PTX of any NVRTC newer than itself.
+    """
+    nvrtc = load()
+    options = ["-std=c++17", f"-arch={target}", "-w", *["--use_fast_math"] * fast_math]
+    own_headers = (text for name, text in headers.items() if name != "slang-cuda-prelude.h")
+    if any(map(_NEEDS_TOOLKIT.search, (source, *own_headers))):
+        options += _toolkit_includes()
+    # NVRTC always optimises, and rejects the levels that are passed to nvcc.
+    options += [flag for flag in flags if not re.fullmatch(r"-O\d", flag)]
+    headers = {**_EMPTY_HEADERS, **headers}
+    _, program = nvrtc.nvrtcCreateProgram(
+        _encode(source),
+        b"kernel.cu",
+        len(headers),
+        [_encode(text) for text in headers.values()],
+        [_encode(name) for name in headers],
+    )
+
+    def output(kind: str) -> bytes:
+        data = bytes(getattr(nvrtc, f"nvrtcGet{kind}Size")(program)[1])
+        getattr(nvrtc, f"nvrtcGet{kind}")(program, data)
+        return data
+
+    try:
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), list(map(_encode, options)))
+        if status == nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            return output("CUBIN" if target.startswith("sm_") else "PTX")
+        log = output("ProgramLog").rstrip(b"\0").decode(errors="replace")[:4000]
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+    if "gpu-architecture" in log:
+        raise UnsupportedCapability(f"The installed NVRTC cannot build for {target}.")
+    raise CompileError(re.sub(r"^(.+)\((\d+)\): ", r"\1:\2: ", log, flags=re.MULTILINE).strip())
+
+
+def _toolkit_includes() -> list[str]:
+    from cuda.pathfinder import find_nvidia_header_directory
+
+    if (folder := find_nvidia_header_directory("cudart")) is None:
+        raise CompileError(f"CUDA's headers, which this kernel needs, are missing. {_INSTALL}")
+    return [f"-I{folder}", f"-I{folder}/cccl"]
+
+
+def _encode(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")

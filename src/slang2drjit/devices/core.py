@@ -1,0 +1,68 @@
+"""The one place that calls Dr.Jit's C++ functions, by their mangled names.
+
+Its Python API has no cheap way to an array's address, nor any to its CUDA stream. A C++ exception
+cannot pass through ctypes, so call these only where Dr.Jit has no reason to throw.
+"""
+
+import ctypes
+from ctypes import byref, c_void_p
+from pathlib import Path
+from typing import Any
+
+import drjit as dr
+
+from ..errors import UnsupportedCapability
+from ..platforms import find_library
+
+
+def _function(library: str, symbol: str, result: Any) -> Any:
+    path = find_library(library, Path(dr.__file__).parent)
+    if (
+        not dr.__version__.startswith("1.5.")
+        or not path
+        or not hasattr(ctypes.CDLL(str(path)), symbol)
+    ):
+        raise UnsupportedCapability(
+            f"slang2drjit cannot work with this Dr.Jit ({dr.__version__}). "
+            'Install one that it can with: pip install "drjit>=1.5,<1.6"'
+        )
+    function = getattr(ctypes.CDLL(str(path)), symbol)
+    function.restype = result
+    return function
+
+
+_data = _function("drjit-core", "_Z12jit_var_datajPPv", ctypes.c_int)
+_release = _function("drjit-core", "_Z20jit_var_dec_ref_implj", None)
+_predecessor = _function("drjit-extra", "_Z7ad_predjj", ctypes.c_int)
+_flags = _function("drjit-core", "_Z9jit_flagsv", ctypes.c_int)
+references = _function("drjit-core", "_Z11jit_var_refj", ctypes.c_int)
+cuda_stream = _function("drjit-core", "_Z15jit_cuda_streamv", c_void_p)
+cuda_context = _function("drjit-core", "_Z16jit_cuda_contextv", c_void_p)
+submit_task = _function("nanothread", "task_submit_dep", c_void_p)
+wait_for_task = _function("nanothread", "task_wait_and_release", None)
+
+_SYMBOLIC, _FREEZING = int(dr.JitFlag.SymbolicScope), int(dr.JitFlag.FreezingScope)
+
+
+def address(array: Any) -> int:
+    """Of a flat array that `dr.make_opaque` has been through; 0 if it is empty."""
+    pointer = c_void_p()
+    if index := _data(array.index, byref(pointer)):
+        _release(index)
+    return pointer.value or 0
+
+
+def is_leaf(array: Any) -> bool:
+    """Whether a tracked array depends on no other."""
+    return not _predecessor(array.index_ad, 0)
+
+
+def leave_recordings(backend: Any, kernel: str) -> None:
+    """Dr.Jit cannot record a launch of ours, so one that it records must not be replayed."""
+    if flags := _flags() & (_SYMBOLIC | _FREEZING):
+        if flags & _SYMBOLIC:
+            raise UnsupportedCapability(
+                f"{kernel}() is a kernel, and cannot be launched inside a symbolic loop, branch or "
+                "call, such as a Mitsuba plugin. Make it a plain Slang function, which is inlined."
+            )
+        dr.detail.freeze_discard(backend, f"the Slang kernel {kernel}() was launched")

@@ -1,0 +1,150 @@
+"""A launch as one operation in Dr.Jit's AD graph."""
+
+from typing import TYPE_CHECKING, Any
+
+import drjit as dr
+
+from .. import abi
+from ..devices import core
+from ..errors import GradientError
+from ..values.views import Shape
+from .setup import GIVEN, KEPT, LITERAL, NONE, ZEROS, Request, Setup, setup_for
+from .tracking import Tracking
+
+if TYPE_CHECKING:
+    from .plan import Plan, Sizes
+
+# Atomics in a loop get this many words of tape between all threads, and at least this many each.
+_TAPE_WORDS, _LEAST_TAPE_DEPTH = 1 << 22, 16
+
+
+def launch(
+    plan: "Plan",
+    arrays: list[Any],
+    shapes: tuple[Shape, ...],
+    scalars: list[Any],
+    indirect: list[Any],
+    sizes: "Sizes",
+) -> tuple[Setup, list[Any]]:
+    """Launch with some input tracked. Returns the buffers by handle, with outputs tracked."""
+    tracking = Tracking.of(plan, arrays, indirect)
+    tracking.warn(arrays)
+    results = plan.detached(arrays)
+    packed, indirect_values = plan.pack(scalars, indirect)
+    if not tracking.is_differentiated:
+        setup = plan.setup(shapes, sizes)
+        setup.run(results, packed)
+        return setup, results
+
+    facts = plan.pass_.facts
+    setup = plan.setup(shapes, sizes, taped=bool(facts.draws))
+    tape = _new_tape(plan, setup.threads) if facts.draws and setup.threads else None
+    # Holding on to a starting value makes the launch write to a copy, so it stays as it is.
+    dr.make_opaque(results)
+    saved = results.copy()
+    for handle in tracking.final_handles:
+        saved[handle] = None
+    for handle in tracking.starting_handles:
+        saved[handle] = dr.detach(results[handle])
+    setup.run(results, packed, tape)
+    for handle in tracking.final_handles:
+        saved[handle] = dr.detach(results[handle])
+
+    record = _Record(tracking, setup.request, saved, packed, indirect_values, tape)
+    inputs = [arrays[2 * slot] for slot in tracking.inputs]
+    inputs += [indirect[place] for place in tracking.scalar_places]
+    record.results = [results[2 * slot] for slot in tracking.outputs]
+    for slot, output in zip(tracking.outputs, dr.custom(_Launch, inputs, record), strict=True):
+        results[2 * slot] = output
+    return setup, results
+
+
+def _new_tape(plan: "Plan", threads: int) -> Any:
+    depth = plan.pass_.facts.draws_per_thread
+    if depth < 0:
+        depth = max(_TAPE_WORDS // threads, _LEAST_TAPE_DEPTH)
+    if (words := 1 + (depth + 1) * threads) >> 32:
+        raise GradientError(
+            f"{plan.name}() has too many threads to record the results of its atomics."
+        )
+    return dr.opaque(plan.types.UInt64, 0, words)
+
+
+class _Record:
+    """What the derivative passes of one launch need. It refers to no tracked array."""
+
+    __slots__ = ("indirect", "packed", "request", "results", "saved", "tape", "tracking")
+
+    def __init__(
+        self,
+        tracking: Tracking,
+        request: Request,
+        saved: list[Any],
+        packed: bytes,
+        indirect: list[Any],
+        tape: Any,
+    ) -> None:
+        self.tracking, self.request, self.saved = tracking, request, saved
+        self.packed, self.indirect, self.tape = packed, indirect, tape
+        self.results: list[Any] | None = None
+
+    def run(self, mode: abi.Mode, seeds: dict[int, Any], wanted: list[int]) -> list[Any]:
+        """One pass. `seeds` and the result are derivatives, by slot and in the order `wanted`."""
+        tracking, request = self.tracking, self.request
+        plan = tracking.plan
+        core.leave_recordings(plan.jit_backend, plan.name)
+        roles, buffers = list(tracking.value_roles), self.saved.copy()
+        for slot in wanted:
+            roles[2 * slot + 1] = KEPT if slot in seeds else ZEROS
+        for slot, seed in seeds.items():
+            buffers[2 * slot + 1] = seed
+            if roles[2 * slot + 1] == NONE:
+                roles[2 * slot + 1] = LITERAL if seed.state == dr.VarState.Literal else GIVEN
+        pass_ = plan.overload.pass_for(mode, True, bool(tracking.scalar_places))
+        setup = setup_for(pass_, Request(request[0], request[1], "".join(roles), *request[3:]))
+        setup.run(buffers, self.packed, self.tape)
+        if self.tape is not None and self.tape[0]:
+            raise GradientError(
+                f"{plan.name}(): the {mode} pass could not be given the results that the launch got "
+                f"from its atomics ({', '.join(map(str, pass_.primal.draws))}). A thread used more "
+                f"than {(len(self.tape) - 1) // setup.threads - 1}, or a custom derivative repeats them."
+            )
+        return [buffers[2 * slot + 1] for slot in wanted]
+
+
+class _Launch(dr.CustomOp):
+    def eval(self, inputs: list[Any], record: _Record) -> list[Any] | None:
+        self.record = record
+        results, record.results = record.results, None
+        return results
+
+    def forward(self) -> None:
+        tracking = self.record.tracking
+        tangents = self.grad_in("inputs")
+        seeds = dict(zip(tracking.inputs, tangents, strict=False))
+        if tracking.scalar_places:
+            types = tracking.plan.types
+            all_scalars = dr.zeros(types.Float64, len(tracking.plan.overload.layout.scalars))
+            for number, tangent in zip(
+                tracking.scalar_numbers, tangents[len(seeds) :], strict=True
+            ):
+                dr.scatter(all_scalars, types.Float64(tangent), types.UInt(number))
+            seeds[tracking.scalar_slot] = all_scalars
+        self.set_grad_out(self.record.run("forward", seeds, tracking.outputs))
+
+    def backward(self) -> None:
+        tracking = self.record.tracking
+        seeds = dict(zip(tracking.outputs, self.grad_out(), strict=True))
+        if not tracking.scalar_places:
+            gradients = self.record.run("backward", seeds, tracking.inputs)
+        else:
+            *gradients, all_scalars = self.record.run(
+                "backward", seeds, [*tracking.inputs, tracking.scalar_slot]
+            )
+            for place, number in zip(tracking.scalar_places, tracking.scalar_numbers, strict=True):
+                gradient = dr.gather(type(all_scalars), all_scalars, number)
+                gradients.append(type(self.record.indirect[place])(gradient))
+        self.set_grad_in("inputs", gradients)
+
+    def name(self) -> str:
+        return "slang2drjit launch"

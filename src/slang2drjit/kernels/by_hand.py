@@ -1,0 +1,87 @@
+"""A differentiable operation made of two Python callables."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import drjit as dr
+
+from ..errors import ArgumentError, GradientError
+from ..values.dtypes import type_name
+
+
+def withBackward(forward: Callable[..., Any], backward: Callable[..., Any]) -> Callable[..., Any]:
+    """Make `forward(*inputs)` differentiable in reverse mode.
+
+    `backward(inputs, outputs, gradOutputs)` gets tuples of detached values, and of gradients that
+    are dense and its own to change. It returns a gradient, or None, for each input.
+    """
+    if not callable(forward) or not callable(backward):
+        raise ArgumentError("withBackward takes two callables: forward and backward.")
+
+    @functools.wraps(forward)
+    def operation(*inputs: Any) -> Any:
+        if not dr.grad_enabled(inputs):
+            return forward(*inputs)
+        saved = _Saved(backward, _snapshot(inputs))
+        with dr.suspend_grad():
+            saved.result = forward(*_snapshot(inputs))
+        return dr.custom(_ByHand, inputs, saved)
+
+    return operation
+
+
+def _snapshot(values: Any) -> Any:
+    """New Python objects for the same data, so that an update in place changes only one of them."""
+    return dr.copy(dr.detach(values))
+
+
+def _as_tuple(value: Any) -> tuple[Any, ...]:
+    return tuple(value) if isinstance(value, tuple | list) else (value,)
+
+
+class _Saved:
+    def __init__(self, backward: Callable[..., Any], inputs: tuple[Any, ...]) -> None:
+        self.backward, self.inputs = backward, inputs
+        self.result: Any = None
+
+
+class _ByHand(dr.CustomOp):
+    def eval(self, inputs: tuple[Any, ...], saved: _Saved) -> Any:
+        self.saved = saved
+        result, saved.result = saved.result, _snapshot(saved.result)
+        return result
+
+    def forward(self) -> None:
+        raise GradientError("An operation made by withBackward has no forward-mode derivative.")
+
+    def backward(self) -> None:
+        inputs, outputs = self.saved.inputs, _as_tuple(self.saved.result)
+        seeds = dr.opaque(_as_tuple(self.grad_out()))
+        with dr.suspend_grad():
+            gradients = _as_tuple(self.saved.backward(_snapshot(inputs), _snapshot(outputs), seeds))
+        if len(gradients) != len(inputs):
+            raise GradientError(
+                f"The backward of withBackward returned {len(gradients)} gradients for "
+                f"{len(inputs)} inputs. Return one for each, or None."
+            )
+        self.set_grad_in("inputs", tuple(map(_checked, range(len(inputs)), inputs, gradients)))
+
+    def name(self) -> str:
+        return "slang2drjit withBackward"
+
+
+def _checked(number: int, value: Any, gradient: Any) -> Any:
+    if gradient is None:
+        return dr.grad(value)  # zeros, since the value is detached
+    if dr.is_array_v(value) and (
+        not dr.is_array_v(gradient)
+        or gradient.shape != value.shape
+        or dr.type_v(gradient) != dr.type_v(value)
+    ):
+        raise GradientError(
+            f"The backward of withBackward returned a {type_name(type(gradient))} of shape "
+            f"{getattr(gradient, 'shape', ())} for input {number}, which is a "
+            f"{type_name(type(value))} of shape {value.shape}."
+        )
+    return gradient

@@ -1,0 +1,44 @@
+"""Make the Python objects for all of a module's kernels and entry points."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+from .. import signature as sig
+from ..errors import UnsupportedCapability
+from ..options import CallOptions
+from ..store.base import Store
+from .kernel import Kernel
+from .outputs import OutputOptions, check_kernel_names
+
+
+def collect_kernels(
+    store: Store, options: CallOptions
+) -> Iterator[tuple[tuple[str, ...], str, Any]]:
+    """The scope, name and object of each."""
+    functions = store.signature.functions
+    groups: dict[tuple[str, ...], list[int]] = defaultdict(list)
+    for index, function in enumerate(functions):
+        if function.kind == "kernel":
+            groups[(*function.scope, function.name)].append(index)
+        elif function.kind == "torch_entry":
+            yield function.scope, function.name, _torch_entry(function)
+    by_kernel = options.output_args, options.output_shapes, options.host_alloc
+    check_kernel_names([".".join(path) for path in groups], *by_kernel)
+    for path, indices in groups.items():
+        name = ".".join(path)
+        overloads = [functions[index] for index in indices]
+        outputs = OutputOptions(name, overloads, *(option.get(name) for option in by_kernel))
+        yield path[:-1], path[-1], Kernel(store, indices, options, outputs)
+
+
+def _torch_entry(function: sig.Function) -> Callable[..., NoReturn]:
+    def refuse(*_: object, **__: object) -> NoReturn:
+        raise UnsupportedCapability(
+            f"{function.name}() ({function.location}) is a [TorchEntryPoint], which is host code for "
+            "PyTorch. Launch its kernel directly, or port it: make it a [DrJitEntryPoint] that takes "
+            "and returns views, and allocates with DrJitTensor instead of TorchTensor."
+        )
+
+    refuse.__name__, refuse.__doc__ = function.name, f"{function}  // not callable from Dr.Jit"
+    return refuse

@@ -1,0 +1,145 @@
+"""A kernel as a method of its module: pick the overload, and describe the signature."""
+
+import functools
+import inspect
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+from .. import abi
+from .. import signature as sig
+from ..errors import ArgumentError
+from ..options import CallOptions
+from ..store.base import Store
+from .launchable import KernelCall
+from .outputs import OutputOptions
+from .overload import Overload
+from .plan import Plan
+
+_Binding = tuple[Plan, list[Any], list[Any]]
+
+
+def keyword_signature(overloads: Sequence[sig.Function]) -> inspect.Signature:
+    """The parameters of all overloads, with their Slang types as annotations."""
+    types: dict[str, dict[str, None]] = {}
+    for function in overloads:
+        for parameter in function.parameters:
+            types.setdefault(parameter.name, {})[parameter.type.name] = None
+    signature = []
+    for name, spellings in types.items():
+        # A Slang name may be a Python keyword, which the constructor refuses.
+        keyword = inspect.Parameter(
+            "name", inspect.Parameter.KEYWORD_ONLY, annotation=" | ".join(spellings)
+        )
+        keyword._name = name  # type: ignore[attr-defined]
+        signature.append(keyword)
+    return inspect.Signature(signature)
+
+
+def refuse_positional(name: str, overloads: Sequence[sig.Function]) -> ArgumentError:
+    example = ", ".join(f"{parameter.name}=..." for parameter in overloads[0].parameters)
+    return ArgumentError(f"{name}() takes keyword arguments only, as in {name}({example}).")
+
+
+class Kernel:
+    def __init__(
+        self,
+        store: Store,
+        indices: Sequence[int],
+        options: CallOptions,
+        outputs: OutputOptions,
+        mode: abi.Mode = "primal",
+    ) -> None:
+        self._made_from = store, indices, options, outputs
+        self._mode = mode
+        self._functions = [store.signature.functions[index] for index in indices]
+        self.__name__ = self._functions[0].name
+        self.__signature__ = keyword_signature(self._functions)
+        self.__doc__ = "\n".join(
+            f"{function}  // {function.location}" for function in self._functions
+        )
+        self.__doc__ += (
+            "\n\nCall it by keyword, then .launchRaw(), .launchTotal() or .autoLaunch()."
+        )
+
+    @functools.cached_property
+    def _overloads(self) -> list[Overload]:
+        """Made on first use, so that a kernel that cannot be called does not stop its module loading."""
+        store, indices, options, outputs = self._made_from
+        return [Overload(store, index, self._mode, options, outputs) for index in indices]
+
+    @functools.cached_property
+    def fwd(self) -> "Kernel":
+        """The forward derivative, launched by hand on `(value, tangent)` pairs."""
+        return Kernel(*self._made_from, "forward")
+
+    @functools.cached_property
+    def bwd(self) -> "Kernel":
+        """The backward derivative, launched by hand on `(value, gradient)` pairs."""
+        return Kernel(*self._made_from, "backward")
+
+    def __get__(self, instance: object, owner: object = None) -> "Kernel":
+        return self  # makes help() treat this as a routine, and show its signature
+
+    def __repr__(self) -> str:
+        return f"<Slang kernel {'; '.join(map(str, self._functions))}>"
+
+    def __call__(self, /, *positional: Any, **arguments: Any) -> KernelCall:
+        if positional:
+            raise refuse_positional(self.__name__, self._functions)
+        overloads = self._overloads
+        plan, views, scalars = (
+            overloads[0].bind(arguments) if len(overloads) == 1 else self._choose(arguments)
+        )
+        if scalars:
+            plan.scalars.pack(scalars)  # a number that is out of range is refused now
+        return KernelCall(plan, views, scalars, arguments)
+
+    def _choose(self, arguments: dict[str, Any]) -> _Binding:
+        matches: list[_Binding] = []
+        reasons: dict[Overload, str] = {}
+        for overload in self._overloads:
+            try:
+                matches.append(overload.bind(arguments))
+            except ArgumentError as error:
+                reasons[overload] = str(error)
+        # NumPy arrays show their element type only when they are read.
+        for binding in matches.copy() if len(matches) > 1 else ():
+            if reason := _misfit(binding, arguments):
+                matches.remove(binding)
+                reasons[binding[0].overload] = reason
+        exact = [binding for binding in matches if _keeps_integers(binding)]
+        if len(exact or matches) == 1:
+            return (exact or matches)[0]
+        problem = "more than one overload fits" if matches else "no overload fits"
+        candidates = [
+            f"\n  {overload.kernel} ({overload.place}): {reasons.get(overload, 'fits')}"
+            for overload in self._overloads
+        ]
+        raise ArgumentError(f"{self.__name__}(): {problem} these arguments:{''.join(candidates)}")
+
+
+def _misfit(binding: _Binding, arguments: dict[str, Any]) -> str | None:
+    """Why the arguments' ranks are not those that an overload indexes them with."""
+    plan, views, _ = binding
+    try:
+        shapes = plan.read(views, arguments)[1]
+    except ArgumentError as error:
+        return str(error)
+    for slot, shape in enumerate(shapes):
+        ranks = plan.pass_.primal.uses[2 * slot].ranks
+        if views[slot] is not None and ranks and len(shape) not in ranks:
+            return f"it indexes '{plan.leaves[slot].name}' with rank {ranks[0]}, not {len(shape)}"
+    return None
+
+
+def _keeps_integers(binding: _Binding) -> bool:
+    """An integer can stand for a float, but prefers the overload that takes an integer."""
+    plan, _, scalars = binding
+    return not any(
+        (isinstance(value, numbers.Integral)
+        and (leaf.type.name == "bool") != isinstance(value, bool))
+        or (isinstance(value, numbers.Integral)
+        and abi.element_of(leaf.type)[0].is_float)
+        for leaf, value in zip(plan.overload.layout.scalars, scalars, strict=True)
+    )

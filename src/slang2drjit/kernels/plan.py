@@ -1,0 +1,265 @@
+"""All that can be decided about a call from the types of its arguments, and the call itself."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import drjit as dr
+
+from .. import abi
+from ..devices import core
+from ..devices.base import Triple
+from ..devices.select import device_getter
+from ..errors import ArgumentError
+from ..values.dtypes import DTYPES, array_types, backend_of
+from ..values.scalars import ScalarPacker
+from ..values.views import Form, Shape, check_shape, form_of, wrapper_of
+from . import autodiff, geometry
+from .outputs import SeenAs, as_shape
+from .setup import KEPT, NONE, ZEROS, Request, Setup, setup_for
+
+if TYPE_CHECKING:
+    from .overload import Overload
+
+Sizes = tuple[Triple, Triple]
+
+
+class Plan:
+    def __init__(self, overload: "Overload", views: list[Any], scalars: list[Any]) -> None:
+        self.overload, self.name = overload, overload.name
+        self.leaves = overload.layout.views
+        for leaf, value in zip(overload.layout.scalars, scalars, strict=True):
+            if value is None:
+                raise overload.missing(leaf.name)
+        self.has_pairs = any(isinstance(view, tuple) for view in views)
+        values = self.by_handle(views)
+        self._choose_device([*values, *scalars])
+        titles = [overload.title(leaf) for leaf in overload.layout.scalars]
+        self.scalars = ScalarPacker(overload.layout, scalars, titles)
+        self.forms: dict[int, Form] = {
+            handle: form_of(type(value), self.leaves[handle // 2], self.types, self._title(handle))
+            for handle, value in enumerate(values)
+            if value is not None
+        }
+        self.pass_ = overload.pass_for(overload.mode)
+        self.returned = overload.outputs.returned(overload.layout, self.pass_.primal)
+        self._check_views(values)
+        self._readers = [(h, h // 2, form.read) for h, form in self.forms.items() if h % 2 == 0]
+        self._model = self._readers[0][1] if self._readers else None
+        like_tensor = self._model is not None and self.forms[2 * self._model].is_tensor
+        self._allocated = {
+            slot: wrapper_of(self.leaves[slot], self.types, like_tensor)
+            for slot in self.returned
+            if views[slot] is None
+        }
+        self.roles = "".join(
+            KEPT if h in self.forms else ZEROS if h % 2 == 0 and h // 2 in self._allocated else NONE
+            for h in range(2 * overload.layout.slots)
+        )
+        self.records = self.is_ad and overload.mode == "primal" and not self.has_pairs
+        self._blank: list[Any] = [None] * len(self.roles)
+        self.trackings: dict[tuple[bool, ...], Any] = {}  # see Tracking.of
+
+    def _title(self, handle: int) -> str:
+        title = self.overload.title(self.leaves[handle // 2])
+        return title + (" and so is its gradient" if handle % 2 else "")
+
+    def by_handle(self, views: list[Any]) -> list[Any]:
+        """The Python object for each view's values and gradient, or None."""
+        values: list[Any] = []
+        for leaf, view in zip(self.leaves, views, strict=True):
+            if not isinstance(view, tuple):
+                values += view, None
+            elif leaf.type.name.startswith("Diff") and len(view) in (1, 2):
+                values += (*view, None)[:2]
+            else:
+                raise ArgumentError(
+                    f"{self.overload.title(leaf)}, but got a tuple of {len(view)}. Only a "
+                    "DiffTensorView takes one, as (value, grad)."
+                )
+        return values
+
+    def _choose_device(self, values: list[Any]) -> None:
+        names = [leaf.name for leaf in self.leaves for _ in range(2)]
+        names += [leaf.name for leaf in self.overload.layout.scalars]
+        found = {backend_of(type(value)): name for name, value in zip(names, values, strict=True)}
+        found.pop(None, None)
+        wanted = self.overload.options.backend
+        if len(found) > 1:
+            raise ArgumentError(
+                f"{self.name}(): '{found['cuda']}' is on the GPU (drjit.cuda), but '{found['llvm']}' "
+                "is on the CPU (drjit.llvm). Convert one of them."
+            )
+        backend = next(iter(found), wanted)
+        if wanted not in (None, backend):
+            raise ArgumentError(
+                f"{self.name}(): '{found[backend]}' is a drjit.{backend} array, but the module was "
+                f'loaded with backend="{wanted}".'
+            )
+        if backend is None:
+            self._check_without_device(values)
+            raise ArgumentError(
+                f"{self.name}(): no argument is a Dr.Jit array, so none chooses the device. Pass "
+                'one, or load the module with backend="cuda" or "llvm".'
+            )
+        self.device = device_getter(backend)
+        self.jit_backend = self.device().backend
+        self.is_ad = any(backend_of(type(value)) and dr.is_diff_v(value) for value in values)
+        self.types = array_types(backend, self.is_ad)
+
+    def _check_without_device(self, values: list[Any]) -> None:
+        """A wrong or missing view is the likelier mistake, so it is named first."""
+        for handle in range(0, 2 * len(self.leaves), 2):
+            if values[handle] is not None:
+                form_of(type(values[handle]), self.leaves[handle // 2], None, self._title(handle))
+        facts = self.overload.pass_for("primal").facts
+        outputs = self.overload.outputs.returned(self.overload.layout, facts)
+        for slot, leaf in enumerate(self.leaves):
+            if values[2 * slot] is None and slot not in outputs:
+                raise self.overload.missing(leaf.name)
+
+    def _check_views(self, values: list[Any]) -> None:
+        uses, options = self.pass_.facts.uses, self.overload.outputs
+        for slot, leaf in enumerate(self.leaves):
+            if values[2 * slot] is not None:
+                continue
+            if slot not in self.returned:
+                advice = "To have it allocated, name it in outputArgs." * uses[2 * slot].written
+                raise self.overload.missing(leaf.name, advice)
+            if not DTYPES[abi.element_of(leaf.type)[0].name].suffix:
+                raise ArgumentError(
+                    f"{self._title(2 * slot)}, and Dr.Jit has no such array to return."
+                )
+            if not self.forms and leaf.name not in (*options.shapes, *options.allocators):
+                raise self.overload.missing(
+                    leaf.name, "Pass it, or give its shape in outputShapes or hostAlloc."
+                )
+        for handle, form in self.forms.items():
+            if uses[handle].written and not form.write:
+                raise ArgumentError(
+                    f"{self._title(handle)}, and the kernel writes to it, but NumPy and DLPack "
+                    "arrays are read-only. Pass a Dr.Jit array."
+                )
+
+    def read(
+        self, views: list[Any], arguments: dict[str, Any]
+    ) -> tuple[list[Any], tuple[Shape, ...]]:
+        """The flat arrays by handle, and the shapes of all views."""
+        arrays = self._blank.copy()
+        shapes: list[Any] = views.copy()
+        values = self.by_handle(views) if self.has_pairs else None
+        for handle, slot, read in self._readers:
+            arrays[handle], shapes[slot] = read(values[handle] if values else views[slot])
+        for slot in self._allocated:
+            shapes[slot] = self._output_shape(slot, shapes, arguments)
+        for handle in range(1, len(values), 2) if values else ():
+            if values and handle in self.forms:
+                arrays[handle], shape = self.forms[handle].read(values[handle])
+                if shape != shapes[handle // 2]:
+                    raise ArgumentError(
+                        f"{self._title(handle - 1)}, of shape {shapes[handle // 2]}, but its gradient has shape {shape}."
+                    )
+        return arrays, tuple(shapes)
+
+    def _output_shape(self, slot: int, shapes: list[Shape], arguments: dict[str, Any]) -> Shape:
+        options = self.overload.outputs
+        if options.allocators or options.shapes:
+            name = self.leaves[slot].name
+            if name in options.allocators:
+                function, wanted = options.allocators[name]
+                inputs = {key: arguments[key] for key in wanted if arguments.get(key) is not None}
+                for _, other, _ in self._readers:
+                    key = self.leaves[other].name
+                    if key in inputs and getattr(inputs[key], "shape", None) != shapes[other]:
+                        inputs[key] = SeenAs(inputs[key], shapes[other])
+                title = f"{self.name}(): the shape of '{name}' from hostAlloc"
+                try:
+                    shape = function(**inputs)
+                except Exception as error:
+                    raise ArgumentError(f"{title} could not be found: {error!r}") from error
+                return as_shape(shape, title)
+            if name in options.shapes:
+                return options.shapes[name]
+        assert self._model is not None
+        return shapes[self._model]
+
+    def automatic(self, total: Any, shapes: tuple[Shape, ...]) -> Sizes:
+        total = self._whole_size(shapes) if total is None else total
+        return geometry.automatic(total, self.pass_.primal, self.name, not self.device().waits)
+
+    def _whole_size(self, shapes: tuple[Shape, ...]) -> int:
+        """The totalSize of an autoLaunch that gives none."""
+        slots = [*([] if self._model is None else [self._model]), *self.returned]
+        sizes = {shapes[slot] for slot in slots}
+        if len(sizes) != 1 or len(min(sizes)) != 1:
+            listed = ", ".join(
+                f"'{self.leaves[slot].name}' is {shapes[slot]}" for slot in dict.fromkeys(slots)
+            )
+            raise ArgumentError(
+                f"{self.name}(): autoLaunch needs a totalSize, unless the first view and all outputs "
+                f"have rank 1 and one length. Here {listed or 'there is no view'}."
+            )
+        return min(sizes)[0]
+
+    def setup(self, shapes: tuple[Shape, ...], sizes: Sizes, taped: bool = False) -> Setup:
+        indirect = bool(self.scalars.indirect)
+        key = (self.device(), self.types, self.roles, shapes, *sizes, indirect, taped)
+        if (setup := self.pass_.setups.get(key)) is None:
+            for slot, shape in enumerate(shapes):
+                check_shape(shape, abi.element_of(self.leaves[slot].type)[1], self._title(2 * slot))
+            geometry.check(*sizes, self.name)
+            setup = setup_for(self.pass_, Request(*key))
+        return setup
+
+    def launch(
+        self,
+        views: list[Any],
+        scalars: list[Any],
+        arguments: dict[str, Any],
+        sizes: Sizes | Callable[["Plan", tuple[Shape, ...]], Sizes],
+    ) -> Any:
+        core.leave_recordings(self.jit_backend, self.name)
+        arrays, shapes = self.read(views, arguments)
+        if callable(sizes):
+            sizes = sizes(self, shapes)
+        indirect = self.scalars.arrays(scalars) if self.scalars.indirect else []
+        if self.records and dr.grad_enabled(arrays + indirect):
+            setup, results = autodiff.launch(self, arrays, shapes, scalars, indirect, sizes)
+        else:
+            setup, results = self.setup(shapes, sizes), self.detached(arrays)
+            setup.run(results, self.pack(scalars, indirect)[0])
+        if setup.changed:
+            self._write_back(setup, self.by_handle(views), arrays, results)
+        outputs = [
+            self._allocated[slot](results[2 * slot], shapes[slot])
+            if slot in self._allocated
+            else views[slot][0] if isinstance(views[slot], tuple) else views[slot]
+            for slot in self.returned
+        ]  # fmt: skip
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def detached(self, arrays: list[Any]) -> list[Any]:
+        results = self._blank.copy()
+        for handle in self.forms:
+            results[handle] = dr.detach(arrays[handle])
+        return results
+
+    def pack(self, scalars: list[Any], indirect: list[Any]) -> tuple[bytes, list[Any]]:
+        """The scalars' bytes, and the arrays that must live as long as those are used."""
+        if not indirect:
+            return self.scalars.pack(scalars), indirect
+        indirect = dr.detach(indirect)
+        dr.make_opaque(indirect)
+        return self.scalars.pack(scalars, list(map(core.address, indirect))), indirect
+
+    def _write_back(
+        self, setup: Setup, values: list[Any], before: list[Any], after: list[Any]
+    ) -> None:
+        for handle in setup.changed:
+            write, new = self.forms[handle].write, after[handle]
+            if write is None:
+                continue
+            # A write that AD does not see leaves the array's place in the graph as it is.
+            seen = self.records and (self.pass_.facts.uses[handle].written or new.index_ad)
+            if before[handle].index_ad and not seen:
+                new = dr.replace_grad(new, before[handle])
+            write(values[handle], new)

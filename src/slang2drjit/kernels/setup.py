@@ -1,0 +1,232 @@
+"""All that can be decided about a launch from its shapes and sizes, and the launch itself."""
+
+import math
+import struct
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import drjit as dr
+
+from .. import abi
+from .. import signature as sig
+from ..devices import core
+from ..devices.base import Device, Triple
+from ..errors import LaunchError
+from ..values.dtypes import DTYPES
+from ..values.views import Shape
+from .passes import Pass
+
+# What a launch is told of each buffer, as one letter for each handle.
+NONE = "-"  # there is none; if the code needs one, it gets zeros
+ZEROS = "0"  # make one of zeros, and return it
+GIVEN = "g"
+LITERAL = "l"  # given, and one number throughout
+KEPT = "k"  # given, and wanted back as the code leaves it
+
+_MAX_SETUPS = 256  # for each pass; sizes may differ at every launch
+_NO_TAPE = bytes(8)
+_SCALAR_DERIVATIVES = abi.Leaf(("scalars",), sig.Scalar("double"), True, False)
+
+
+class Request(NamedTuple):
+    device: Device
+    types: Any  # the Dr.Jit module whose arrays new buffers are
+    roles: str
+    shapes: tuple[Shape, ...]  # by view
+    block: Triple
+    grid: Triple
+    indirect_scalars: bool
+    taped: bool
+
+
+class Setup:
+    def __init__(self, pass_: Pass, request: Request) -> None:
+        self.request, self._pass = request, pass_
+        self._name, self._device = pass_.kernel.name, request.device
+        self._leaves = [*pass_.layout.views, _SCALAR_DERIVATIVES]
+        self._shapes = [*request.shapes, (len(pass_.layout.scalars),)]
+        self._extent = [b * g for b, g in zip(request.block, request.grid, strict=True)]
+        self.threads = math.prod(self._extent)
+        self._workers = request.device.workers()
+        unused_axes = [n for axis, n in enumerate(self._extent) if axis not in pass_.facts.axes]
+        self._owned = pass_.store.specialises and all(n <= 1 for n in unused_axes)
+        checks = pass_.variant.checks
+        # A failed call, and a derivative pass, leave the caller's arrays as they were.
+        self._always_copy = pass_.variant.replay or checks == "raise"
+        self._waits = request.device.waits or checks == "raise"
+
+        self._new: list[tuple[int, Any, int, bool]] = []  # handle, type, size, needs no fill
+        self._constants: list[tuple[int, struct.Struct]] = []
+        self._given: list[int] = []
+        self.changed: list[int] = []  # the given buffers that the code may change
+        self._scratch: list[tuple[int, int]] = []  # place among the pointers, offset in bytes
+        self._scratch_words = 0
+        flags = [self._plan_buffer(handle) for handle in range(len(request.roles))]
+        self._present = sorted({*self._given, *(new[0] for new in self._new)})
+        sums = [self._plan_scratch(slot) for slot in range(len(self._leaves))]
+        self._shape_bytes = b"".join(
+            abi.SHAPE.pack(
+                *(*shape, 1, 1, 1, 1, 1)[: abi.MAX_RANK],
+                len(shape),
+                math.prod(shape),
+                flags[2 * slot] | flags[2 * slot + 1] << abi.GRADIENT_FLAGS_SHIFT,
+                *sums[slot],
+            )
+            for slot, shape in enumerate(self._shapes)
+        )
+        self._blank = [0] * (3 * len(self._leaves) + 1)
+        self._pointers = struct.Struct(f"<{len(self._blank)}Q")
+        sizes = (size * dr.itemsize_v(type_) for _, type_, size, _ in self._new)
+        request.device.check_memory(sum(sizes) + 8 * self._scratch_words, self._name)
+        if self.threads:
+            self._load(
+                [math.prod(s) for s, (copies, _) in zip(self._shapes, sums, strict=True) if copies]
+            )
+
+    def _plan_buffer(self, handle: int) -> int:
+        """Decide where one buffer comes from, and return its flags."""
+        role, use = self.request.roles[handle], self._pass.facts.uses[handle]
+        scalar, length = abi.element_of(self._leaves[handle // 2].type)
+        dtype, shape = DTYPES[scalar.name], self._shapes[handle // 2]
+        cells = use.cell_operation if self._owned and handle not in self._pass.dropped else None
+        changes = (use.written or use.does(abi.ADDRESS)) and handle not in self._pass.dropped
+        if self._pass.variant.replay and use.operations and use.only(abi.TAKE, abi.TAKE_ONCE):
+            changes = role == KEPT or (use.written and not cells)
+        if role == NONE and use.only(abi.ACCUMULATE, abi.TANGENT):
+            return 0
+        if role in (NONE, ZEROS):
+            fresh = cells in (abi.STORE, abi.ACCUMULATE) and self._covers(use, shape)
+            # By hand, loadOnce stores its gradient without a cell.
+            fresh &= cells == abi.STORE or self._pass.variant.replay
+            type_ = getattr(self.request.types, dtype.flat)
+            self._new.append((handle, type_, math.prod(shape) * length, fresh))
+            return abi.WRITABLE | (abi.FRESH if fresh else 0)
+        if role == LITERAL and not changes and use.only(abi.TANGENT, abi.TAKE, abi.TAKE_ONCE):
+            self._constants.append((handle, struct.Struct(f"<{dtype.code}{8 - dtype.size}x")))
+            return abi.CONSTANT
+        self._given.append(handle)
+        if changes:
+            self.changed.append(handle)
+        return abi.WRITABLE if changes else 0
+
+    def _covers(self, use: abi.Use, shape: Shape) -> bool:
+        """Whether every element is a cell of some thread of this launch."""
+        assert use.ownership
+        if len(shape) != len(use.ownership.axes) or not self.threads:
+            return False
+        places = list(zip(use.ownership.axes, shape, strict=True))
+        fixed = [size for axis, size in places if axis < 0]
+        inside = [c for c in use.ownership.cells if all(map(int.__lt__, c, fixed))]
+        reached = all(size <= self._extent[axis] for axis, size in places if axis >= 0)
+        return reached and len(inside) == math.prod(fixed)
+
+    def _plan_scratch(self, slot: int) -> tuple[int, int]:
+        """Reserve the striped sums or the marks of one view. Returns the copies and their pitch."""
+        values, gradient = self._pass.facts.uses[2 * slot : 2 * slot + 2]
+        count = math.prod(self._shapes[slot])
+        pitch, copies, words = -(-count // 16) * 16, 0, 0
+        if values.does(abi.ONCE) and (self._pass.variant.mode, self._pass.variant.checks) == (
+            "primal",
+            "raise",
+        ):
+            words = pitch // 2
+        elif gradient.summed and 2 * slot + 1 in self._present and count:
+            if not (self._owned and gradient.ownership):
+                is_half = abi.element_of(self._leaves[slot].type)[0].name == "half"
+                copies = _copies(count, self.threads, self._workers, is_half)
+                words = copies * pitch
+        if words:
+            self._scratch.append((2 * len(self._leaves) + slot, 8 * self._scratch_words))
+            self._scratch_words += words
+        return copies, pitch
+
+    def _load(self, striped_counts: Sequence[int]) -> None:
+        request, constants = self.request, [handle for handle, _ in self._constants]
+        variant = replace(self._pass.variant, taped=request.taped, indirect_scalars=True)
+        if self._pass.store.specialises:
+            variant = replace(
+                variant,
+                indirect_scalars=request.indirect_scalars,
+                owned=self._owned,
+                ranks=tuple(map(len, self._shapes)),
+                gradients=tuple(
+                    h in self._present or h in constants for h in range(1, len(request.roles), 2)
+                ),
+            )
+        program, self._mailbox = self._pass.program(self._device, variant, math.prod(request.block))
+        self._starts = [program.starter("s2d_run", request.block, request.grid, self._workers)]
+        if striped_counts:
+            threads, run = (1, 4096) if self._workers else (64, 1)
+            blocks = -(-max(striped_counts) // (threads * run))
+            self._starts.append(
+                program.starter("s2d_fold", (threads, 1, 1), (blocks, 1, 1), self._workers)
+            )
+
+    def run(self, buffers: list[Any], scalars: bytes, tape: Any = None) -> None:
+        """Launch. `buffers` has, by handle, detached arrays that are ours to replace.
+
+        Afterwards it also has the new ones, and for each in `changed` the one that was written:
+        the same storage if only the caller and this list referred to it, else a copy.
+        """
+        pointers = self._blank.copy()
+        try:
+            for handle, packer in self._constants:
+                value = buffers[handle][0] if len(buffers[handle]) else 0
+                pointers[handle], buffers[handle] = (
+                    int.from_bytes(packer.pack(value), "little"),
+                    None,
+                )
+            for handle, type_, size, fresh in self._new:
+                buffers[handle] = dr.empty(type_, size) if fresh else dr.opaque(type_, 0, size)
+            dr.make_opaque(buffers)
+            for handle in self.changed:
+                if self._always_copy or core.references(buffers[handle].index) > 2:
+                    buffers[handle] = dr.opaque(buffers[handle])
+            if self._scratch_words:
+                scratch = dr.opaque(self.request.types.Float64, 0, self._scratch_words)
+                for place, offset in self._scratch:
+                    pointers[place] = core.address(scratch) + offset
+        except RuntimeError as error:
+            raise LaunchError(
+                f"{self._name}(): its arrays could not be made ready: {error.__cause__ or error}"
+            ) from error
+        if not self.threads:
+            return
+        for handle in self._present:
+            pointers[handle] = core.address(buffers[handle])
+        depth = _NO_TAPE
+        if tape is not None:
+            pointers[-1] = core.address(tape)
+            depth = struct.pack("<Q", (len(tape) - 1) // self.threads - 1)
+        mailbox = self._mailbox
+        arguments = b"".join(
+            (self._pointers.pack(*pointers), scalars, depth, self._shape_bytes, mailbox.arguments)
+        )
+        for start in self._starts:
+            start(arguments)
+        if self._waits:
+            self._device.synchronize()
+        if mailbox.words[0]:
+            mailbox.poll()
+
+
+def setup_for(pass_: Pass, request: Request) -> Setup:
+    if request not in pass_.setups:
+        if len(pass_.setups) >= _MAX_SETUPS:
+            pass_.setups.clear()
+        setup = pass_.setups[request] = Setup(pass_, request)
+        return setup
+    return pass_.setups[request]
+
+
+def _copies(count: int, threads: int, workers: int, is_half: bool) -> int:
+    """How many copies, in double, a gradient of `count` elements is summed in. None if 0.
+
+    Halves always get one, since a sum of them stops growing at 2048 equal terms.
+    """
+    if workers:
+        worthwhile = count * workers <= min(4 * threads + 4096, 1 << 24)
+        return workers if worthwhile or (is_half and count * workers <= 1 << 27) else 0
+    wanted = min(threads // (32 * count), (1 << 17) // count, 128) if threads >= 8192 else 0
+    return 1 << wanted.bit_length() - 1 if wanted > 1 else int(is_half)

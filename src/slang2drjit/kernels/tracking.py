@@ -1,0 +1,89 @@
+"""Where the gradients of a call go, given which of its arguments are tracked; and where not."""
+
+from typing import TYPE_CHECKING, Any
+
+import drjit as dr
+
+from .. import abi
+from ..devices import core
+from ..errors import GradientWarning, warn
+from .setup import GIVEN, NONE, ZEROS
+
+if TYPE_CHECKING:
+    from .plan import Plan
+
+_IF_MEANT = "If that is meant, use no_diff, dr.detach or dr.suspend_grad."
+
+
+class Tracking:
+    @staticmethod
+    def of(plan: "Plan", arrays: list[Any], indirect: list[Any]) -> "Tracking":
+        key = tuple(map(dr.grad_enabled, arrays[::2] + indirect))
+        return plan.trackings.get(key) or plan.trackings.setdefault(key, Tracking(plan, key))
+
+    def __init__(self, plan: "Plan", tracked: tuple[bool, ...]) -> None:
+        self.plan = plan
+        layout, uses = plan.overload.layout, plan.pass_.facts.uses
+        views, self.scalar_slot = layout.views, len(layout.views)
+        named = plan.returned if plan.overload.outputs.names else ()
+        written = [
+            slot
+            for slot in range(len(views))
+            if uses[2 * slot].written or (slot in named and uses[2 * slot].does(abi.ADDRESS))
+        ]
+        differentiable = plan.overload.kernel.differentiable
+        self.outputs = [slot for slot in written if views[slot].differentiable and differentiable]
+        tracked_views = [slot for slot in range(len(views)) if tracked[slot]]
+        self.inputs = [slot for slot in tracked_views if views[slot].differentiable]
+        scalars = {p: k for p, k in enumerate(plan.scalars.indirect) if tracked[layout.slots + p]}
+        self.scalar_places = [p for p, k in scalars.items() if layout.scalars[k].differentiable]
+        self.scalar_numbers = [scalars[place] for place in self.scalar_places]
+        self.is_differentiated = bool(self.outputs and (self.inputs or self.scalar_places))
+
+        # What a derivative pass sees of each view.
+        handles = range(0, 2 * len(views), 2)
+        self.final_handles = [h for h in handles if uses[h].replayable]
+        changed = [h for h in handles if uses[h].written or uses[h].does(abi.ADDRESS)]
+        self.starting_handles = [h for h in changed if h in plan.forms and not uses[h].replayable]
+        self.value_roles = [
+            NONE if h not in handles else GIVEN if h in plan.forms or h in self.final_handles else ZEROS
+            for h in range(len(uses))
+        ]  # fmt: skip
+
+        self._overwritten = [
+            slot for slot in tracked_views if slot in written and not views[slot].no_diff
+        ]
+        self._lost: list[str] = []
+        if any(abi.element_of(views[h // 2].type)[0].is_float for h in changed):
+            leaves = [views[slot] for slot in tracked_views] + [
+                layout.scalars[k] for k in scalars.values()
+            ]
+            for leaf in leaves:
+                if not leaf.no_diff and (cause := self._cause_of_loss(leaf)):
+                    self._lost.append(
+                        f"{plan.overload.title(leaf)}. It is tracked, but gets no gradient: {cause}. {_IF_MEANT}"
+                    )
+                    self._overwritten = [slot for slot in self._overwritten if views[slot] != leaf]
+
+    def _cause_of_loss(self, leaf: abi.Leaf) -> str | None:
+        if not self.plan.overload.kernel.differentiable:
+            return "the kernel is not [Differentiable]"
+        if not leaf.differentiable and leaf.type.name.startswith("TensorView"):
+            return "only a DiffTensorView has one"
+        if not leaf.differentiable:
+            return "it is in a struct that is not IDifferentiable"
+        if not self.outputs:
+            return "the kernel stores to no DiffTensorView (for one written by address, use outputArgs)"
+        return None
+
+    def warn(self, arrays: list[Any]) -> None:
+        for message in self._lost:
+            warn(message, GradientWarning)
+        for slot in self._overwritten:
+            if core.is_leaf(arrays[2 * slot]):
+                warn(
+                    f"{self.plan.overload.title(self.plan.leaves[slot])}. The kernel writes to it in "
+                    "place, so that array stops being a leaf: its gradient will read as zero, and an "
+                    f"optimiser will no longer move it. Pass a copy such as `x * 1`. {_IF_MEANT}",
+                    GradientWarning,
+                )

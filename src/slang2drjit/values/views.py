@@ -1,0 +1,125 @@
+"""The forms in which Python can hold a view: how each is read as flat data, and written back."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import drjit as dr
+
+from .. import abi
+from ..errors import ArgumentError
+from .dtypes import DTYPES, backend_of, dtype_of, type_name
+from .foreign import import_array, is_foreign
+
+Shape = tuple[int, ...]
+Reader = Callable[[Any], tuple[Any, Shape]]
+
+
+class Form(NamedTuple):
+    read: Reader  # the flat array, and the shape as the kernel sees it
+    write: Callable[[Any, Any], None] | None  # make the Python object show a new flat array
+    is_tensor: bool = False
+
+
+def _read_flat(array: Any) -> tuple[Any, Shape]:
+    return array, (len(array),)
+
+
+def _write_flat(array: Any, new: Any) -> None:
+    array[:] = new
+
+
+def _read_tensor(tensor: Any) -> tuple[Any, Shape]:
+    return tensor.array, tensor.shape or (1,)
+
+
+def _write_tensor(tensor: Any, new: Any) -> None:
+    tensor.array[:] = new
+
+
+def _components(value: Any) -> list[Any]:
+    return [value] if dr.depth_v(value) == 1 else [c for part in value for c in _components(part)]
+
+
+def _read_nested(value: Any) -> tuple[Any, Shape]:
+    parts, width = _components(value), dr.width(value)
+    flat = dr.zeros(type(parts[0]), width * len(parts))
+    first = dr.arange(dr.uint32_array_t(flat), width) * len(parts)
+    for number, part in enumerate(parts if width else ()):
+        dr.scatter(flat, part, first + number, mode=dr.ReduceMode.Permute)
+    return flat, (width, *value.shape[:-1])
+
+
+def _write_nested(value: Any, new: Any) -> None:
+    parts = _components(value)
+    first = dr.arange(dr.uint32_array_t(new), len(new) // len(parts)) * len(parts)
+    for number, part in enumerate(parts):
+        part[:] = dr.gather(type(new), new, first + number, mode=dr.ReduceMode.Permute)
+
+
+_FLAT = Form(_read_flat, _write_flat)
+_TENSOR = Form(_read_tensor, _write_tensor, is_tensor=True)
+_NESTED = Form(_read_nested, _write_nested)
+
+
+def form_of(type_: type, leaf: abi.Leaf, types: Any, title: str) -> Form:
+    """`title` starts an error: which parameter this is, and of what type."""
+    scalar, length = abi.element_of(leaf.type)
+    dtype = DTYPES[scalar.name]
+    if backend_of(type_):
+        if (found := dtype_of(type_)) != dtype:
+            declared = leaf.type.name.replace(scalar.name, found.slang if found else "...")
+            kind = f"TensorX{dtype.suffix}" if dr.is_tensor_v(type_) else dtype.flat
+            conversion = (
+                f"Convert it with {kind}({leaf.name})" if dtype.suffix else "Pass a NumPy array"
+            )
+            raise ArgumentError(
+                f"{title}, but got {type_name(type_)}. {conversion}, or declare {declared}."
+            )
+        form = _TENSOR if dr.is_tensor_v(type_) else _NESTED if dr.depth_v(type_) > 1 else _FLAT
+    elif is_foreign(type_):
+
+        def read(value: Any) -> tuple[Any, Shape]:
+            flat, shape = import_array(value, dtype, types, title)
+            return flat, shape or (1,)
+
+        form = Form(read, None)
+    else:
+        raise ArgumentError(f"{title}, but got {type_name(type_)}. Pass a Dr.Jit array or tensor.")
+    return form if length == 1 else form._replace(read=_vector_reader(form.read, length, title))
+
+
+def _vector_reader(read: Reader, length: int, title: str) -> Reader:
+    def read_vectors(value: Any) -> tuple[Any, Shape]:
+        flat, shape = read(value)
+        if shape[-1] != length:
+            raise ArgumentError(
+                f"{title}, but got shape {shape}. Pass vectors of {length} components, or a tensor "
+                f"whose last axis has that length."
+            )
+        return flat, shape[:-1] or (1,)
+
+    return read_vectors
+
+
+def wrapper_of(leaf: abi.Leaf, types: Any, like_tensor: bool) -> Callable[[Any, Shape], Any]:
+    """What makes the Python value of an output that was allocated."""
+    scalar, length = abi.element_of(leaf.type)
+    suffix = DTYPES[scalar.name].suffix
+    tensor = getattr(types, f"TensorX{suffix}")
+
+    def wrap(flat: Any, shape: Shape) -> Any:
+        if like_tensor or len(shape) > 1:
+            return tensor(flat, shape if length == 1 else (*shape, length))
+        return flat if length == 1 else dr.unravel(getattr(types, f"Array{length}{suffix}"), flat)
+
+    return wrap
+
+
+def check_shape(shape: Shape, length: int, title: str) -> None:
+    if len(shape) > abi.MAX_RANK:
+        raise ArgumentError(f"{title}, and has shape {shape}. The highest rank is {abi.MAX_RANK}.")
+    if max(math.prod(shape) * length, *shape) >> 32:
+        raise ArgumentError(
+            f"{title}, and has shape {shape}. Dr.Jit holds fewer than 2^32 numbers."
+        )
