@@ -1,10 +1,16 @@
 """Python classes for Slang's structs and enums."""
 
 import enum
+import functools
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 from .. import signature as sig
 from ..errors import ArgumentError, suggest
+from ..leaves import KINDS
+
+_SCALARS = {"bool": "Bool", "i32": "Int", "u32": "UInt", "i64": "Int64", "u64": "UInt64"}
+_SCALARS |= {"f16": "Float16", "f32": "Float", "f64": "Float64"}
 
 
 class StructValue:
@@ -12,9 +18,13 @@ class StructValue:
 
     _slang_type: ClassVar[sig.Struct]
 
-    def __init__(self, *values: Any, **named: Any) -> None:
-        title = f"{type(self).__name__}()"
+    def __init__(self, /, *values: Any, **named: Any) -> None:
         names = [field.name for field in self._slang_type.fields]
+        if not named and len(values) in (0, len(names)):
+            # Dr.Jit makes a PyTree empty, and then fills it.
+            vars(self).update(zip(names, values or [None] * len(names), strict=True))
+            return
+        title = f"{type(self).__name__}()"
         if len(values) > len(names):
             raise ArgumentError(f"{title} has {len(names)} fields, but got {len(values)} values.")
         given = dict(zip(names, values, strict=False))
@@ -34,8 +44,54 @@ class StructValue:
         return f"{type(self).__name__}({', '.join(fields)})"
 
 
-def python_class(declaration: sig.TypeDeclaration) -> type:
+class _FieldTypes:
+    """`DRJIT_STRUCT`, made when Dr.Jit first asks for it."""
+
+    def __init__(self, make: Callable[[], dict[str, Any]]) -> None:
+        self._make = functools.cache(make)
+
+    def __get__(self, *_: object) -> dict[str, Any]:
+        return self._make()
+
+
+def drjit_type(type_: sig.Type, family: Any) -> Any:
+    """The array type in `family`, such as `drjit.cuda.ad`, that stands for a Slang type, if any."""
+    element = type_.base if isinstance(type_, sig.Enum) else getattr(type_, "element", type_)
+    if not isinstance(element, sig.Scalar) or isinstance(type_, sig.Array | sig.View):
+        return None
+    kind = KINDS[element.name]
+    suffix = "b" if kind == "bool" else kind.removesuffix("32")
+    if isinstance(type_, sig.Vector):
+        return getattr(family, f"Array{type_.length}{suffix}")
+    if isinstance(type_, sig.Matrix):  # Dr.Jit's are square, and of floats
+        return (
+            getattr(family, f"Matrix{type_.rows}{suffix}", None)
+            if type_.rows == type_.columns
+            else None
+        )
+    return getattr(family, _SCALARS[kind])
+
+
+def python_class(
+    declaration: sig.TypeDeclaration, backend: str | None, classes: Callable[[sig.Struct], type]
+) -> type:
+    """`classes` gives those of nested structs."""
     type_ = declaration.type
     if isinstance(type_, sig.Enum):
         return enum.IntEnum(declaration.name, type_.cases)  # type: ignore[return-value]
-    return type(declaration.name, (StructValue,), {"_slang_type": type_})
+
+    def field_types() -> dict[str, Any]:
+        """Only functions that make a value, such as `dr.zeros`, look at the types."""
+        import drjit as dr
+
+        on_gpu = backend == "cuda" if backend else dr.has_backend(dr.JitBackend.CUDA)
+        family = dr.cuda.ad if on_gpu else dr.llvm.ad
+        return {
+            f.name: classes(f.type)
+            if isinstance(f.type, sig.Struct)
+            else drjit_type(f.type, family) or list
+            for f in type_.fields
+        }
+
+    members = {"_slang_type": type_, "DRJIT_STRUCT": _FieldTypes(field_types)}
+    return type(declaration.name, (StructValue,), members)

@@ -1,0 +1,154 @@
+"""Honour `no_diff` and Slang's own derivatives in the functions that unmarked code calls."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from .. import signature as sig
+from ..errors import GradientError, UnsupportedCapability
+from ..leaves import KINDS, leaves, outputs, with_this
+from .spirv.inline import Inliner, Operand, Pointer
+from .spirv.ir import Value
+from .spirv.memory import Leaves
+from .spirv.reader import Function, Type
+from .tokens import match_brackets, tokenize
+
+if TYPE_CHECKING:
+    from ..store.source import SourceStore
+
+_CUSTOM = {"ForwardDerivative", "BackwardDerivative", "PrimalSubstitute", "TreatAsDifferentiable"}
+_MARKED = {"Differentiable", "ForwardDifferentiable", "BackwardDifferentiable", *_CUSTOM}
+_GIVEN = re.compile(r"(?:wardDerivative|PrimalSubstitute)Of\s*\((?:\s*\w+\s*(?:\.|::))*\s*(\w+)")
+_SCALARS = {kind: sig.Scalar(name) for name, kind in KINDS.items()}
+
+
+def _type_of(argument: Operand | Pointer) -> Type:
+    return argument.place.type if isinstance(argument, Pointer) else argument.type
+
+
+def argument_scalars(run: Inliner, argument: Operand | Pointer) -> list[Value]:
+    value = run.load(argument) if isinstance(argument, Pointer) else argument.value
+    return list(run.memory.to_scalars(_type_of(argument), value))
+
+
+class Callees:
+    def __init__(
+        self,
+        source: SourceStore,
+        locate: Callable[[tuple[str, int]], str],
+        lowering: Callable[[sig.Function], Any],
+    ) -> None:
+        self._locate, self._lowering = locate, lowering
+        self._lowerings: dict[sig.Function, Any] = {}
+        self._resolved: dict[Function, sig.Function | None] = {}
+        self._by_name = defaultdict(list)
+        structs = {(*t.scope, t.name): t.type for t in source.signature.types}
+        for function in source.signature.functions:
+            if isinstance(owner := structs.get(function.scope), sig.Struct):
+                function = with_this(function, owner)
+            self._by_name[".".join((*function.scope, function.name))].append(function)
+        texts = {path: text for path, text in source.files.items() if text}
+        self._special = {f"{p}:{n}" for p, text in texts.items() for n in _special_lines(text)}
+        self._given = {name for text in texts.values() for name in _GIVEN.findall(text)}
+        self._module_path = source.path
+
+    def intercept(self, run: Inliner, callee: Function, arguments: list[Any]) -> Leaves | None:
+        if callee not in self._resolved:
+            self._resolved[callee] = self._resolve(run, callee, arguments)
+        if (function := self._resolved[callee]) is None:
+            return None
+        pairs = list(zip(function.parameters, arguments, strict=True))
+        if not function.differentiable:
+            for i, (parameter, argument) in enumerate(pairs):
+                if parameter.direction == "in":
+                    arguments[i] = _waive(run, function, parameter, argument, (callee, i))
+            return None
+        if function not in self._lowerings:
+            self._lowerings[function] = self._lowering(function)
+        given = [x for p, a in pairs if p.direction != "out" for x in argument_scalars(run, a)]
+        kinds = [leaf.kind for v in outputs(function) for leaf in leaves(function, v)]
+        results = iter(run.build.call(self._lowerings[function], given, kinds))
+        value = run.memory.from_scalars(callee.result, results)
+        for parameter, argument in pairs:
+            if parameter.direction != "in":
+                run.store(argument, run.memory.from_scalars(argument.place.type, results))
+        return value
+
+    def _resolve(self, run: Inliner, callee: Function, arguments: list[Any]) -> sig.Function | None:
+        kinds = [[x.type for x in argument_scalars(run, argument)] for argument in arguments]
+        fitting = [f for f in self._by_name[callee.name] if _kinds(f) == kinds]
+        if fitting:  # overloads that differ only in their structs go by line
+            return min(fitting, key=lambda f: (f.location.line > callee.line[1], -f.location.line))
+        location = self._locate(callee.line)
+        if location not in self._special and callee.name.rpartition(".")[2] not in self._given:
+            return None
+        # Reflection does not list it, as it is generic. Slang can infer which instance is meant.
+        types = [_signature_type(a.type) if isinstance(a, Operand) else None for a in arguments]
+        result, (*scope, name) = _signature_type(callee.result), callee.name.split(".")
+        if None in types or result is None or not name.isidentifier():
+            raise GradientError(
+                f"{location}: '{callee.name}' has a custom derivative or uses no_diff, and that "
+                "can be honoured only if all its callers are marked [Differentiable]."
+            )
+        parameters = tuple(sig.Variable(f"p{i}", t) for i, t in enumerate(types) if t)
+        path, _, line = location.rpartition(":")
+        where = sig.Location(path, int(line or 0))
+        return sig.Function(name, tuple(scope), parameters, result, True, where, self._module_path)
+
+
+def _kinds(function: sig.Function) -> list[list[str]] | None:
+    try:
+        return [[leaf.kind for leaf in leaves(function, p)] for p in function.parameters]
+    except UnsupportedCapability:
+        return None
+
+
+def _waive(
+    run: Inliner, function: sig.Function, parameter: sig.Variable, argument: Any, cell: Any
+) -> Any:
+    """An argument with its `no_diff` parts detached."""
+    found = leaves(function, parameter)
+    if not any(leaf.waived for leaf in found):
+        return argument
+    pairs = zip(found, argument_scalars(run, argument), strict=True)
+    scalars = (
+        run.build("detach", x) if leaf.waived and leaf.kind[0] == "f" else x for leaf, x in pairs
+    )
+    value = run.memory.from_scalars(_type_of(argument), scalars)
+    if isinstance(argument, Operand):
+        return Operand(argument.type, value)
+    run.state[cell] = value
+    return Pointer(cell, run.memory.whole(argument.place.type))
+
+
+def _signature_type(type_: Type) -> sig.Type | None:
+    if type_.kind == "scalar":
+        return (
+            _SCALARS[type_.scalar]
+            if type_.bits != 8 and type_.bits != 16 or type_.scalar == "f16"
+            else None
+        )
+    member = _signature_type(type_.members[0]) if type_.kind in ("vector", "array") else None
+    if member and type_.kind == "array":
+        return sig.Array(member, type_.count)
+    if isinstance(member, sig.Vector):
+        return sig.Matrix(member.element, len(type_.members), member.length)
+    return sig.Vector(member, len(type_.members)) if isinstance(member, sig.Scalar) else None
+
+
+def _special_lines(text: str) -> Iterator[int]:
+    """The lines of functions whose derivative is not that of their code."""
+    tokens = tokenize(text) if any(word in text for word in _MARKED) else []
+    partners, line, position = match_brackets(tokens), 1, 0
+    for start, token in enumerate(tokens):
+        if token.text in _MARKED and tokens[start - 1].text in ("[", ","):
+            end = start
+            while end < len(tokens) - 1 and tokens[end].text not in ("{", ";"):
+                end = partners.get(end, end) + 1
+            end = min(partners.get(end, end), len(tokens) - 1)
+            if token.text in _CUSTOM or any(t.text == "no_diff" for t in tokens[start:end]):
+                line, position = line + text.count("\n", position, token.start), token.start
+                yield from range(line, line + text.count("\n", position, tokens[end].end) + 1)

@@ -1,0 +1,168 @@
+"""The products for plain functions: Python source for each mode, and the values of constants."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from .. import signature as sig
+from ..errors import CompileError, UnsupportedCapability
+from ..leaves import inputs, leaves, outputs
+from . import entries
+from .callees import Callees, argument_scalars
+from .slang.client import request
+from .spirv import derive
+from .spirv.emit import emit
+from .spirv.inline import Context, Inliner
+from .spirv.ir import Program, Value
+from .spirv.limits import Refusal
+from .spirv.lower import lower, own_errors, poisoned
+from .spirv.prune import prune
+from .spirv.reader import Function
+
+if TYPE_CHECKING:
+    from ..store.source import SourceStore
+
+_FLAGS = ("-target", "spirv", "-O0", "-g1", "-entry", entries.NAME)
+_VIEWS = ("-DTensorView=S2DReadTensorView", "-DS2DDiffTensorView=S2DReadDiffTensorView")
+_SEE_CALLS = ("-DForceInline=S2DCall", "-Ddetach=s2d_detach")
+
+
+def build_function(source: SourceStore, function: sig.Function, mode: str) -> bytes:
+    """`mode` is primal, forward or backward. A method has `this` as its first parameter."""
+    with _named(function):
+        lowering = Lowering(source, function)
+        program = lowering.program(mode)
+        return emit(program, lowering.sites, derivative=mode != "primal").encode()
+
+
+def build_constant(source: SourceStore, constant: sig.Constant) -> bytes:
+    """The scalars of a `static const`, as JSON."""
+    name = "::".join((*constant.scope, constant.name))
+    getter = sig.Function(name, (), (), None, False, constant.location, constant.module_path)
+    entry = entries.Entry(statements=[f"s2d_output(0, {name});"])
+    with _named(getter):
+        return _numbers(Lowering(source, getter).lower(entry).outputs)
+
+
+def build_defaults(source: SourceStore, function: sig.Function) -> bytes:
+    """The scalars of all of a function's default values, as JSON.
+
+    Reflection does not give them, so this calls the function and looks at what arrives.
+    """
+    found: list[Value] = []
+
+    def intercept(run: Inliner, callee: Function, arguments: list[Any]) -> Any:
+        if callee.name.rpartition(".")[2] != function.name:
+            return None
+        count = sum(p.has_default for p in function.parameters)
+        found[:] = [x for argument in arguments[-count:] for x in argument_scalars(run, argument)]
+        return run.memory.filled(callee.result, defined=True)
+
+    with _named(function):
+        entry = entries.primal(function, use_defaults=True)
+        Lowering(source, function).lower(entry, _SEE_CALLS, intercept=intercept)
+        return _numbers(found)
+
+
+def build_instance(source: SourceStore, name: str, types: tuple[str, ...] | None) -> bytes:
+    """The signature of a generic function or struct with its arguments, such as `mix<float>`."""
+    return sig.to_json(source.slang(name, "instantiate", name, types))
+
+
+def _numbers(values: list[Value]) -> bytes:
+    if not all(value.known for value in values):
+        raise Refusal("its value is not a constant")
+    return json.dumps([value.data for value in values]).encode()
+
+
+@contextmanager
+def _named(function: sig.Function) -> Iterator[None]:
+    try:
+        with own_errors():
+            yield
+    except Refusal as refusal:
+        raise UnsupportedCapability(
+            f"{refusal.location or function.location}: '{function.full_name}' cannot be inlined "
+            f"into Dr.Jit code: {refusal}. See docs/functions.md for what a function may do."
+        ) from None
+
+
+class Lowering:
+    """One function's programs."""
+
+    def __init__(self, source: SourceStore, function: sig.Function) -> None:
+        self.source, self.function = source, function
+        self.sites: list[tuple[Any, ...]] = []
+        self._programs: dict[str, Program] = {}
+        self._paths = {
+            os.path.basename(p): (p, t.count("\n")) for p, t in source.files.items() if t
+        }
+
+    def program(self, mode: str) -> Program:
+        if mode not in self._programs:
+            self._programs[mode] = self._make(mode)
+        return self._programs[mode]
+
+    def _make(self, mode: str) -> Program:
+        function = self.function
+        if any(leaf.kind == "view" for v in outputs(function) for leaf in leaves(function, v)):
+            raise Refusal("it returns a view")
+        if mode == "primal":
+            return self.lower(entries.primal(function))
+        checked = ("iterations",) if mode == "backward" else ()
+        if function.differentiable:
+            entry = entries.derivative(function, mode)
+            program = self.lower(entry, checked=checked)
+            if len(program.outputs) != len(entry.places):
+                raise Refusal("a struct has a Differential type of its own, with other fields")
+            placed = dict(zip(entry.places, program.outputs, strict=True))
+            zero = Value("const", "f32", data=0.0)
+            program.outputs = [placed.get(i, zero) for i in range(entry.size)]
+            return program if program.fault[0].known else poisoned(program)
+        callees = Callees(self.source, self.locate, lambda f: Lowering(self.source, f))
+        program = self.lower(entries.primal(function), _SEE_CALLS, checked, callees.intercept)
+        varying = [x.differentiable for v in inputs(function) for x in leaves(function, v)]
+        return prune((derive.forward if mode == "forward" else derive.backward)(program, varying))
+
+    def lower(
+        self,
+        entry: entries.Entry,
+        flags: tuple[str, ...] = (),
+        checked: tuple[str, ...] = ("view", "array"),
+        intercept: Any = None,
+    ) -> Program:
+        binary = self._compile(entry, flags, "iterations" in checked)
+        return lower(binary, Context(entry.groups, self.locate, self.sites, checked, intercept))
+
+    def locate(self, line: tuple[str, int]) -> str:
+        """A line of the user's, or nothing. Slang names a file by its last part and a hash."""
+        name = os.path.basename(re.sub(r":[0-9A-F]{8,}$", "", line[0]))
+        path, length = self._paths.get(name, ("", 0))
+        return f"{path}:{line[1]}" if 0 < line[1] <= length else ""
+
+    def _compile(self, entry: entries.Entry, flags: tuple[str, ...], count_trips: bool) -> bytes:
+        function, files, builtins = self.function, self.source.files, ["markers"]
+        if count_trips:
+            files = {path: text and entries.mark_iterations(text) for path, text in files.items()}
+        if any(text and "TensorView" in text for text in files.values()):
+            flags, builtins = (*flags, *_VIEWS), [*builtins, "read_views"]
+        # The entry point goes into the function's own module, where even private names are visible.
+        unit = replace(self.source.unit, path=function.module_path)
+        subject, appended = (
+            f"{function.location}: '{function.full_name}'",
+            {unit.path: entry.text()},
+        )
+        try:
+            return request(subject, "generate", unit, files, (*_FLAGS, *flags), appended, builtins)
+        except CompileError as error:
+            if re.search(
+                r"recursi|capabilit|unavailable|not available|intrinsic", str(error), re.I
+            ):
+                raise Refusal(f"Slang can compile it only for a kernel.\n{error}\n") from None
+            raise

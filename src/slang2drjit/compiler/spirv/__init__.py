@@ -1,0 +1,1 @@
+"""Lower SPIR-V to Python source over Dr.Jit operations. `lower.py` lists the passes."""

@@ -1,0 +1,214 @@
+"""Differentiate code that has no derivative attribute, and so gets no derivative from Slang.
+
+Dr.Jit's own tape would do for straight-line code, but it cannot go through local arrays, nor, on
+the CPU, through a loop inside `dr.switch` or a BSDF. These passes follow its rules on the IR.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from ...errors import GradientError
+from .builder import Builder
+from .copier import Copier
+from .ir import FLOATS, Call, Loop, Node, Program, Value, walk
+from .partials import PARTIALS, scaled
+from .trips import MAX_TRIPS
+
+_Terms = defaultdict[Value, list[Value]]  # what has yet to be summed into each value's gradient
+
+
+def _varying(program: Program, inputs: Sequence[bool]) -> set[Value]:
+    """The values that depend on a differentiable input."""
+    users: dict[Value, list[Value]] = defaultdict(list)
+    found: list[Value] = []
+    for node in walk(program.body):
+        if isinstance(node, Loop):
+            for v in node.carried:
+                users[v.first] += v.phi, v.result
+                users[v.next] += v.phi, v.result
+        elif isinstance(node, Call):
+            for x in node.args:
+                users[x] += node.results
+        elif node.op == "load" and node.data:
+            found.append(node)
+        elif node.op in PARTIALS:
+            for x in node.args:
+                users[x].append(node)
+    found += [x for x in (*users, *program.outputs) if x.op == "input" and inputs[x.data]]
+    varying = set(found)
+    while found:
+        for user in users[found.pop()]:
+            if user not in varying and user.type in FLOATS:
+                varying.add(user)
+                found.append(user)
+    return varying
+
+
+class _Derivative(Copier):
+    def __init__(self, program: Program, inputs: Sequence[bool]) -> None:
+        super().__init__(Builder())
+        self.varying = _varying(program, inputs)
+
+    def partials(self, old: Value) -> Iterable[tuple[Value, object]]:
+        partials = PARTIALS[old.op](self.build, self[old], *(self[x] for x in old.args))
+        return ((x, p) for x, p in zip(old.args, partials, strict=True) if x in self.varying)
+
+    def total(self, like: Value, terms: Iterable[Value]) -> Value:
+        result = self.build.const(like.type if like.type in FLOATS else "f32", 0)
+        for term in terms:
+            result = self.build("add", result, self.build.cast(term, like.type))
+        return result
+
+    def unless_all_zero(self, seeds: Sequence[Value], results: list[Value]) -> list[Value]:
+        """Slang's derivatives may multiply a zero by an infinity."""
+        b = self.build
+        idle = b.all([b("eq", seed, 0) for seed in seeds])
+        return [b("select", idle, 0, x) for x in results]
+
+
+class _Forward(_Derivative):
+    def __init__(self, program: Program, inputs: Sequence[bool]) -> None:
+        super().__init__(program, inputs)
+        self._tangents: dict[Value, Value] = {}
+
+    def tangent(self, old: Value) -> Value:
+        if old not in self.varying or old.type == "view":
+            return self.total(old, ())
+        if old.op == "input":
+            return self._tangents.setdefault(old, Value("seed", old.type, data=old.data))
+        return self._tangents[old]
+
+    def value(self, old: Value) -> None:
+        super().value(old)
+        b = self.build
+        if old in self.varying and old.op == "load":
+            self._tangents[old] = b("tangent", *(self[x] for x in old.args), type=old.type)
+        elif old in self.varying:
+            terms = [scaled(b, self.tangent(x), partial) for x, partial in self.partials(old)]
+            self._tangents[old] = self.total(old, terms)
+
+    def call(self, old: Call) -> None:
+        super().call(old)
+        if not self.varying.isdisjoint(old.results):
+            seeds = [self.tangent(x) for x in old.args]
+            results = self.inline(old.callee.program("forward"), [self[x] for x in old.args], seeds)
+            if all(x.type != "view" for x in old.args):
+                results = self.unless_all_zero(seeds, results)
+            self._tangents.update(zip(old.results, results, strict=True))
+
+    def loop_body(self, old: Loop, new: Loop) -> None:
+        varying = [v for v in old.carried if v.phi in self.varying]
+        pairs = [(v, self.build.carry(new, self.tangent(v.first))) for v in varying]
+        self._tangents.update({v.phi: tangent.phi for v, tangent in pairs})
+        super().loop_body(old, new)
+        for variable, tangent in pairs:
+            tangent.next = self.tangent(variable.next)
+            self._tangents[variable.result] = tangent.result
+
+
+class _Reverse(_Derivative):
+    """A loop tapes its variables at the top of each trip. Going back, each trip is run again."""
+
+    def __init__(self, program: Program, inputs: Sequence[bool]) -> None:
+        super().__init__(program, inputs)
+        self._tapes: dict[Loop, tuple[Value, list[Value]]] = {}  # trips made, and the columns
+
+    def loop_body(self, old: Loop, new: Loop) -> None:
+        b = self.build
+        # The test at the top of a loop may count as one more trip.
+        if length := min(
+            filter(None, (old.bound, old.declared_bound and old.declared_bound + 1)), default=0
+        ):
+            trips = b.carry(new, b.const("u32", 0))
+            tapes = [b.carry(new, b.pack([b.undefined(v.phi.type)] * length)) for v in old.carried]
+            self._tapes[old] = trips.result, [tape.result for tape in tapes]
+            with b.inside(new):
+                trips.next, fits = b("add", trips.phi, 1), b("lt", trips.phi, length)
+                for variable, tape in zip(old.carried, tapes, strict=True):
+                    tape.next = b("write", tape.phi, trips.phi, fits, self[variable.phi])
+        super().loop_body(old, new)
+
+    def sweep(self, body: list[Node], terms: _Terms) -> None:
+        b, base = self.build, self.build.when
+        for node in reversed(body):
+            self.enter(base, node)
+            if isinstance(node, Loop):
+                if any(v.result in terms for v in node.carried):
+                    self._sweep_loop(node, terms)
+            elif isinstance(node, Call):
+                if any(x in terms for x in node.results):
+                    self._sweep_call(node, terms)
+            elif node in terms:
+                gradient = self.total(node, terms.pop(node))
+                if node.op == "load":
+                    view, offset, valid = (self[x] for x in node.args)
+                    b("accumulate", view, offset, b("and", b.active(), valid), gradient)
+                else:
+                    for x, partial in self.partials(node):
+                        terms[x].append(scaled(b, gradient, partial))
+        b.when = base
+
+    def give(self, terms: _Terms, old: Value, gradient: Value) -> None:
+        if old in self.varying and old.type != "view":
+            terms[old].append(gradient)
+
+    def _sweep_call(self, old: Call, terms: _Terms) -> None:
+        seeds = [self.total(x, terms.pop(x, ())) for x in old.results]
+        results = self.inline(old.callee.program("backward"), [self[x] for x in old.args], seeds)
+        for x, gradient in zip(old.args, self.unless_all_zero(seeds, results), strict=True):
+            self.give(terms, x, gradient)
+
+    def _sweep_loop(self, old: Loop, terms: _Terms) -> None:
+        if old not in self._tapes:
+            raise GradientError(
+                f"{old.location}: reverse mode needs to know how often this loop can run. Put "
+                f"[MaxIters(n)] before it, or give it a constant count of at most {MAX_TRIPS}."
+            )
+        b, (trips, tapes) = self.build, self._tapes[old]
+        new = b.new_loop(old.location)
+        new.entry = b("and", new.entry, b("lt", 0, trips))
+        left = b.carry(new, trips)
+        varying = [v for v in old.carried if v.phi in self.varying]
+        pairs = [(v, b.carry(new, self.total(v.phi, terms.pop(v.result, ())))) for v in varying]
+        inner: _Terms = defaultdict(list)
+        with b.inside(new):
+            left.next = b("sub", left.phi, 1)
+            new.again = b("lt", 0, left.next)
+            for variable, tape in zip(old.carried, tapes, strict=True):
+                taped = b("lt", left.next, tape.length)
+                self.values[variable.phi] = b("read", tape, left.next, taped, type=tape.type)
+            self.body(old.body)
+            for variable, gradient in pairs:
+                self.give(inner, variable.next, gradient.phi)
+            self.sweep(old.body, inner)
+            for variable, gradient in pairs:
+                gradient.next = self.total(variable.phi, inner.pop(variable.phi, ()))
+            for outer, parts in inner.items():
+                sum_ = b.carry(new, self.total(outer, ()))
+                sum_.next = self.total(outer, (sum_.phi, *parts))
+                terms[outer].append(sum_.result)
+        b.add(new)
+        for variable, gradient in pairs:
+            self.give(terms, variable.first, gradient.result)
+
+
+def forward(program: Program, inputs: Sequence[bool]) -> Program:
+    """`inputs` says which are differentiable."""
+    derivative = _Forward(program, inputs)
+    copy = derivative.program(program)
+    return Program(copy.body, [derivative.tangent(x) for x in program.outputs], copy.fault)
+
+
+def backward(program: Program, inputs: Sequence[bool]) -> Program:
+    derivative = _Reverse(program, inputs)
+    copy, b = derivative.program(program), derivative.build
+    terms: _Terms = defaultdict(list)
+    for number, output in enumerate(program.outputs):
+        if output.type in FLOATS:
+            seed = Value("seed", output.type, data=number)
+            derivative.give(terms, output, b("select", b("eq", copy.fault[0], 0), seed, math.nan))
+    derivative.sweep(program.body, terms)
+    gradients = {x.data: derivative.total(x, parts) for x, parts in terms.items()}
+    zero = b.const("f32", 0)
+    return Program(b.body, [gradients.get(i, zero) for i in range(len(inputs))], copy.fault)

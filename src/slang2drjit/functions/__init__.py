@@ -1,0 +1,1 @@
+"""Plain Slang functions, as operations within the caller's Dr.Jit kernel."""

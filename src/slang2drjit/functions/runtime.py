@@ -1,0 +1,144 @@
+"""All that lowered code relies on, besides Dr.Jit and NumPy. Bundles keep it: only add here.
+
+Lowered code is a Python module with:
+
+    FORMAT    the version of this interface that it was written for
+    SITES     its checks, from number 1: ("view", location, input, axis),
+              ("array", location, length) or ("iterations", location, bound)
+    run(c: Trace, inputs, seeds) -> (outputs, fault)
+
+Inputs are flat arrays and `views.View`s. `fault` is None, or for each lane the number of a check
+that failed (zero if none did) and the index at which it did.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import drjit as dr
+
+from ..errors import BundleError
+
+FORMAT = 1
+TYPE_NAMES = {"bool": "Bool", "i32": "Int", "u32": "UInt", "i64": "Int64", "u64": "UInt64"}
+TYPE_NAMES |= {"f16": "Float16", "f32": "Float", "f64": "Float64"}
+
+_SHORT_COLUMN = 8
+
+
+class Code(NamedTuple):
+    run: Callable[..., tuple[list[Any], Any]]
+    sites: tuple[tuple[Any, ...], ...]
+
+
+def load(source: bytes, title: str) -> Code:
+    names: dict[str, Any] = {}
+    exec(compile(source, f"<lowered {title}>", "exec"), names)
+    if names["FORMAT"] > FORMAT:
+        raise BundleError(f"{title} was built by a newer slang2drjit. Upgrade, or build it again.")
+    return Code(names["run"], names["SITES"])
+
+
+@functools.cache
+def types_of(family: Any) -> tuple[Any, ...]:
+    return tuple(getattr(family, name) for name in TYPE_NAMES.values())
+
+
+class Trace:
+    """One run of lowered code, with the types of a `family` such as `drjit.cuda.ad`."""
+
+    def __init__(self, family: Any, widest: Any) -> None:
+        self.types = types_of(family)
+        self._widest = widest
+        self._within_symbolic_code = dr.flag(dr.JitFlag.SymbolicScope)
+        self._tables: dict[int, Any] = {}
+
+    @functools.cached_property
+    def lanes(self) -> Any:
+        """True, as wide as the call. It is no literal, so `dr.freeze` sees where its width is from."""
+        mask, x = self.types[0], self._widest
+        if x is None:
+            return mask(True)
+        if not dr.is_mask_v(x):
+            x = x == 0
+        return x | ~x
+
+    def widened(self, x: Any) -> Any:
+        return dr.select(self.lanes, x, type(x)(0))
+
+    @staticmethod
+    def copy(x: Any) -> Any:
+        return type(x)(x)
+
+    @staticmethod
+    def power(x: Any, y: Any) -> Any:
+        """C's pow: Dr.Jit's has no value for a negative base."""
+        size = dr.abs(x)
+        result = dr.select((y == 0) | (size == 1), 1, dr.exp2(dr.log2(size) * y))
+        odd = dr.abs(y - 2 * dr.trunc(y * 0.5)) == 1
+        negative = dr.select(dr.trunc(y) == y, dr.select(odd, -result, result), math.nan)
+        return dr.select(x < 0, negative, result)
+
+    def branch(self, condition: Any, body: Callable[[], Any], types: Sequence[Any]) -> Any:
+        """The results of `body` where `condition` holds, and zero elsewhere."""
+        return dr.if_stmt((), condition & self.lanes, body, lambda: tuple(t(0) for t in types))
+
+    def loop(self, entry: Any, body: Callable[..., Any], firsts: Sequence[Any]) -> Any:
+        """`body` takes the variables, and returns whether to go on, then their new values."""
+
+        def private(values: Sequence[Any]) -> tuple[Any, ...]:  # Dr.Jit updates them in place
+            return tuple(x if isinstance(x, dr.Local) else dr.copy(x) for x in values)
+
+        return dr.while_loop(
+            private((entry & self.lanes, *firsts)),
+            lambda again, *_: again,
+            lambda _, *variables: private(body(*variables)),
+            compress=False,
+        )[1:]
+
+    # A column of a local array is a `dr.Local`, or else a list. `write` may change its argument.
+
+    @functools.cached_property
+    def _has_local_memory(self) -> bool:
+        """On the CPU, local memory within `dr.switch` or a virtual call ends the process."""
+        on_cpu = dr.backend_v(self.types[0]) == dr.JitBackend.LLVM
+        return not (on_cpu and self._within_symbolic_code)
+
+    def blank(self, type_: Any, length: int) -> Any:
+        if length <= _SHORT_COLUMN or not self._has_local_memory:
+            return [type_(0) for _ in range(length)]
+        return dr.alloc_local(type_, length)
+
+    def column(self, elements: Sequence[Any]) -> Any:
+        return self.assign(self.blank(type(elements[0]), len(elements)), elements)
+
+    def elements(self, column: Any) -> list[Any]:
+        return [column[i] for i in range(len(column))]
+
+    def assign(self, column: Any, elements: Sequence[Any]) -> Any:
+        if isinstance(column, list):
+            return list(elements)
+        for i, element in enumerate(elements):
+            column.write(element, i, self.lanes)
+        return column
+
+    def read(self, column: Any, index: Any, valid: Any) -> Any:
+        if not isinstance(column, list):
+            return column.read(index, valid & self.lanes)
+        result = column[index if isinstance(index, int) else 0]
+        for i in range(1, 0 if isinstance(index, int) else len(column)):
+            result = dr.select(index == i, column[i], result)
+        return dr.select(valid, result, type(result)(0))
+
+    def write(self, column: Any, index: Any, active: Any, value: Any) -> Any:
+        if not isinstance(column, list):
+            column.write(value, index, active & self.lanes)
+            return column
+        return [dr.select(active & (index == i), value, old) for i, old in enumerate(column)]
+
+    def lookup(self, type_: Any, table: Any, index: Any, valid: Any) -> Any:
+        """An element of a constant NumPy array. It is sent each time, for `dr.freeze` to capture."""
+        if id(table) not in self._tables:
+            self._tables[id(table)] = type_(table)
+        return dr.gather(type_, self._tables[id(table)], index, valid)

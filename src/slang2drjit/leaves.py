@@ -1,0 +1,94 @@
+"""A plain function as lowered code sees it: from a flat list of scalars and views to another."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from . import signature as sig
+from .errors import UnsupportedCapability
+
+MAX_LEAVES = 1 << 16
+
+# Integers of 8 and 16 bits are held in 32.
+KINDS = {"bool": "bool", "half": "f16", "float": "f32", "double": "f64"}
+KINDS |= {"int8_t": "i32", "int16_t": "i32", "int": "i32", "int64_t": "i64"}
+KINDS |= {"uint8_t": "u32", "uint16_t": "u32", "uint": "u32", "uint64_t": "u64"}
+
+
+class Leaf(NamedTuple):
+    path: str  # such as material.albedo[1]
+    type: sig.Scalar | sig.View
+    differentiable: bool
+    waived: bool  # by `no_diff`
+
+    @property
+    def kind(self) -> str:
+        return "view" if isinstance(self.type, sig.View) else KINDS[self.type.name]
+
+
+def with_this(method: sig.Function, owner: sig.Struct) -> sig.Function:
+    """A method in the form that is lowered: with its struct as first parameter."""
+    if method.kind not in ("method", "mutating"):
+        return method
+    this = sig.Variable("this", owner, direction="inout" if method.kind == "mutating" else "in")
+    return replace(method, parameters=(this, *method.parameters))
+
+
+def inputs(function: sig.Function) -> list[sig.Variable]:
+    return [p for p in function.parameters if p.direction != "out"]
+
+
+def outputs(function: sig.Function) -> list[sig.Variable]:
+    result = [sig.Variable("result", function.result)] if function.result else []
+    return result + [p for p in function.parameters if p.direction != "in"]
+
+
+def parts(type_: sig.Type) -> list[tuple[str, sig.Type]]:
+    """The elements of a vector or an array, or the rows of a matrix."""
+    if isinstance(type_, sig.Matrix):
+        return [(f"[{i}]", sig.Vector(type_.element, type_.columns)) for i in range(type_.rows)]
+    assert isinstance(type_, sig.Vector | sig.Array)
+    return [(f"[{i}]", type_.element) for i in range(type_.length)]
+
+
+def leaves(function: sig.Function, variable: sig.Variable) -> list[Leaf]:
+    """Where Slang makes the derivatives, they reach only into `IDifferentiable` structs."""
+
+    def refuse(problem: str) -> UnsupportedCapability:
+        return UnsupportedCapability(
+            f"{function.location}: {function.full_name}() cannot be called from Python: {problem}."
+        )
+
+    def visit(path: str, type_: sig.Type, reached: bool, waived: bool) -> Iterator[Leaf]:
+        if isinstance(type_, sig.Scalar | sig.Enum):
+            scalar = type_.base if isinstance(type_, sig.Enum) else type_
+            yield Leaf(path, scalar, scalar.is_float and reached and not waived, waived)
+        elif isinstance(type_, sig.View) and isinstance(type_.element, sig.Scalar | sig.Vector):
+            yield Leaf(path, type_, type_.differentiable and not waived, waived)
+        elif isinstance(type_, sig.Struct):
+            reached &= type_.differentiable or not function.differentiable
+            for field in type_.fields:
+                yield from visit(
+                    f"{path}.{field.name}", field.type, reached, waived or field.no_diff
+                )
+        elif isinstance(type_, sig.Vector | sig.Matrix | sig.Array):
+            for step, part in parts(type_):
+                yield from visit(path + step, part, reached, waived)
+        else:
+            raise refuse(f"'{path}' is {type_.name}")
+
+    if _size(variable.type) > MAX_LEAVES:
+        raise refuse(f"'{variable.name}' has more than {MAX_LEAVES:,} scalars. Pass a view")
+    return list(visit(variable.name, variable.type, True, variable.no_diff))
+
+
+def _size(type_: sig.Type) -> int:
+    if isinstance(type_, sig.Struct):
+        return sum(_size(field.type) for field in type_.fields)
+    if isinstance(type_, sig.Matrix):
+        return type_.rows * type_.columns
+    return (
+        type_.length * max(_size(type_.element), 1)
+        if isinstance(type_, sig.Vector | sig.Array)
+        else 1
+    )
