@@ -207,8 +207,29 @@ class Constant:
 
 @record
 @dataclass(frozen=True)
+class Step:
+    """A statement of an entry point. `compiler/entry_points.py` describes the expressions."""
+
+    kind: Literal["set", "dispatch", "return"]
+    name: str  # of the local, or of the kernel
+    values: tuple[Any, ...]
+    line: int
+    sizes: tuple[Any, ...] = ()  # a dispatch's own grid and block
+
+
+@record
+@dataclass(frozen=True)
+class EntryPoint:
+    header: Function
+    results: str  # as they are written
+    steps: tuple[Step, ...]
+
+
+@record
+@dataclass(frozen=True)
 class ModuleSignature:
     functions: tuple[Function, ...]
     types: tuple[TypeDeclaration, ...]
     constants: tuple[Constant, ...]
     generics: tuple[tuple[str, ...], ...] = ()  # scope and name of each function that is generic
+    entry_points: tuple[EntryPoint, ...] = ()

@@ -1,12 +1,22 @@
 """Edit a source file into what Slang is shown. Every line keeps its number."""
 
+import contextlib
+import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
+from .. import signature as sig
+from ..errors import CompileError
+from .entry_points import EntryParser, kind_of
+from .sources import Snapshot
 from .tokens import Edit, Token, apply_edits, match_brackets, tokenize
 
 OVERLOAD_MARK = "_s2d_overload"
+ENTRY_POINT, ENTRY_MARK = "DrJitEntryPoint", "_s2d_entry"
+_MODIFIERS = ("public", "internal", "static", "export", "__extern_cpp")
 _KERNEL = {"CUDAKernel", "CudaKernel"}
 
 
@@ -28,14 +38,107 @@ def prepare(text: str) -> str:
         (tokens[found.body].start, tokens[found.end].end, ";")
         for found in declarations(tokens, {"TorchEntryPoint"})
     ]
-    return apply_edits(text, [*edits, *_tell_overloads_apart(tokens)])
+    hidden = declarations(tokens, {"TorchEntryPoint", ENTRY_POINT})
+    bodies = {index for found in hidden for index in range(found.body, found.end)}
+    for found in declarations(tokens, {ENTRY_POINT}):
+        edits += _entry_point_stub(text, tokens, found)
+    return apply_edits(text, [*edits, *_tell_overloads_apart(tokens, bodies)])
 
 
-def _tell_overloads_apart(tokens: list[Token]) -> Iterator[Edit]:
+def _entry_point_stub(text: str, tokens: list[Token], found: Declaration) -> Iterator[Edit]:
+    """An empty function, and a constant for each name that the body takes from outside.
+
+    So Slang decides which entry points the preprocessor keeps, and what their types and constants
+    are. Faults in the body are left for `find_entry_points`, which sees only those that are kept.
+    """
+    outside: list[Token] = []
+    kinds = {token.text: "any" for token in tokens[found.name + 1 : found.body]}
+    body, name = tokens[found.body : found.end + 1], tokens[found.name]
+    with contextlib.suppress(CompileError):
+        EntryParser("", text, body, kinds, lambda t: outside.append(t) or 0, None).steps(0)
+    start = tokens[found.attribute].start
+    yield (
+        start,
+        name.end,
+        "S2DUnused] "
+        + "\n" * text.count("\n", start, name.start)
+        + (f"void {name.text}{OVERLOAD_MARK}{found.name}{ENTRY_MARK}"),
+    )
+    position, replacement = body[0].start, "{}"
+    for token in outside:
+        yield position, token.start, replacement
+        position = token.start
+        replacement = f" static const var {ENTRY_MARK}{name.start}_{token.start} = {token.text};"
+    yield position, body[-1].end, replacement
+
+
+def find_entry_points(module: sig.ModuleSignature, files: Snapshot) -> sig.ModuleSignature:
+    """Turn the stubs in what Slang saw back into entry points."""
+    stubs = [function for function in module.functions if function.suffix.endswith(ENTRY_MARK)]
+    if not stubs:
+        return module
+    constants = {(c.location.path, c.name): c.value for c in module.constants}
+    tokenized = {path: tokenize(files.get(path) or "") for path in {s.location.path for s in stubs}}
+    entries = [
+        _entry_point(
+            stub,
+            module,
+            files.get(stub.location.path) or "",
+            tokenized[stub.location.path],
+            constants,
+        )
+        for stub in stubs
+    ]
+    return replace(
+        module,
+        functions=tuple(function for function in module.functions if function not in stubs),
+        constants=tuple(c for c in module.constants if not c.name.startswith(ENTRY_MARK)),
+        entry_points=tuple(entries),
+    )
+
+
+def _entry_point(
+    stub: sig.Function,
+    module: sig.ModuleSignature,
+    text: str,
+    tokens: list[Token],
+    constants: dict[tuple[str, str], int | None],
+) -> sig.EntryPoint:
+    path, number = stub.location.path, stub.suffix[len(OVERLOAD_MARK) : -len(ENTRY_MARK)]
+    found = next((d for d in declarations(tokens, {ENTRY_POINT}) if str(d.name) == number), None)
+    if found is None:
+        raise CompileError(f"{stub.location}: error: An entry point cannot follow a #line.")
+    head = tokens[found.attribute : found.name]
+    words = [
+        token.text
+        for token in head[max((i for i, t in enumerate(head) if t.text == "]"), default=0) + 1 :]
+    ]
+    results = "".join(word for word in words if word not in _MODIFIERS).replace(",", ", ")
+    kernels = [
+        ".".join((*function.scope, function.name)[depth:])
+        for function in module.functions
+        for depth in range(len(stub.scope) + 1)
+        if function.kind == "kernel" and function.scope[:depth] == stub.scope[:depth]
+    ]
+    parser = EntryParser(
+        path,
+        text,
+        tokens[found.body : found.end + 1],
+        {parameter.name: kind_of(parameter.type) for parameter in stub.parameters},
+        lambda token: constants.get(
+            (path, f"{ENTRY_MARK}{tokens[found.name].start}_{token.start}")
+        ),
+        kernels,
+    )
+    count = 0 if results == "void" else re.sub("<[^<>]*>", "", results).count(",") + 1
+    return sig.EntryPoint(stub, results, parser.steps(count))
+
+
+def _tell_overloads_apart(tokens: list[Token], hidden: set[int]) -> Iterator[Edit]:
     """Kernels may differ only in parameter names or in rank, which Slang calls a redefinition."""
     names = [tokens[found.name] for found in declarations(tokens, _KERNEL)]
     declared = Counter(name.text for name in names)
-    mentioned = Counter(token.text for token in tokens)
+    mentioned = Counter(token.text for index, token in enumerate(tokens) if index not in hidden)
     for number, name in enumerate(names):
         if 1 < declared[name.text] == mentioned[name.text]:
             yield name.end, name.end, f"{OVERLOAD_MARK}{number}"
@@ -66,7 +169,7 @@ def no_diff_parameters(text: str) -> set[str]:
     names, marked = set(), False
     tokens = tokenize(text[: text.find("{")])
     depth = 0
-    for token, following in zip(tokens, tokens[1:], strict=False):
+    for token, following in pairwise(tokens):
         depth += {"<": 1, ">": -1}.get(token.text, 0)
         marked |= token.text == "no_diff"
         if marked and depth == 0 and token.kind == "name" and following.text in ",)[=":

@@ -71,7 +71,8 @@ class Gpu(Device):
         problem = f"{(text.value or b'unknown error').decode()} (CUDA error {status})"
         if status in _FAULTS and status not in _ADVICE:
             raise LaunchError(
-                f"The GPU faulted in or before {self.last_kernel or kernel}(): {problem}. CUDA cannot "
+                f"The GPU faulted in or before {self.last_kernel or kernel}(): {problem}. CUDA "
+                "cannot "
                 'be used again in this process. boundsCheck="raise" finds the very launch.'
             )
         raise LaunchError(f"{kernel}() could not run: {problem}. {_ADVICE.get(status, '')}".strip())

@@ -105,9 +105,10 @@ class _Record:
         setup.run(buffers, self.packed, self.tape)
         if self.tape is not None and self.tape[0]:
             raise GradientError(
-                f"{plan.name}(): the {mode} pass could not be given the results that the launch got "
-                f"from its atomics ({', '.join(map(str, pass_.primal.draws))}). A thread used more "
-                f"than {(len(self.tape) - 1) // setup.threads - 1}, or a custom derivative repeats them."
+                f"{plan.name}(): the {mode} pass could not be given the results that the launch "
+                f"got from its atomics ({', '.join(map(str, pass_.primal.draws))}). A thread used "
+                f"more than {(len(self.tape) - 1) // setup.threads - 1}, or a custom derivative "
+                "repeats them."
             )
         return [buffers[2 * slot + 1] for slot in wanted]
 

@@ -8,6 +8,7 @@ from .. import signature as sig
 from ..errors import UnsupportedCapability
 from ..options import CallOptions
 from ..store.base import Store
+from .entry_point import EntryPoint, outputs_by_entry_point
 from .kernel import Kernel
 from .outputs import OutputOptions, check_kernel_names
 
@@ -23,21 +24,29 @@ def collect_kernels(
             groups[(*function.scope, function.name)].append(index)
         elif function.kind == "torch_entry":
             yield function.scope, function.name, _torch_entry(function)
+    entries: dict[tuple[str, ...], list[sig.EntryPoint]] = defaultdict(list)
+    for entry in store.signature.entry_points:
+        entries[(*entry.header.scope, entry.header.name)].append(entry)
     by_kernel = options.output_args, options.output_shapes, options.host_alloc
-    check_kernel_names([".".join(path) for path in groups], *by_kernel)
+    check_kernel_names([".".join(path) for path in (*groups, *entries)], *by_kernel)
+    kernels: dict[tuple[str, ...], Kernel] = {}
     for path, indices in groups.items():
-        name = ".".join(path)
-        overloads = [functions[index] for index in indices]
-        outputs = OutputOptions(name, overloads, *(option.get(name) for option in by_kernel))
-        yield path[:-1], path[-1], Kernel(store, indices, options, outputs)
+        name, overloads = ".".join(path), [functions[index] for index in indices]
+        given = [None if path in entries else option.get(name) for option in by_kernel]
+        if given[0] is None:
+            given[0] = outputs_by_entry_point(overloads, store.signature.entry_points)
+        kernels[path] = Kernel(store, indices, options, OutputOptions(name, overloads, *given))
+        yield path[:-1], path[-1], kernels[path]
+    for path, found in entries.items():
+        yield path[:-1], path[-1], EntryPoint(found, kernels, options)
 
 
 def _torch_entry(function: sig.Function) -> Callable[..., NoReturn]:
     def refuse(*_: object, **__: object) -> NoReturn:
         raise UnsupportedCapability(
-            f"{function.name}() ({function.location}) is a [TorchEntryPoint], which is host code for "
-            "PyTorch. Launch its kernel directly, or port it: make it a [DrJitEntryPoint] that takes "
-            "and returns views, and allocates with DrJitTensor instead of TorchTensor."
+            f"{function.name}() ({function.location}) is a [TorchEntryPoint], which is host code "
+            "for PyTorch. Launch its kernel directly, or port it: make it a [DrJitEntryPoint] "
+            "that takes and returns views, and allocates with DrJitTensor instead of TorchTensor."
         )
 
     refuse.__name__, refuse.__doc__ = function.name, f"{function}  // not callable from Dr.Jit"

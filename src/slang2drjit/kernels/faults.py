@@ -55,8 +55,8 @@ class Mailbox:
         name, shape = self._views[subject].name, numbers[6 : 6 + numbers[5]]
         if kind == abi.TOO_FEW_INDICES:
             return (
-                f"'{name}' has shape {shape}, but is indexed as {index}. That covers only the first "
-                "column; index every axis, or pass it flat."
+                f"'{name}' has shape {shape}, but is indexed as {index}. That covers only the "
+                "first column; index every axis, or pass it flat."
             )
         if kind == abi.REPEATED:
             return f"loadOnce or storeOnce is repeated on '{name}' at {index}. Use load or store there."

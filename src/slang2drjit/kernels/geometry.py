@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .. import abi
@@ -44,11 +44,23 @@ def covering(block: Any, total: Any, kernel: str) -> tuple[Triple, Triple]:
     return block, (-(-total[0] // block[0]), -(-total[1] // block[1]), -(-total[2] // block[2]))
 
 
+def whole_size(shapes: Mapping[str, tuple[int, ...]], kernel: str) -> int:
+    """The totalSize of an autoLaunch that gives none, from its first view and its outputs."""
+    distinct = set(shapes.values())
+    if len(distinct) != 1 or len(min(distinct)) != 1:
+        listed = ", ".join(f"'{name}' is {shape}" for name, shape in shapes.items())
+        raise ArgumentError(
+            f"{kernel}(): autoLaunch needs a totalSize, unless the first view and all outputs have "
+            f"rank 1 and one length. Here {listed or 'there is no view'}."
+        )
+    return min(distinct)[0]
+
+
 def automatic(total: Any, facts: abi.Facts, kernel: str, on_gpu: bool) -> tuple[Triple, Triple]:
     if facts.block_features:
         raise ArgumentError(
-            f"{kernel}() uses {' and '.join(facts.block_features)}, so its result can depend on the "
-            "block size. Choose one with launchTotal or launchRaw."
+            f"{kernel}() uses {' and '.join(facts.block_features)}, so its result can depend on "
+            "the block size. Choose one with launchTotal or launchRaw."
         )
     parts = list(total) if isinstance(total, Sequence) else [total]
     if not 1 <= len(parts) <= 3 or not all(isinstance(n, numbers.Integral) for n in parts):

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import abi
@@ -89,23 +89,41 @@ class Kernel:
             raise refuse_positional(self.__name__, self._functions)
         overloads = self._overloads
         plan, views, scalars = (
-            overloads[0].bind(arguments) if len(overloads) == 1 else self._choose(arguments)
+            overloads[0].bind(arguments)
+            if len(overloads) == 1
+            else self._choose(lambda _: arguments)
         )
         if scalars:
             plan.scalars.pack(scalars)  # a number that is out of range is refused now
         return KernelCall(plan, views, scalars, arguments)
 
-    def _choose(self, arguments: dict[str, Any]) -> _Binding:
+    def _dispatch(self, values: Sequence[Any]) -> KernelCall:
+        """A call from an entry point, which passes arguments by position."""
+
+        def named(overload: Overload) -> dict[str, Any]:
+            names = [parameter.name for parameter in overload.kernel.parameters]
+            if len(names) != len(values):
+                raise ArgumentError(
+                    f"{overload.kernel} takes {len(names)} arguments, not {len(values)}."
+                )
+            return dict(zip(names, values, strict=True))
+
+        first = self._overloads[0]
+        return KernelCall(
+            *(first.bind(named(first)) if len(self._overloads) == 1 else self._choose(named)), {}
+        )
+
+    def _choose(self, arguments: Callable[[Overload], dict[str, Any]]) -> _Binding:
         matches: list[_Binding] = []
         reasons: dict[Overload, str] = {}
         for overload in self._overloads:
             try:
-                matches.append(overload.bind(arguments))
+                matches.append(overload.bind(arguments(overload)))
             except ArgumentError as error:
                 reasons[overload] = str(error)
         # NumPy arrays show their element type only when they are read.
         for binding in matches.copy() if len(matches) > 1 else ():
-            if reason := _misfit(binding, arguments):
+            if reason := _misfit(binding, arguments(binding[0].overload)):
                 matches.remove(binding)
                 reasons[binding[0].overload] = reason
         exact = [binding for binding in matches if _keeps_integers(binding)]
@@ -137,9 +155,10 @@ def _keeps_integers(binding: _Binding) -> bool:
     """An integer can stand for a float, but prefers the overload that takes an integer."""
     plan, _, scalars = binding
     return not any(
-        (isinstance(value, numbers.Integral)
-        and (leaf.type.name == "bool") != isinstance(value, bool))
-        or (isinstance(value, numbers.Integral)
-        and abi.element_of(leaf.type)[0].is_float)
+        (
+            isinstance(value, numbers.Integral)
+            and (leaf.type.name == "bool") != isinstance(value, bool)
+        )
+        or (isinstance(value, numbers.Integral) and abi.element_of(leaf.type)[0].is_float)
         for leaf, value in zip(plan.overload.layout.scalars, scalars, strict=True)
     )

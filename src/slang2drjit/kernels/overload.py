@@ -45,7 +45,8 @@ class Overload:
         if key not in self._passes:
             if mode != "primal" and not self.kernel.differentiable:
                 raise GradientError(
-                    f"{self.kernel.name}() ({self.place}) has no derivatives. Mark it [Differentiable]."
+                    f"{self.kernel.name}() ({self.place}) has no derivatives. Mark it "
+                    "[Differentiable]."
                 )
             try:
                 self._passes[key] = Pass(self.store, self.index, *key, self.options.bounds_check)
@@ -63,7 +64,8 @@ class Overload:
             unknown = next(name for name in arguments if name not in self._names)
             names = [parameter.name for parameter in self.kernel.parameters]
             raise ArgumentError(
-                f"{self.name}() ({self.place}) has no parameter '{unknown}'. {suggest(unknown, names)}"
+                f"{self.name}() ({self.place}) has no parameter '{unknown}'. "
+                f"{suggest(unknown, names)}"
             )
         if self._is_plain:
             views = list(map(arguments.get, self._view_names))

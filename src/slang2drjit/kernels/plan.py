@@ -86,8 +86,8 @@ class Plan:
         wanted = self.overload.options.backend
         if len(found) > 1:
             raise ArgumentError(
-                f"{self.name}(): '{found['cuda']}' is on the GPU (drjit.cuda), but '{found['llvm']}' "
-                "is on the CPU (drjit.llvm). Convert one of them."
+                f"{self.name}(): '{found['cuda']}' is on the GPU (drjit.cuda), but "
+                f"'{found['llvm']}' is on the CPU (drjit.llvm). Convert one of them."
             )
         backend = next(iter(found), wanted)
         if wanted not in (None, backend):
@@ -156,7 +156,8 @@ class Plan:
                 arrays[handle], shape = self.forms[handle].read(values[handle])
                 if shape != shapes[handle // 2]:
                     raise ArgumentError(
-                        f"{self._title(handle - 1)}, of shape {shapes[handle // 2]}, but its gradient has shape {shape}."
+                        f"{self._title(handle - 1)}, of shape {shapes[handle // 2]}, but its "
+                        f"gradient has shape {shape}."
                     )
         return arrays, tuple(shapes)
 
@@ -183,22 +184,10 @@ class Plan:
         return shapes[self._model]
 
     def automatic(self, total: Any, shapes: tuple[Shape, ...]) -> Sizes:
-        total = self._whole_size(shapes) if total is None else total
+        if total is None:
+            slots = [*([] if self._model is None else [self._model]), *self.returned]
+            total = geometry.whole_size({self.leaves[s].name: shapes[s] for s in slots}, self.name)
         return geometry.automatic(total, self.pass_.primal, self.name, not self.device().waits)
-
-    def _whole_size(self, shapes: tuple[Shape, ...]) -> int:
-        """The totalSize of an autoLaunch that gives none."""
-        slots = [*([] if self._model is None else [self._model]), *self.returned]
-        sizes = {shapes[slot] for slot in slots}
-        if len(sizes) != 1 or len(min(sizes)) != 1:
-            listed = ", ".join(
-                f"'{self.leaves[slot].name}' is {shapes[slot]}" for slot in dict.fromkeys(slots)
-            )
-            raise ArgumentError(
-                f"{self.name}(): autoLaunch needs a totalSize, unless the first view and all outputs "
-                f"have rank 1 and one length. Here {listed or 'there is no view'}."
-            )
-        return min(sizes)[0]
 
     def setup(self, shapes: tuple[Shape, ...], sizes: Sizes, taped: bool = False) -> Setup:
         indirect = bool(self.scalars.indirect)

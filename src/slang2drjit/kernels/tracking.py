@@ -61,7 +61,8 @@ class Tracking:
             for leaf in leaves:
                 if not leaf.no_diff and (cause := self._cause_of_loss(leaf)):
                     self._lost.append(
-                        f"{plan.overload.title(leaf)}. It is tracked, but gets no gradient: {cause}. {_IF_MEANT}"
+                        f"{plan.overload.title(leaf)}. It is tracked, but gets no gradient: "
+                        f"{cause}. {_IF_MEANT}"
                     )
                     self._overwritten = [slot for slot in self._overwritten if views[slot] != leaf]
 
@@ -82,8 +83,9 @@ class Tracking:
         for slot in self._overwritten:
             if core.is_leaf(arrays[2 * slot]):
                 warn(
-                    f"{self.plan.overload.title(self.plan.leaves[slot])}. The kernel writes to it in "
-                    "place, so that array stops being a leaf: its gradient will read as zero, and an "
-                    f"optimiser will no longer move it. Pass a copy such as `x * 1`. {_IF_MEANT}",
+                    f"{self.plan.overload.title(self.plan.leaves[slot])}. The kernel writes to it "
+                    "in place, so that array stops being a leaf: its gradient will read as zero, "
+                    "and an optimiser will no longer move it. Pass a copy such as `x * 1`. "
+                    f"{_IF_MEANT}",
                     GradientWarning,
                 )

@@ -69,7 +69,8 @@ def _fields(type_: sig.Struct, value: Any, name: str) -> list[Any]:
         return _items(type_, len(names), value, name)
     if not isinstance(value, Mapping):
         raise ArgumentError(
-            f"'{name}' is {type_.name}, but got {type_name(type(value))}. Pass a dict of its fields."
+            f"'{name}' is {type_.name}, but got {type_name(type(value))}. Pass a dict of its "
+            "fields."
         )
     for field in value:
         if field not in names:

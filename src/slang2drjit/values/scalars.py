@@ -54,7 +54,8 @@ class ScalarPacker:
         for k, array in zip(self.indirect, found, strict=True):
             if len(array) != 1:
                 raise ArgumentError(
-                    f"{self._titles[k]}, but got {len(array)} elements. Declare a view to pass many."
+                    f"{self._titles[k]}, but got {len(array)} elements. Declare a view to pass "
+                    "many."
                 )
         return found
 

@@ -50,8 +50,8 @@ class Analysis:
         self.live_text = f"{reached}\n{self.foreign_text}"
         if "globalParams" in reached:
             raise UnsupportedCapability(
-                f"{kernel.name}() ({kernel.location}) reads a global shader parameter, which cannot "
-                "be set. Make it a parameter of the kernel, or `static const`."
+                f"{kernel.name}() ({kernel.location}) reads a global shader parameter, which "
+                "cannot be set. Make it a parameter of the kernel, or `static const`."
             )
 
     def _foreign_text(self, headers: Mapping[str, str]) -> str:

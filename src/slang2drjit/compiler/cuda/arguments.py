@@ -82,8 +82,9 @@ class Arguments:
             members = self._code.structs.get(cpp, [])
             if len(members) != len(fields):
                 raise UnsupportedCapability(
-                    f"{self._kernel.name}() ({self._kernel.location}): {type_.name} has fields that "
-                    "cannot be seen, as when a struct inherits from another. Make the base a field."
+                    f"{self._kernel.name}() ({self._kernel.location}): {type_.name} has fields "
+                    "that cannot be seen, as when a struct inherits from another. Make the base "
+                    "a field."
                 )
             for field, (member_type, member) in zip(fields, members, strict=True):
                 yield from self._leaves(

@@ -68,7 +68,8 @@ S2D_FUNCTION T s2d_take_once(S2DThread& s2d, int handle, S2DIndex<N> index) {
 template <class T, class W>
 S2D_FUNCTION void s2d_add_shared(const S2DThread& s2d, int handle, S2DOffset offset, W value) {
     const S2DShape& shape = s2d.args.shapes[handle / 2];
-    if (shape.copies) s2d.args.sums[handle / 2][size_t(s2d_worker()) * shape.pitch + offset] += value;
+    if (s2d_uniform(shape.copies))
+        s2d.args.sums[handle / 2][size_t(s2d_worker()) * shape.pitch + offset] += value;
     else if (value != 0) atomicAdd((T*)s2d.args.buffers[handle] + offset, T(value));
 }
 

@@ -168,7 +168,18 @@ static __device__ __noinline__ void s2d_report(
 
 // ---- Access
 
+// The usual case, in a form that the host compiler lifts out of its loop (see host/loop.h).
+template <int N> S2D_FUNCTION bool s2d_plainly(const S2DThread& s2d, int handle, S2DIndex<N> index) {
+#ifdef S2D_HOST
+    return s2d_in_bounds<N>(s2d_step(s2d, handle, N - 1) == 1 && s2d_present(s2d, handle), index.i,
+                            s2d.args.shapes[handle / 2].sizes);
+#else
+    return false;
+#endif
+}
+
 template <int N> S2D_FUNCTION bool s2d_contains(const S2DThread& s2d, int handle, S2DIndex<N> index) {
+    if (s2d_plainly(s2d, handle, index)) return true;
     bool inside = s2d_step(s2d, handle, N - 1) != 0;
 #pragma unroll
     for (int k = 0; k < N; k++) inside &= index.i[k] < s2d_size(s2d, handle, k);
@@ -186,6 +197,7 @@ S2D_FUNCTION S2DOffset s2d_offset(const S2DThread& s2d, int handle, S2DIndex<N> 
 // Whether an access may go ahead. One with too few indices does, at index 0 of the other axes.
 template <int N> S2D_FUNCTION bool s2d_check(S2DThread& s2d, int handle, S2DIndex<N> index) {
     if (!S2D_CHECKS) return s2d_present(s2d, handle);
+    if (s2d_plainly(s2d, handle, index)) return true;
     const bool inside = s2d_contains(s2d, handle, index);
     const bool whole = s2d_step(s2d, handle, N - 1) == 1;
     s2d_note(s2d, !(inside & whole), inside ? S2D_TOO_FEW_INDICES : S2D_OUT_OF_RANGE, handle / 2, index);

@@ -6,7 +6,7 @@ from ..prepare import OVERLOAD_MARK
 from ..sources import Unit
 
 _MAX_LINES = 120
-_OUR_NAMES = re.compile(r", ?S2DGradient<\w+>|\bS2D(?=[A-Z])|" + OVERLOAD_MARK + r"\d+")
+_OUR_NAMES = re.compile(r", ?S2DGradient<\w+>|\bS2D(?=[A-Z])|" + OVERLOAD_MARK + r"\d+\w*")
 _HEADING = re.compile(r"^((?:fatal |internal )?(?:error|warning)\[\w+\]: .*)\n *--> (.*)$", re.M)
 _ADVERTS = ("For assistance, file an issue", "---'", "--'", "----'")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ...errors import CompileError
 from ...signature import ModuleSignature
-from ..prepare import prepare
+from ..prepare import find_entry_points, prepare
 from ..sources import Snapshot, Unit, cuda_headers
 from . import diagnostics
 from .binding import Binding, encode, method, take_blob
@@ -59,7 +59,7 @@ class Session:
             signature = Reflection(self._slang, request, files).module()
             warnings = self._diagnostics(request, unit)
         cuda_headers(unit, files, record=True)
-        return signature, files, warnings
+        return find_entry_points(signature, files), files, warnings
 
     def instantiate(
         self, unit: Unit, files: Snapshot, name: str, argument_types: Sequence[str] | None
