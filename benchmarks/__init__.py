@@ -1,0 +1,1 @@
+"""slang2drjit beside its peers. `python -m benchmarks --help` says how to run it."""
