@@ -213,21 +213,27 @@ def slangtorch(workload: Workload, mode: str, context: Context, problem: Problem
 
 
 def warp(workload: Workload, mode: str, context: Context, problem: Problem) -> Trial:
-    """Only the mode "both". It reuses its arrays and calls the adjoint itself, with no tape."""
+    """Only the mode "both". It reuses its arrays, and launches the adjoint with no tape."""
     wp = peers.warp()
     kernel = workload.warp_kernel(wp)
-    tracked = [wp.array(array) for array in problem.tracked.values()]
-    constants = [wp.array(array) for array in problem.constants.values()]
-    output = wp.empty(problem.seed.shape, dtype=float)
-    gradients = {f"d_{k}": wp.zeros(v.shape, dtype=float) for k, v in problem.tracked.items()}
-    launch = partial(wp.launch, kernel, problem.threads[::-1], tracked + constants, [output])
+    # Gradients that belong to their arrays are several times faster than ones passed beside them.
+    tracked = {f"d_{k}": wp.array(v, requires_grad=True) for k, v in problem.tracked.items()}
+    inputs = [*tracked.values(), *map(wp.array, problem.constants.values())]
+    output = wp.empty(problem.seed.shape, dtype=float, requires_grad=True)
+    launch = partial(wp.launch, kernel, problem.threads[::-1], inputs, [output])
+    spent = []  # so that freeing a gradient is not timed
 
     def both(seed: Any) -> dict[str, Any]:
         launch()
-        for gradient in gradients.values():
-            gradient.zero_()
-        adjoints = [*gradients.values(), *[None] * len(constants)]
-        launch(adj_inputs=adjoints, adj_outputs=[seed], adjoint=True)
-        return {"output": output, **gradients}
+        for array in tracked.values():
+            array.grad.zero_()
+        output.grad = seed
+        spent.append(seed)
+        launch(adj_inputs=[None] * len(inputs), adj_outputs=[None], adjoint=True)
+        return {"output": output, **{name: array.grad for name, array in tracked.items()}}
 
-    return Trial(both, prepare=lambda _: wp.array(problem.seed))
+    def prepare(_: None) -> Any:
+        spent.clear()
+        return wp.array(problem.seed)
+
+    return Trial(both, prepare=prepare)

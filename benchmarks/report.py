@@ -58,7 +58,7 @@ def table(results: Results) -> str:
     for name, result in results.items():
         seconds = result["sides"].get(OURS, {}).get("seconds")
         cells = [
-            f"{entry['what'].removeprefix('time / ').replace(UNCHECKED, 'unchecked')} "
+            f"{entry['what'].replace('time / ', '/ ').replace(UNCHECKED, 'unchecked')} "
             f"{entry['value']:.3g}"
             + ("" if entry["limit"] is None else f" (≤{entry['limit']:.3g})")
             + ("" if entry["met"] else " MISSED")
@@ -66,7 +66,9 @@ def table(results: Results) -> str:
         ]
         cells += [f"FAILED {text.partition(':')[0]}" for text in failures(result)]
         lines.append(f"{name:<20}{duration(seconds) if seconds else '':>10}  {'; '.join(cells)}")
-    return "\n".join([f"{'row':<20}{'our time':>10}  our time over each side's (target)", *lines])
+    return "\n".join(
+        [f"{'row':<20}{'our time':>10}  / side: our time over its; (≤ target)", *lines]
+    )
 
 
 def write_json(path: Path, facts: dict[str, Any], results: Results) -> None:
