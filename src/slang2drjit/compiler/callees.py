@@ -5,13 +5,16 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from .. import signature as sig
 from ..errors import GradientError, UnsupportedCapability
-from ..leaves import KINDS, leaves, outputs, with_this
+from ..leaves import KINDS, inputs, leaves, outputs, with_this
 from .spirv.inline import Inliner, Operand, Pointer
 from .spirv.ir import Value
+from .spirv.limits import Refusal
+from .spirv.markers import views_of
 from .spirv.memory import Leaves
 from .spirv.reader import Function, Type
 from .tokens import match_brackets, tokenize
@@ -51,9 +54,20 @@ class Callees:
                 function = with_this(function, owner)
             self._by_name[".".join((*function.scope, function.name))].append(function)
         texts = {path: text for path, text in source.files.items() if text}
-        self._special = {f"{p}:{n}" for p, text in texts.items() for n in _special_lines(text)}
-        self._given = {name for text in texts.values() for name in _GIVEN.findall(text)}
+        self._special = {name for text in texts.values() for name in _GIVEN.findall(text)}
+        for path, text in texts.items():
+            for name, lines in _special_functions(text):
+                self._special |= {name, *(f"{path}:{line}" for line in lines)}
         self._module_path = source.path
+
+    def is_special(self, name: str, location: str) -> bool:
+        """Whether a function's derivative may not be that of its code."""
+        return name.rpartition(".")[2] in self._special or location in self._special
+
+    def inline(self, function: sig.Function) -> None:
+        """Treat a marked function as if it were not."""
+        listed = self._by_name[".".join((*function.scope, function.name))]
+        listed[:] = [replace(f, differentiable=False) if f == function else f for f in listed]
 
     def intercept(self, run: Inliner, callee: Function, arguments: list[Any]) -> Leaves | None:
         if callee not in self._resolved:
@@ -69,6 +83,13 @@ class Callees:
         if function not in self._lowerings:
             self._lowerings[function] = self._lowering(function)
         given = [x for p, a in pairs if p.direction != "out" for x in argument_scalars(run, a)]
+        for i, leaf in enumerate(x for v in inputs(function) for x in leaves(function, v)):
+            if leaf.kind == "view":
+                (_, given[i]), *others = views_of(run, given[i])
+                if others:
+                    raise Refusal(
+                        f"it chooses a view for '{callee.name}', so it must be marked too"
+                    )
         kinds = [leaf.kind for v in outputs(function) for leaf in leaves(function, v)]
         results = iter(run.build.call(self._lowerings[function], given, kinds))
         value = run.memory.from_scalars(callee.result, results)
@@ -83,7 +104,7 @@ class Callees:
         if fitting:  # overloads that differ only in their structs go by line
             return min(fitting, key=lambda f: (f.location.line > callee.line[1], -f.location.line))
         location = self._locate(callee.line)
-        if location not in self._special and callee.name.rpartition(".")[2] not in self._given:
+        if not self.is_special(callee.name, location):
             return None
         # Reflection does not list it, as it is generic. Slang can infer which instance is meant.
         types = [_signature_type(a.type) if isinstance(a, Operand) else None for a in arguments]
@@ -101,7 +122,10 @@ class Callees:
 
 def _kinds(function: sig.Function) -> list[list[str]] | None:
     try:
-        return [[leaf.kind for leaf in leaves(function, p)] for p in function.parameters]
+        return [
+            [x.kind.replace("view", "i32") for x in leaves(function, p)]
+            for p in function.parameters
+        ]
     except UnsupportedCapability:
         return None
 
@@ -139,16 +163,21 @@ def _signature_type(type_: Type) -> sig.Type | None:
     return sig.Vector(member, len(type_.members)) if isinstance(member, sig.Scalar) else None
 
 
-def _special_lines(text: str) -> Iterator[int]:
-    """The lines of functions whose derivative is not that of their code."""
+def _special_functions(text: str) -> Iterator[tuple[str, range]]:
+    """The name and lines of each function with a custom derivative or a `no_diff`."""
     tokens = tokenize(text) if any(word in text for word in _MARKED) else []
     partners, line, position = match_brackets(tokens), 1, 0
     for start, token in enumerate(tokens):
-        if token.text in _MARKED and tokens[start - 1].text in ("[", ","):
-            end = start
-            while end < len(tokens) - 1 and tokens[end].text not in ("{", ";"):
-                end = partners.get(end, end) + 1
-            end = min(partners.get(end, end), len(tokens) - 1)
-            if token.text in _CUSTOM or any(t.text == "no_diff" for t in tokens[start:end]):
-                line, position = line + text.count("\n", position, token.start), token.start
-                yield from range(line, line + text.count("\n", position, tokens[end].end) + 1)
+        if token.text not in _MARKED or tokens[start - 1].text not in ("[", ","):
+            continue
+        end, name, depth = start, "", 0
+        while end < len(tokens) - 1 and tokens[end].text not in ("{", ";"):
+            word = tokens[end].text
+            if word in ("(", "<") and not depth:
+                name = tokens[end - 1].text if tokens[end - 1].kind == "name" else name
+            depth += (word == "<") - (word == ">")
+            end = min(partners.get(end, end) + 1, len(tokens) - 1)
+        end = partners.get(end, end)
+        if token.text in _CUSTOM or any(t.text == "no_diff" for t in tokens[start:end]):
+            line, position = line + text.count("\n", position, token.start), token.start
+            yield name, range(line, line + text.count("\n", position, tokens[end].end) + 1)

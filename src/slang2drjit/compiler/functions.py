@@ -30,6 +30,11 @@ if TYPE_CHECKING:
 
 _FLAGS = ("-target", "spirv", "-O0", "-g1", "-entry", entries.NAME)
 _VIEWS = ("-DTensorView=S2DReadTensorView", "-DS2DDiffTensorView=S2DReadDiffTensorView")
+_ONLY_IN_KERNELS = {
+    r"GenericAsm": "it uses inline CUDA",
+    r"error\[E36107\]": "it uses inline CUDA, or a function that only a kernel has",
+    r"error\[\w+\]: [^\n]*recurs": "it is recursive",
+}
 _SEE_CALLS = ("-DForceInline=S2DCall", "-Ddetach=s2d_detach")
 
 
@@ -116,19 +121,28 @@ class Lowering:
         if mode == "primal":
             return self.lower(entries.primal(function))
         checked = ("iterations",) if mode == "backward" else ()
-        if function.differentiable:
-            entry = entries.derivative(function, mode)
-            program = self.lower(entry, checked=checked)
-            if len(program.outputs) != len(entry.places):
-                raise Refusal("a struct has a Differential type of its own, with other fields")
-            placed = dict(zip(entry.places, program.outputs, strict=True))
-            zero = Value("const", "f32", data=0.0)
-            program.outputs = [placed.get(i, zero) for i in range(entry.size)]
-            return program if program.fault[0].known else poisoned(program)
         callees = Callees(self.source, self.locate, lambda f: Lowering(self.source, f))
+        if function.differentiable:
+            try:
+                return self._slang_derivative(mode, checked)
+            except CompileError as error:
+                # As on a switch that falls through. Our own derivative is the same, if plain.
+                if "crashed" not in str(error) or callees.is_special(function.name, ""):
+                    raise
+                callees.inline(function)
         program = self.lower(entries.primal(function), _SEE_CALLS, checked, callees.intercept)
         varying = [x.differentiable for v in inputs(function) for x in leaves(function, v)]
         return prune((derive.forward if mode == "forward" else derive.backward)(program, varying))
+
+    def _slang_derivative(self, mode: str, checked: tuple[str, ...]) -> Program:
+        entry = entries.derivative(self.function, mode)
+        program = self.lower(entry, checked=checked)
+        if len(program.outputs) != len(entry.places):
+            raise Refusal("a struct has a Differential type of its own, with other fields")
+        placed = dict(zip(entry.places, program.outputs, strict=True))
+        zero = Value("const", "f32", data=0.0)
+        program.outputs = [placed.get(i, zero) for i in range(entry.size)]
+        return program if program.fault[0].known else poisoned(program)
 
     def lower(
         self,
@@ -161,8 +175,11 @@ class Lowering:
         try:
             return request(subject, "generate", unit, files, (*_FLAGS, *flags), appended, builtins)
         except CompileError as error:
-            if re.search(
-                r"recursi|capabilit|unavailable|not available|intrinsic", str(error), re.I
-            ):
-                raise Refusal(f"Slang can compile it only for a kernel.\n{error}\n") from None
+            for pattern, reason in _ONLY_IN_KERNELS.items():
+                if found := re.search(pattern, str(error)):
+                    refusal = Refusal(reason.format(*found.groups()))
+                    lines = re.findall(r"^(?:note.*\n *--> )(.*):(\d+):\d+$", str(error), re.M)
+                    places = (self.locate((path, int(line))) for path, line in reversed(lines))
+                    refusal.location = next(filter(None, places), "")
+                    raise refusal from None
             raise

@@ -64,8 +64,8 @@ class Overload:
         return {p.name: value for p, value in zip(optional, values, strict=True)}
 
     def _plan(self, values: list[Any]) -> Plan:
-        family = arguments.family_of(self.title, values, self._library.options.backend)
         pairs = list(zip(self._leaves, values, strict=True))
+        family = arguments.family_of(self.title, values, self._library.options.backend)
         converters = [arguments.converter(self.title, leaf, family, x) for leaf, x in pairs]
         natural = {float: "float", int: "int", bool: "bool"}
         exact = sum(natural.get(type(x), leaf.type.name) == leaf.type.name for leaf, x in pairs)
@@ -81,47 +81,40 @@ class Overload:
         if len(distinct) > 1:
             raise self._mismatch(values)
         width = distinct.pop() if distinct else 1
-        if width:
-            results = self._trace(
-                values, arrays, plan, arrays[widths.index(width)] if arrays else None, width
-            )
+        widest = arrays[widths.index(width)] if arrays else None
+        if width == 0:
+            results = [getattr(plan.family, runtime.TYPE_NAMES[x])() for x in self._result_kinds]
+        elif self._has_views or dr.grad_enabled(arrays):
+            results = self._differentiable(values, plan.family, widest)
         else:
-            results = [
-                getattr(plan.family, runtime.TYPE_NAMES[kind])() for kind in self._result_kinds
-            ]
+            results = self._run("primal", Trace(plan.family, widest), values, [])
         found = iter(results)
         return [join(found) for join in plan.joiners]
 
-    def _trace(
-        self, values: list[Any], arrays: list[Any], plan: Plan, widest: Any, width: int
-    ) -> list[Any]:
-        tracked = self._detach(values) if self._has_views or dr.grad_enabled(arrays) else None
-        if widest is not None and (tracked is not None):
-            widest = dr.detach(widest)
+    def _differentiable(self, values: list[Any], family: Any, widest: Any) -> list[Any]:
+        tracked = self._detach(values)
+        # Copies, since the caller may go on to change its arrays in place.
+        values = [x if type(x) is View else type(x)(x) for x in values]
+        widest = None if widest is None else type(widest)(dr.detach(widest))
+        trace = Trace(family, widest)
+        results = self._run("primal", trace, values, [])
 
-        def run(mode: str, seeds: list[Any], trace: Trace | None = None) -> list[Any]:
-            code, trace = (
-                self._code.get(mode) or self._load(mode),
-                trace or Trace(plan.family, widest),
-            )
-            results, fault = code.run(trace, values, seeds)
-            if fault:
-                checks.note(
-                    self.title, code, self._library.options.bounds_check, trace, values, fault
-                )
-            if width > 1:
-                return [x if x is None or len(x) == width else trace.widened(x) for x in results]
+        def run(mode: str, seeds: list[Any]) -> list[Any]:
+            return self._run(mode, Trace(family, widest), values, seeds)
+
+        if not tracked:
             return results
+        return attach(self.title, run, trace, values, tracked, results, self._varying)
 
-        trace = Trace(plan.family, widest)
-        results = run("primal", [], trace)
-        if tracked and self._varying:
-            attach(self.title, run, trace, values, tracked, results, self._varying)
-        return results
-
-    def _load(self, mode: str) -> runtime.Code:
-        source = self._library.store.fetch("function", self.function, mode)
-        return self._code.setdefault(mode, runtime.load(source, self.title))
+    def _run(self, mode: str, trace: Trace, values: list[Any], seeds: list[Any]) -> list[Any]:
+        if mode not in self._code:
+            source = self._library.store.fetch("function", self.function, mode)
+            self._code[mode] = runtime.load(source, self.title)
+        code, width = self._code[mode], trace.width
+        results, fault = code.run(trace, values, seeds)
+        if fault:
+            checks.note(self.title, code, self._library.options.bounds_check, trace, values, fault)
+        return [x if x is None or len(x) >= width else trace.widened(x) for x in results]
 
     def _detach(self, values: list[Any]) -> dict[int, Any]:
         """Detaches `values`. Returns those that were tracked and can have a gradient."""

@@ -53,7 +53,8 @@ def note(title: str, code: Code, mode: str, trace: Trace, inputs: list[Any], fau
         _watches[key] = _Watch(title, code, views, mode, dr.zeros(uint64, 1))
     site, index = fault
     word = uint64(site) << 32 | uint64(index)
-    dr.scatter(_watches[key].word, word, 0, (site != 0) & trace.lanes)
+    # In any other mode, Dr.Jit would first evaluate the last call's write.
+    dr.scatter(_watches[key].word, word, 0, (site != 0) & trace.lanes, dr.ReduceMode.Permute)
 
 
 def _poll() -> None:

@@ -1,6 +1,7 @@
 """Join a call to Dr.Jit's AD graph."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import drjit as dr
@@ -8,70 +9,81 @@ import drjit as dr
 from .runtime import Trace
 from .views import View
 
-Run = Callable[[str, list[Any]], list[Any]]  # a mode and its seeds to its outputs
+Run = Callable[[str, list[Any]], list[Any]]  # from a mode and its seeds to its outputs
 
 
-class _Call:
-    """Not a PyTree, so that `dr.custom` leaves it alone."""
+@dataclass
+class _Shape:
+    """What the operation has to remember of the call."""
 
-    def __init__(self, title: str, run: Run, inputs: list[Any], outputs: list[Any]) -> None:
-        self.title, self.run, self.inputs, self.outputs = title, run, inputs, outputs
-        self.tracked: list[int] = []  # which inputs
-        self.varying: list[int] = []  # which outputs
-        self.views: list[View] = []
-
-
-def _zeros_like(values: list[Any]) -> list[Any]:
-    return [None if isinstance(x, View) else type(x)(0) for x in values]
+    title: str
+    run: Run
+    inputs: list[Any]  # a zero for each; None for a view
+    outputs: list[Any]  # likewise
+    tracked: list[int]  # which inputs are arrays with a gradient
+    varying: list[int]  # which outputs
+    views: list[View]
+    is_symbolic: bool
 
 
 class _Operation(dr.CustomOp):
-    def eval(self, call: _Call, tracked: list[Any], anchors: list[Any]) -> list[Any]:
-        self.call = call
-        results = [call.outputs[i] for i in call.varying]
-        call.outputs = _zeros_like(call.outputs)  # keep no array alive that is not needed
+    """Within symbolic code, an edge cannot carry the derivative of a whole view.
+
+    There, the edge is that of a read which is never used, and only puts the operation in its place
+    in the graph. The view's own derivative is read, or added to, directly.
+    """
+
+    def eval(self, make: Callable[[], Any], arrays: list[Any], views: list[Any]) -> list[Any]:
+        self.call: _Shape
+        self.call, results = make()
         return results
 
     def name(self) -> str:
         return self.call.title
 
-    def forward(self) -> None:
-        call, seeds = self.call, _zeros_like(self.call.inputs)
-        for i, tangent in zip(call.tracked, self.grad_in("tracked"), strict=True):
-            seeds[i] = tangent
-        for view in call.views:
-            view.derivative = dr.grad(view.tracked)
+    def _run(self, mode: str, seeds: list[Any], derivatives: list[Any]) -> list[Any]:
+        for view, derivative in zip(self.call.views, derivatives, strict=True):
+            view.derivative = derivative
         try:
-            tangents = call.run("forward", seeds)
+            found = self.call.run(mode, seeds)
         finally:
-            for view in call.views:
+            for view in self.call.views:
                 view.derivative = None
-        self.set_grad_out(
-            [call.outputs[i] if tangents[i] is None else tangents[i] for i in call.varying]
+        zeros = self.call.outputs if mode == "forward" else self.call.inputs
+        return [zero if x is None else x for x, zero in zip(found, zeros, strict=True)]
+
+    def forward(self) -> None:
+        call = self.call
+        seeds = _placed(call.inputs, call.tracked, self.grad_in("arrays"))
+        views = (
+            [dr.grad(v.tracked) for v in call.views] if call.is_symbolic else self.grad_in("views")
         )
+        tangents = self._run("forward", seeds, views)
+        self.set_grad_out([tangents[i] for i in call.varying])
 
     def backward(self) -> None:
-        call, seeds = self.call, self.call.outputs.copy()
-        for i, gradient in zip(call.varying, self.grad_out(), strict=True):
-            seeds[i] = gradient
-        # Add to each gradient in place: within symbolic code, a separate sum could not be read.
-        sums: dict[int, Any] = {}
-        for view in call.views:
-            if view.tracked.index_ad not in sums:
-                sums[view.tracked.index_ad] = dr.grad(view.tracked)
-                dr.clear_grad(view.tracked)
-            view.derivative = sums[view.tracked.index_ad]
-        try:
-            gradients = call.run("backward", seeds)
-        finally:
-            for view in call.views:
-                if view.tracked.index_ad in sums:
-                    dr.set_grad(view.tracked, sums.pop(view.tracked.index_ad))
-                view.derivative = None
-        zeros = _zeros_like(call.inputs)
-        self.set_grad_in(
-            "tracked", [zeros[i] if gradients[i] is None else gradients[i] for i in call.tracked]
-        )
+        call = self.call
+        seeds = _placed(call.outputs, call.varying, self.grad_out())
+        if call.is_symbolic:
+            owners = {view.tracked.index_ad: view.tracked for view in call.views}
+            sums = {key: dr.grad(owner) for key, owner in owners.items()}
+            dr.clear_grad(list(owners.values()))  # or adding to it would make a copy
+            try:
+                found = self._run("backward", seeds, [sums[v.tracked.index_ad] for v in call.views])
+            finally:
+                dr.set_grad(list(owners.values()), list(sums.values()))
+        else:
+            views = [view.zeros() for view in call.views]
+            found = self._run("backward", seeds, views)
+            self.set_grad_in("views", views)
+        self.set_grad_in("arrays", [found[i] for i in call.tracked])
+
+
+def _placed(zeros: list[Any], places: list[int], values: list[Any]) -> list[Any]:
+    result = zeros.copy()
+    for place, value in zip(places, values, strict=True):
+        result[place] = value
+    return result
 
 
 def attach(
@@ -82,19 +94,20 @@ def attach(
     tracked: dict[int, Any],
     outputs: list[Any],
     varying: list[int],
-) -> None:
-    """Make `outputs[varying]` depend on the `tracked` arrays, which were detached as `inputs`."""
-    call = _Call(title, run, inputs, outputs)
-    call.varying = varying
-    call.views = [x for x in tracked.values() if isinstance(x, View)]
-    call.tracked = [i for i, x in tracked.items() if not isinstance(x, View)]
+) -> list[Any]:
+    """`outputs`, of which the `varying` ones now depend on what was `tracked` among `inputs`."""
+    views = [x for x in tracked.values() if type(x) is View]
+    places = [i for i, x in tracked.items() if type(x) is not View]
+    zero = {kind: kind(0) for kind in {*map(type, inputs), *map(type, outputs)} - {View}}
+    zeros = ([zero.get(type(x)) for x in values] for values in (inputs, outputs))
+    call = _Shape(title, run, next(zeros), next(zeros), places, varying, views, trace.is_symbolic)
     # A shared value has to enter through an operation of Dr.Jit's own, which knows how to sum its
     # gradient over the lanes. Without that, it is wrong within symbolic code.
-    arrays = [
-        trace.widened(tracked[i]) if len(tracked[i]) == 1 else tracked[i] for i in call.tracked
-    ]
-    # In the same way, a read that is never used gives the graph its edge from each view.
-    first = dr.select(trace.lanes, trace.types[2](0), 1) if call.views else None
-    anchors = [dr.gather(type(view.tracked), view.tracked, first) for view in call.views]
-    for i, output in zip(varying, dr.custom(_Operation, call, arrays, anchors), strict=True):
-        outputs[i] = output
+    arrays = [trace.widened(tracked[i]) if len(tracked[i]) == 1 else tracked[i] for i in places]
+    edges = [view.tracked for view in views]
+    if views and trace.is_symbolic:
+        first = trace.widened(trace.types[2](0))
+        edges = [dr.gather(type(whole), whole, first) for whole in edges]
+    results = [outputs[i] for i in varying]
+    # Through a function, since `dr.custom` would look inside anything else, and keep it alive.
+    return _placed(outputs, varying, dr.custom(_Operation, [(call, results)].pop, arrays, edges))

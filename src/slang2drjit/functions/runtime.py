@@ -25,6 +25,7 @@ TYPE_NAMES = {"bool": "Bool", "i32": "Int", "u32": "UInt", "i64": "Int64", "u64"
 TYPE_NAMES |= {"f16": "Float16", "f32": "Float", "f64": "Float64"}
 
 _SHORT_COLUMN = 8
+_LONGEST_RECORDED_TABLE = 256
 
 
 class Code(NamedTuple):
@@ -50,8 +51,9 @@ class Trace:
 
     def __init__(self, family: Any, widest: Any) -> None:
         self.types = types_of(family)
+        self.width = 1 if widest is None else len(widest)
         self._widest = widest
-        self._within_symbolic_code = dr.flag(dr.JitFlag.SymbolicScope)
+        self.is_symbolic = dr.flag(dr.JitFlag.SymbolicScope)
         self._tables: dict[int, Any] = {}
 
     @functools.cached_property
@@ -103,7 +105,7 @@ class Trace:
     def _has_local_memory(self) -> bool:
         """On the CPU, local memory within `dr.switch` or a virtual call ends the process."""
         on_cpu = dr.backend_v(self.types[0]) == dr.JitBackend.LLVM
-        return not (on_cpu and self._within_symbolic_code)
+        return not (on_cpu and self.is_symbolic)
 
     def blank(self, type_: Any, length: int) -> Any:
         if length <= _SHORT_COLUMN or not self._has_local_memory:
@@ -138,7 +140,11 @@ class Trace:
         return [dr.select(active & (index == i), value, old) for i, old in enumerate(column)]
 
     def lookup(self, type_: Any, table: Any, index: Any, valid: Any) -> Any:
-        """An element of a constant NumPy array. It is sent each time, for `dr.freeze` to capture."""
+        """An element of a constant NumPy array."""
+        if frozen := dr.flag(dr.JitFlag.FreezingScope):  # a recording can read only its inputs
+            if len(table) <= _LONGEST_RECORDED_TABLE:
+                return self.read([type_(x) for x in table.tolist()], index, valid)
+            dr.detail.freeze_discard(dr.backend_v(type_), "a Slang function reads a long table")
         if id(table) not in self._tables:
-            self._tables[id(table)] = type_(table)
+            self._tables[id(table)] = type_(table.tolist() if frozen else table)
         return dr.gather(type_, self._tables[id(table)], index, valid)

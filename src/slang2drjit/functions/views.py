@@ -21,11 +21,17 @@ class View:
 
     def __init__(self, title: str, data: Any, shape: tuple[int, ...], element_bytes: int) -> None:
         self.title, self.shape, self.rank = title, shape, len(shape)
-        self.data = dr.detach(data)
+        self.data = type(data)(dr.detach(data))
         self.tracked = data if dr.grad_enabled(data) else None
         self.derivative: Any = None  # a tangent to read, or a gradient to add to
         self._index = dr.uint32_array_t(type(data))
         self._element_bytes = element_bytes
+
+    def zeros(self) -> Any:
+        """As long as `data`. `dr.freeze` has to see where that length is from."""
+        if not dr.flag(dr.JitFlag.FreezingScope):
+            return dr.zeros(type(self.data), len(self.data))
+        return dr.select((self.data == 0) & (self.data != 0), self.data, 0)
 
     def extent(self, axis: int) -> Any:
         if axis == 0 and len(self.data) and dr.flag(dr.JitFlag.FreezingScope):
@@ -53,14 +59,16 @@ class View:
             return type_(0)
         return type_(dr.gather(type(self.data), self.data, offset, valid))
 
-    def tangent(self, offset: Any, valid: Any) -> Any:
+    def tangent(self, type_: Any, offset: Any, valid: Any) -> Any:
         if self.derivative is None:
-            return type(self.data)(0)
-        return dr.gather(type(self.data), self.derivative, offset, valid)
+            return type_(0)
+        return type_(dr.gather(type(self.data), self.derivative, offset, valid))
 
     def accumulate(self, offset: Any, active: Any, gradient: Any) -> None:
         if self.derivative is not None:
-            dr.scatter_add(self.derivative, gradient, offset, active & (gradient != 0))
+            dr.scatter_add(
+                self.derivative, type(self.data)(gradient), offset, active & ~(gradient == 0)
+            )
 
 
 def view_maker(title: str, leaf: Leaf, family: Any, kind: type) -> Callable[[Any], View]:

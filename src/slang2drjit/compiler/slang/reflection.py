@@ -292,5 +292,8 @@ class Reflection:
                 self._slang.text("spReflectionVariable_GetName", field)
                 for field in self._fields(differential)
             ]
-            fields = [replace(f, no_diff=f.differentiable and f.name not in kept) for f in fields]
+            fields = [
+                replace(f, no_diff=sig.is_differentiable(f.type) and f.name not in kept)
+                for f in fields
+            ]
         return sig.Struct(name, tuple(fields), differentiable=True)

@@ -116,8 +116,6 @@ class Builder:
             return self("select", condition, a.args[1], b)
         if b.op == "select" and b.args[0] is condition:
             return self("select", condition, a, b.args[2])
-        if a.type == "view":
-            raise Refusal("it chooses between views while it runs. Read both and choose a value")
         if a.type == "bool" and (a.known or a is condition):
             if a.known and not a.data:
                 return self("and", self("not", condition), b)
@@ -167,8 +165,6 @@ class Builder:
         return Loop(self.active(), self.false, self.when, location)
 
     def carry(self, loop: Loop, first: Value) -> Carried:
-        if first.type == "view":
-            raise Refusal("a loop changes which view a variable holds")
         phi = Value("phi", first.type, data=loop, length=first.length)
         result = Value("result", first.type, data=loop, when=loop.when, length=first.length)
         loop.carried.append(Carried(first, phi, phi, result))

@@ -98,8 +98,14 @@ class _Writer:
 
     def _column(self, pack: Value) -> str:
         if all(x.op == "undefined" for x in pack.args):
-            return f"c.blank({_type(pack)}, {pack.length})"
-        return f"c.column([{', '.join(map(self.use, pack.args))}])"
+            return f"c.blank({pack.type.replace('bool', 'u32')}, {pack.length})"
+        if len(set(pack.args)) == 1:
+            return f"c.column([{self._stored(pack.args[0])}] * {pack.length})"
+        return f"c.column([{', '.join(map(self._stored, pack.args))}])"
+
+    def _stored(self, value: Value) -> str:
+        """Dr.Jit generates invalid LLVM for a local array of masks, so they are kept as numbers."""
+        return f"u32({self.use(value)})" if value.type == "bool" else self.use(value)
 
     def _owned(self, column: Value, successor: Value, local: set[Any]) -> str:
         """A column that may be overwritten: a copy, if anything later needs its old content."""
@@ -137,7 +143,10 @@ class _Writer:
         texts = [head, *map(self.use, others)]
         if value.op in ("read", "write") and others[0].known:
             texts[1] = str(others[0].data)
-        return OPERATIONS[value.op].python.format(*texts, type=_type(value), data=value.data)
+        if value.op == "write":
+            texts[3] = self._stored(others[2])
+        python = OPERATIONS[value.op].python.format(*texts, type=_type(value), data=value.data)
+        return f"{python} != 0" if value.op == "read" and value.type == "bool" else python
 
     def _branch(self, guard: Value, values: list[Value], depth: int) -> list[str]:
         results = [x for x in values if x in self.needed]

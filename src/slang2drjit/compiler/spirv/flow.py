@@ -1,4 +1,4 @@
-"""Pass 2: put a function's blocks in an order that has no jumps but loops."""
+"""Put a function's blocks in an order that has no jumps but loops."""
 
 from __future__ import annotations
 

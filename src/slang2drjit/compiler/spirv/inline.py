@@ -1,4 +1,4 @@
-"""Pass 3: run the entry point on symbols. That inlines calls, and splits values into scalars."""
+"""Run the entry point on symbols. That inlines calls, and splits values into scalars."""
 
 from __future__ import annotations
 
@@ -60,6 +60,7 @@ class Inliner:
         self.build = Builder()
         self.memory = Memory(self.build, scalars_only=context.intercept is not None)
         self.outputs: dict[int, list[Value]] = {}
+        self.views: dict[int, Value] = {}  # by handle
         self.state: State = {FAULT: (self.build.const("u32", 0),) * 2}
         self.loops: list[Hashable] = []  # those around the current block
         self.declared_bounds: dict[Hashable, int] = {}

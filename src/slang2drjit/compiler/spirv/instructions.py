@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 from . import library, markers
 from .builder import Builder
-from .ir import Value
+from .ir import FLOATS, Value
 from .library import dot, each, rows
 from .limits import Refusal
 from .memory import Leaves, Place
+from .mend import STORE, STORE_SUM
 from .reader import Type
 
 if TYPE_CHECKING:
     from .inline import Inliner
 
-_STORE, _COPY_MEMORY = 62, 63
+_COPY_MEMORY = 63
 
 
 def _plain(op: str, signedness: str = "", swap: bool = False) -> library.Rule:
@@ -272,7 +273,9 @@ def _select(run: Inliner, type_: Type, *ids: int) -> Leaves:
     return tuple(map(run.memory.choose, conditions, first, second))
 
 
-def _extended(run: Inliner, type_: Type, _: int, number: int, *ids: int) -> Leaves:
+def _extended(run: Inliner, type_: Type, set_: int, number: int, *ids: int) -> Leaves:
+    if (name := run.module.names[set_]) != "GLSL.std.450":
+        raise Refusal(f"it uses {'printf' if 'Printf' in name else name}")
     operands = [run.get(id_) for id_ in ids]
     if number in markers.RULES:
         return markers.RULES[number](run, type_, *operands)
@@ -314,11 +317,19 @@ _REFUSED = (
 
 def execute(run: Inliner, opcode: int, words: tuple[int, ...]) -> Leaves | None:
     """The result of an instruction, if it has one."""
-    if opcode in (_STORE, _COPY_MEMORY):
+    if opcode == STORE_SUM:
+        target, (type_, part) = run.get(words[0]), run.get(words[1])
+        old, new = (run.memory.to_scalars(type_, x) for x in (run.load(target), part))
+        sums = (
+            run.build("add", x, y) if y.type in FLOATS else y for x, y in zip(old, new, strict=True)
+        )
+        run.store(target, run.memory.from_scalars(type_, sums))
+        return None
+    if opcode in (STORE, _COPY_MEMORY):
         source = run.get(words[1])
-        if opcode == _STORE and not hasattr(source, "value"):
+        if opcode == STORE and not hasattr(source, "value"):
             raise Refusal("it keeps a pointer in a variable")
-        run.store(run.get(words[0]), source.value if opcode == _STORE else run.load(source))
+        run.store(run.get(words[0]), source.value if opcode == STORE else run.load(source))
         return None
     if opcode in RULES:
         operands = map(run.get, words[2:])

@@ -1,6 +1,7 @@
 """The passes, in order.
 
 read       reader.py   binary to types, globals and blocks
+mend       mend.py     gradients that Slang would overwrite are summed
 order      flow.py     blocks to sequences and loops
 inline     inline.py   calls inlined, values split into scalars, constants folded, loops unrolled
 count      trips.py    bounds of loops; checks that cannot fail are dropped
@@ -20,6 +21,7 @@ from .copier import Copier
 from .inline import Context, Inliner
 from .ir import Call, Program
 from .limits import Malformed, Refusal
+from .mend import mend
 from .prune import prune
 from .reader import read
 from .trips import count_trips
@@ -52,7 +54,7 @@ def own_errors() -> Iterator[None]:
 
 def lower(binary: bytes, context: Context) -> Program:
     with own_errors():
-        program = prune(Inliner(read(binary), context).run())
+        program = prune(Inliner(mend(read(binary)), context).run())
         if facts := count_trips(program):
             program = prune(_Refolder(Builder(), facts).program(program))
         return program

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from .ir import FLOATS, Value
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 
 MAX_RANK = 5
 _PLAIN, _DIFFERENTIABLE, _TANGENT = range(3)
-_SIZE, _STRIDE, _RANK = range(3)
 
 
 def _done(run: Inliner) -> Leaves:
@@ -30,12 +29,13 @@ def _number(operand: Any) -> int:
 
 
 def _input(run: Inliner, type_: Type, group: Any) -> Leaves:
-    scalars = [
-        Value(op, kind, data=number) for op, number, kind in run.context.inputs[_number(group)]
-    ]
+    """In Slang a view is a handle: here, one more than its number among the inputs."""
+    scalars = [Value(op, kind, data=i) for op, i, kind in run.context.inputs[_number(group)]]
     if len(scalars) != sum(length or 1 for _, length in type_.leaves):
         raise Refusal("the type of a parameter, or its Differential, has members that are hidden")
-    return run.memory.from_scalars(type_, iter(scalars))
+    run.views |= {x.data + 1: x for x in scalars if x.type == "view"}
+    handles = (run.build.const("i32", x.data + 1) if x.type == "view" else x for x in scalars)
+    return run.memory.from_scalars(type_, handles)
 
 
 def _output(run: Inliner, _: Type, group: Any, result: Any) -> Leaves:
@@ -60,49 +60,64 @@ def _iteration(run: Inliner, _: Type, bound: Any) -> Leaves:
     return _done(run)
 
 
-def _view(operand: Any) -> Value:
-    if operand.value[0].type != "view":
+def views_of(run: Inliner, handle: Value) -> list[tuple[Value, Value]]:
+    """The views that a handle may stand for, each with the condition under which it does."""
+    pending, seen, numbers = [handle], {handle}, set()
+    while pending:
+        value = pending.pop()
+        if value.op == "select":
+            pending += (x for x in value.args[1:] if x not in seen)
+            seen.update(value.args)
+        else:
+            numbers |= {value.data} if value.known else set(run.views)
+    found = sorted(numbers & set(run.views))
+    if not found:
         raise Refusal("it reads a view that was never set")
-    return operand.value[0]
-
-
-def _address(run: Inliner, view: Value, indices: Leaves) -> tuple[Value, Value]:
-    """The number of an element in row-major order, and whether there is such an element."""
     b = run.build
-    offset, valid = b.const("u32", 0), b.true
-    for axis, index in enumerate(indices):
-        extent = b("extent", view, type="u32", data=axis)
-        inside = b("lt", index, extent)
-        run.check(b("not", inside), index, "view", view.data, axis)
-        offset, valid = b("add", b("mul", offset, extent), index), b("and", valid, inside)
-    # With fewer indices than axes, the others are zero.
-    return b("mul", offset, b("spacing", view, type="u32", data=len(indices))), valid
+    return [(b("eq", handle, n) if len(found) > 1 else b.true, run.views[n]) for n in found]
 
 
-def _elements(run: Inliner, type_: Type, view: Value, what: int, indices: Leaves) -> Leaves:
-    b, (offset, valid) = run.build, _address(run, view, indices)
-    first = b("mul", offset, len(type_.leaves))
-    op = "tangent" if what == _TANGENT else "load"
-    return tuple(
-        b(op, view, b("add", first, i), valid, type=type_.scalar, data=what == _DIFFERENTIABLE)
-        for i in range(len(type_.leaves))
-    )
+def _addresses(run: Inliner, handle: Any, indices: Leaves) -> Iterator[tuple[Value, Value, Value]]:
+    """A view, the number of an element in row-major order, and whether that is the one meant."""
+    b = run.build
+    for chosen, view in views_of(run, handle.value[0]):
+        offset, valid = b.const("u32", 0), chosen
+        for axis, index in enumerate(indices):
+            extent = b("extent", view, type="u32", data=axis)
+            inside = b("lt", index, extent)
+            run.check(b("and", chosen, b("not", inside)), index, "view", view.data, axis)
+            offset, valid = b("add", b("mul", offset, extent), index), b("and", valid, inside)
+        # With fewer indices than axes, the others are zero.
+        yield view, b("mul", offset, b("spacing", view, type="u32", data=len(indices))), valid
 
 
-def _accumulate(run: Inliner, _: Type, view: Any, indices: Any, gradient: Any) -> Leaves:
-    b, (offset, valid) = run.build, _address(run, _view(view), indices.value)
+def _read(run: Inliner, type_: Type, handle: Any, what: int, indices: Leaves) -> Leaves:
+    b, result = run.build, run.memory.filled(type_, defined=False)
+    op, varies = "tangent" if what == _TANGENT else "load", what == _DIFFERENTIABLE
+    for view, offset, valid in _addresses(run, handle, indices):
+        first = b("mul", offset, len(result))
+        result = tuple(
+            b("select", valid, b(op, view, b("add", first, i), valid, type=x.type, data=varies), x)
+            for i, x in enumerate(result)
+        )
+    return result
+
+
+def _accumulate(run: Inliner, _: Type, handle: Any, indices: Any, gradient: Any) -> Leaves:
+    b = run.build
     value = b("select", b("eq", run.fault(), 0), gradient.value[0], math.nan)
-    b("accumulate", _view(view), offset, b("and", b.active(), valid), value)
+    for view, offset, valid in _addresses(run, handle, indices.value):
+        b("accumulate", view, offset, b("and", b.active(), valid), value)
     return _done(run)
 
 
-def _shape(run: Inliner, _: Type, operand: Any, what: Any, axis: Any) -> Leaves:
-    b, view = run.build, _view(operand)
-    if _number(what) == _RANK:
-        return (b("rank", view, type="u32"),)
-    result, op = b.const("u32", 0), "extent" if _number(what) == _SIZE else "stride"
-    for i in range(MAX_RANK):
-        result = b("select", b("eq", axis.value[0], i), b(op, view, type="u32", data=i), result)
+def _shape(run: Inliner, _: Type, handle: Any, what: Any, axis: Any) -> Leaves:
+    b, op = run.build, ("extent", "stride", "rank")[_number(what)]
+    result = b.const("u32", 0)
+    for chosen, view in views_of(run, handle.value[0]):
+        for i in range(MAX_RANK):
+            meant = b("and", chosen, b("eq", axis.value[0], i))
+            result = b("select", meant, b(op, view, type="u32", data=i), result)
     return (result,)
 
 
@@ -119,11 +134,9 @@ RULES: dict[int, Callable[..., Leaves]] = {
     1001: _output,
     1002: lambda run, t, x: tuple(detached(run, leaf) for leaf in x.value),
     1003: _iteration,
-    1004: lambda run, t, view, what, i: _elements(run, t, _view(view), _number(what), i.value),
+    1004: lambda run, t, view, what, i: _read(run, t, view, _number(what), i.value),
     1005: _accumulate,
-    1006: lambda run, t, view, i, last: _elements(
-        run, t, _view(view), _PLAIN, i.value + last.value
-    ),
+    1006: lambda run, t, view, i, last: _read(run, t, view, _PLAIN, i.value + last.value),
     1007: _shape,
     1008: _refuse("it writes to a view, or reaches into its gradient"),
     1009: _refuse("it takes the address of a view"),

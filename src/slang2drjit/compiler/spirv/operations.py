@@ -92,7 +92,7 @@ OPERATIONS = {
     "spacing": Operation("{0}.spacing({data})", cost=0),
     "rank": Operation("{type}({0}.rank)", cost=0),
     "load": Operation("{0}.load({type}, {1}, {2})", cost=8),
-    "tangent": Operation("{0}.tangent({1}, {2})", cost=8),
+    "tangent": Operation("{0}.tangent({type}, {1}, {2})", cost=8),
     "accumulate": Operation("{0}.accumulate({1}, c.lanes & {2}, {3})", cost=30),
 }
 COMPARISONS = ("eq", "ne", "lt", "le")

@@ -118,7 +118,7 @@ class Paths:
             build.count = count
         for at, value in new.items():
             if at not in carried:  # set before it is used, so it needs no first value
-                if value.known or value.type == "view":
+                if value.known:
                     continue
                 first = build.undefined(value.type)
                 first = build.pack([first] * value.length) if value.length else first

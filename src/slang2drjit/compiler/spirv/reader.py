@@ -1,4 +1,4 @@
-"""Pass 1: split a SPIR-V binary into types, globals, and functions made of blocks."""
+"""Split a SPIR-V binary into types, globals, and functions made of blocks."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from .limits import MAX_SCALARS, Malformed, Refusal
 
 MAGIC = 0x07230203
-NAME, STRING, LINE, ENTRY_POINT = 5, 7, 8, 15
+NAME, STRING, LINE, IMPORT, ENTRY_POINT = 5, 7, 8, 11, 15
 FUNCTION, PARAMETER, FUNCTION_END, CALL, VARIABLE, ACCESS_CHAIN = 54, 55, 56, 57, 59, 65
 PHI, LABEL, BRANCH, BRANCH_IF, SWITCH, RETURN, RETURN_VALUE = 245, 248, 249, 250, 251, 253, 254
 UNREACHABLE = 255
@@ -72,7 +72,7 @@ def read(binary: bytes) -> Module:
         if not 0 < size <= len(stream) - position:
             raise Malformed("an instruction has an impossible size")
         words, position = stream[position + 1 : position + size], position + size
-        if opcode in (NAME, STRING):
+        if opcode in (NAME, STRING, IMPORT):
             text = struct.pack(f"<{size - 2}I", *words[1:]).partition(b"\0")[0]
             module.names[words[0]] = text.decode(errors="replace")
         elif opcode == LINE:

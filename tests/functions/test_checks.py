@@ -1,0 +1,260 @@
+"""Views, reports, derivative attributes, and code that cannot be inlined."""
+
+import warnings
+
+import drjit as dr
+import numpy as np
+import pytest
+from support import assert_close, check, load, tracked
+
+import slang2drjit
+from slang2drjit import BoundsError, BoundsWarning, GradientWarning, UnsupportedCapability
+
+VIEWS = """
+struct Grid { DiffTensorView<float> cells; float gain; }
+extension TensorView<float> { float first() { return this[0]; } }
+float cell(Grid grid, uint2 at) { return grid.cells[at.x, at.y] * grid.gain; }
+[Differentiable] double corner(DiffTensorView<double> v) { return v[uint3(0, 1, 1)] * v.loadOnce(uint3(1, 0, 1)); }
+float plain(TensorView<float> v, uint i) { return v[i] + v.first(); }
+float meant(no_diff TensorView<float> v, uint i) { return v[i]; }
+float3 point(TensorView<float3> v, uint i) { return v[i]; }
+int small(TensorView<int8_t> a, TensorView<int16_t> b, TensorView<bool> c, uint i) { return c[i] ? a[i] : b[i]; }
+uint4 shape(TensorView<float> v) { return uint4(v.dims(), v.size(0), v.size(1), v.stride(0)); }
+[Differentiable] float either(DiffTensorView a, DiffTensorView b, bool first, uint i)
+{
+    var v = first ? a : b;
+    return v[i] * v[0];
+}
+float local(float x, int i) { float a[3] = {x, 2 * x, 3 * x}; return a[i]; }
+float guarded(TensorView<float> v, uint i) { return i < v.size(0) ? v[i] : -1; }
+float safe(float x) { float a[100]; for (int i = 0; i < 100; i++) a[i] = x * i; return a[99]; }
+void write(TensorView<float> v) { v[0] = 1; }
+void count(TensorView<int> v, DiffTensorView d) { int old; float f; v.InterlockedAdd(0, 1, old); d.diff.diff.InterlockedExchange(0, 1, f); }
+[CUDAKernel] [Differentiable] void kernel(DiffTensorView x, DiffTensorView y)
+{
+    y.storeOnce(cudaThreadIdx().x, x[0] * no_diff x.primal.data_ptr()[0]);
+}
+"""
+
+
+@pytest.fixture(autouse=True)
+def no_reports_are_left():
+    yield
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        slang2drjit.synchronize()
+
+
+def test_views_of_any_rank_and_type(ad):
+    module, table = load(VIEWS), np.arange(6.0).reshape(2, 3)
+    at = ad.Array2u([1, 0, 1], [2, 1, 2])
+    check(
+        lambda t, g: module.cell(module.Grid(t, g), at),
+        lambda t, g: t[[1, 0, 1], [2, 1, 2]] * g,
+        ad.TensorXf(table),
+        ad.Float(2),
+    )
+    cube = ad.TensorXf64(np.arange(8.0).reshape(2, 2, 2))
+    check(module.corner, lambda v: v[0, 1, 1:] * v[1, 0, 1], cube, tolerance=1e-8)
+    for points in (ad.TensorXf(table), ad.Array3f(table.T), table.astype(np.float32)):
+        assert_close(module.point(points, ad.UInt(1, 0)), table[::-1].T)
+    small = module.small(
+        ad.Int8(-5, 6), np.array([7, -800], np.int16), ad.Bool(True, False), ad.UInt(0, 1)
+    )
+    assert list(small) == [-5, -800]
+    assert_close(module.shape(ad.TensorXf(table)), [[2], [2], [3], [12]])
+
+
+def test_choosing_between_views(ad):
+    def function(a, b):
+        return load(VIEWS).either(a, b, ad.Bool(True, False), ad.UInt(1, 2))
+
+    check(
+        function,
+        lambda a, b: np.array([a[1] * a[0], b[2] * b[0]]),
+        ad.Float(1, 2),
+        ad.Float(3, 4, 5),
+    )
+
+
+def test_a_bad_read_gives_zero_and_a_report(ad):
+    module = load(VIEWS)
+    assert list(module.plain(ad.Float(1, 2), ad.UInt(1, 9))) == [3, 1]
+    with pytest.warns(BoundsWarning, match=r"plain\(\) at .*:6: index 9 .* 'v', .* shape \(2,\)"):
+        slang2drjit.synchronize()
+    assert list(module.local(ad.Float(1), ad.Int(2, -1))) == [3, 0]
+    with pytest.warns(BoundsWarning, match=r":16: index -1 .* array of length 3"):
+        slang2drjit.synchronize()
+    assert list(module.guarded(ad.Float(1, 2), ad.UInt(1, 9))) == [2, -1]
+    assert list(module.guarded(ad.Float(), ad.UInt(0))) == [-1]
+    with pytest.warns(BoundsWarning, match="with 1 of its 2 indices"):
+        assert list(module.guarded(ad.TensorXf([[1, 2], [3, 4]]), ad.UInt(1))) == [3]
+
+
+def test_reports_come_out_of_symbolic_code(ad):
+    def read(i):
+        return load(VIEWS, boundsCheck="raise").local(1.0, i)
+
+    dr.switch(ad.UInt(0, 1), [read, lambda i: ad.Float(0)], ad.Int(0, 8))
+    slang2drjit.synchronize()
+    dr.switch(ad.UInt(0, 1), [read, lambda i: ad.Float(0)], ad.Int(5, 8))
+    with pytest.raises(BoundsError, match="index 5"):
+        slang2drjit.synchronize()
+
+
+def test_no_report_when_off_or_frozen(ad):
+    assert list(load(VIEWS, boundsCheck="off").local(1.0, ad.Int(3))) == [0]
+    frozen = dr.freeze(lambda i: load(VIEWS).local(1.0, i))
+    assert [list(frozen(ad.Int(i, 1))) for i in (0, 7)] == [[1, 2], [0, 2]]
+
+
+def test_a_check_that_cannot_fail_is_dropped(ad):
+    x = ad.Float(1, 2)
+    with dr.scoped_set_flag(dr.JitFlag.KernelHistory):
+        dr.kernel_history()
+        y = load(VIEWS).safe(x)
+        dr.eval()  # would run a report
+        assert not dr.kernel_history([dr.KernelType.JIT])
+    assert list(y) == [99, 198]
+
+
+@pytest.mark.parametrize("mark", ["[Differentiable]", ""])
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "for (int i = 0; i < n; i++) if (n > 0) p *= x * v[0]; else p = 0;",
+        "while (n-- > 0) { p *= x * v[0]; }",
+    ],
+)
+def test_an_overrun_gives_nan_gradients(ad, mark, loop):
+    source = f"""{mark} float power(float x, DiffTensorView v, int n) {{
+        float p = 1;
+        [MaxIters(1 + 2)] {loop}
+        return p; }}"""
+    x, v = tracked(ad.Float(2, 2)), tracked(ad.Float(1))
+    y = load(source).power(x, v, ad.Int(3, 4))
+    assert list(y) == [8, 16]
+    dr.backward(y)
+    np.testing.assert_array_equal(dr.grad(x), [12, np.nan])
+    assert np.isnan(dr.grad(v)[0])
+    with pytest.warns(BoundsWarning, match=r":3: .*\[MaxIters\(3\)\]"):
+        slang2drjit.synchronize()
+
+
+def test_a_lost_gradient_warns_once(ad):
+    module, values = slang2drjit.loadSource(VIEWS), tracked(ad.Float(1, 2))
+    with pytest.warns(GradientWarning, match="'v' is tracked.*DiffTensorView"):
+        module.plain(values, 0)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        module.plain(values, 0)
+        module.meant(values, 0)
+        module.guarded(dr.detach(values), 0)
+        with dr.suspend_grad():
+            module.guarded(values, 0)
+
+
+DERIVATIVES = """
+[ForwardDerivative(oddForward)] [BackwardDerivative(oddBackward)] [ForceInline]
+float odd(float x) { return x * x; }
+DifferentialPair<float> oddForward(DifferentialPair<float> x) { return diffPair(x.p * x.p, 7 * x.d); }
+void oddBackward(inout DifferentialPair<float> x, float d) { x = diffPair(x.p, 7 * d); }
+
+[Differentiable] [ForwardDerivative(anyForward)] T any7<T : __BuiltinFloatingPointType>(T x) { return x * x; }
+[Differentiable] DifferentialPair<T> anyForward<T : __BuiltinFloatingPointType>(DifferentialPair<T> x)
+{
+    return diffPair(x.p * x.p, T.dadd(x.d, x.d));
+}
+float square(float x) { return x * x; }
+float partly(no_diff float x, float y) { return x * y; }
+struct Pair { float a; no_diff float b; float product() { return a * b; } }
+[Differentiable] void cut(float x, out float y) { y = x * no_diff square(x); }
+
+[Differentiable] float marked(float x) { return odd(x) + detach(x) * x; }
+float custom(float x) { return x > 0 ? odd(x) : odd(2 * x); }
+float looped(float x) { float y = 0; for (int i = 0; i < 40; i++) y += odd(x) / 40; return y; }
+float generic(float x) { return any7(x); }
+float detached(float x) { return detach(x) * x; }
+float parameter(float x) { return partly(x, x); }
+float field(float x) { return Pair(x, x).product(); }
+float expression(float x) { float y; cut(x, y); return y; }
+float dropped(float x) { return x > 0 ? sqrt(x) : 0; }
+[Differentiable] float opaque(Pair p, float x) { return p.a * x; }
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "slopes"),
+    [
+        ("marked", [11, 4]),
+        ("custom", [7, 14]),
+        ("looped", [7, 7]),
+        ("generic", [2, 2]),
+        ("detached", [4, -3]),
+        ("parameter", [4, -3]),
+        ("field", [4, -3]),
+        ("expression", [16, 9]),
+        ("dropped", [0.25, 0]),
+    ],
+)
+def test_derivative_attributes_are_honoured(ad, name, slopes):
+    function, x = getattr(load(DERIVATIVES), name), tracked(ad.Float(4, -3))
+    y = function(x)
+    dr.forward(x)
+    assert_close(dr.grad(y), slopes)
+    dr.clear_grad(x)
+    dr.backward(function(x))
+    assert_close(dr.grad(x), slopes)
+
+
+def test_a_struct_that_slang_cannot_differentiate_warns(ad):
+    module = slang2drjit.loadSource(DERIVATIVES)
+    with pytest.warns(GradientWarning, match=r"'p\.a'.*IDifferentiable"):
+        module.opaque(module.Pair(tracked(ad.Float(1)), 1), 2)
+
+
+REFUSED = """groupshared float tile[4];
+uniform float gain;
+float shared(float x) { return tile[0] + x; }
+float barrier(float x) { GroupMemoryBarrierWithGroupSync(); return x; }
+float wave(float x) { return WaveActiveSum(x); }
+float recursive(float x) { return x > 1 ? recursive(x / 2) : x; }
+float cuda(float x) { __intrinsic_asm "__expf($0)"; }
+float onlyCuda(float x) { __target_switch { case cuda: __intrinsic_asm "__expf($0)"; } }
+float thread(float x) { return x * cudaThreadIdx().x; }
+float global(float x) { return x * gain; }
+float pointer(float *p) { return *p; }
+float printing(float x) { printf("%f", x); return x; }
+float indirect(float x) { return barrier(x); }
+float fine(float x) { return x + 1; }
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "line", "reason"),
+    [
+        ("shared", 3, "shared memory"),
+        ("barrier", 4, "barrier"),
+        ("wave", 5, "wave operation"),
+        ("recursive", 6, "recurs"),
+        ("cuda", 7, "CUDA"),
+        ("onlyCuda", 8, "CUDA"),
+        ("thread", 9, "kernel"),
+        ("global", 10, "shader parameter"),
+        ("pointer", 11, "'p' is"),
+        ("printing", 12, "printf"),
+        ("indirect", 4, "barrier"),
+    ],
+)
+def test_what_cannot_be_inlined_says_so(cpu, name, line, reason):
+    module = load(REFUSED)
+    with pytest.raises(
+        UnsupportedCapability, match=rf"(?s)source\.slang:{line}: .*{name}.*{reason}"
+    ):
+        getattr(module, name)(cpu.Float(1))
+    assert list(module.fine(cpu.Float(1))) == [2]
+
+
+def test_views_are_read_only(cpu):
+    with pytest.raises(UnsupportedCapability, match=r":19: 'write'.*writes to a view"):
+        load(VIEWS).write(cpu.Float(1))

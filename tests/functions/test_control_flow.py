@@ -1,0 +1,235 @@
+"""Branches, loops and local arrays, with Slang's derivatives and with ours."""
+
+import drjit as dr
+import numpy as np
+import pytest
+from support import check, load
+
+import slang2drjit
+
+pytestmark = pytest.mark.parity
+
+SOURCE = """
+@ float returns(float x, int n)
+{
+    if (n == 0) return x * x;
+    if (n < 3) { if (x > 1) return sqrt(x - 1); x *= 3; }
+    return n > 4 && x > 0 ? log(x) : sin(x);
+}
+
+@ float cases(float x, int n)
+{
+    switch (n)
+    {
+    case 0: case 5: x *= 2; break;
+    case 1: return x * x * x;
+    case 3: if (x > 1) break; x = exp(x); break;
+    default: x = sin(x); break;
+    }
+    return x * x;
+}
+
+@ float skips(float x, int n)
+{
+    float total = x;
+    [MaxIters(12)] for (int i = 0; i < n; i++)
+    {
+        if (i == 1) continue;
+        total = 0.9 * total + sin(total) * x;
+        if (total > 3) break;
+    }
+    return total;
+}
+
+@ float nested(float x, int n)
+{
+    float total = 0;
+    [MaxIters(8)] for (int i = 0; i < n; i++)
+    {
+        int j = 0;
+        [MaxIters(8)] while (j <= i)
+        {
+            total = sin(total + x * ++j);
+            if (total > 0.95) return total * x;
+        }
+    }
+    return total;
+}
+
+@ float counted(float x, int n)
+{
+    for (int i = 0; i < 50; i++) x += 0.02 * cos(x * n);
+    return x;
+}
+
+@ float dear(float x, int n)
+{
+    if (n % 2 == 1)
+    {
+        [ForceUnroll] for (int i = 0; i < 4; i++) x = sin(x) + exp(-x * x);
+        if (n > 2) [ForceUnroll] for (int i = 0; i < 4; i++) x = cos(x) * exp(-x * x);
+    }
+    return x;
+}
+
+@ float arrays(float x, int n)
+{
+    float a[12];
+    for (int i = 0; i < 12; i++) a[i] = x * i;
+    if (n > 2) a[n] = x * x; else a[n + 1] *= x;
+    float b[12] = a;
+    [MaxIters(8)] for (int i = 1; i < n; i++) a[i] += 0.1 * a[i - 1] * x;
+    return a[n] * a[3] + b[n / 2];
+}
+
+@ float components(float x, int n)
+{
+    float3 v = float3(x, x * x, sin(x));
+    float2 grid[2][3] = {{v.xy, v.yz, v.zx}, {v.yx, v.zy, v.xz}};
+    grid[n % 2][n % 3].y = x * 5;
+    return v[n % 3] * v[n / 3] + v.y + grid[1][n % 3][n % 2] * grid[n / 4][1].y;
+}
+"""
+
+
+def returns(x, n):
+    if n == 0:
+        return x * x
+    if n < 3:
+        if x > 1:
+            return np.sqrt(x - 1)
+        x *= 3
+    return np.log(x) if n > 4 and x > 0 else np.sin(x)
+
+
+def cases(x, n):
+    if n == 1:
+        return x**3
+    return (2 * x if n in (0, 5) else (x if x > 1 else np.exp(x)) if n == 3 else np.sin(x)) ** 2
+
+
+def skips(x, n):
+    total = x
+    for i in range(n):
+        if i != 1:
+            total = 0.9 * total + np.sin(total) * x
+            if total > 3:
+                break
+    return total
+
+
+def nested(x, n):
+    total = 0
+    for i in range(n):
+        for j in range(1, i + 2):
+            total = np.sin(total + x * j)
+            if total > 0.95:
+                return total * x
+    return total
+
+
+def counted(x, n):
+    for _ in range(50):
+        x += 0.02 * np.cos(x * n)
+    return x
+
+
+def dear(x, n):
+    for wave in [np.sin] * 4 * (n % 2):
+        x = wave(x) + np.exp(-x * x)
+    for wave in [np.cos] * 4 * int(n % 2 and n > 2):
+        x = wave(x) * np.exp(-x * x)
+    return x
+
+
+def arrays(x, n):
+    a = x * np.arange(12.0)
+    a[n if n > 2 else n + 1] = x * x if n > 2 else a[n + 1] * x
+    b = a.copy()
+    for i in range(1, n):
+        a[i] += 0.1 * a[i - 1] * x
+    return a[n] * a[3] + b[n // 2]
+
+
+def components(x, n):
+    v = np.array([x, x * x, np.sin(x)])
+    grid = v[np.array([[[0, 1], [1, 2], [2, 0]], [[1, 0], [2, 1], [0, 2]]])]
+    grid[n % 2, n % 3, 1] = x * 5
+    return v[n % 3] * v[n // 3] + v[1] + grid[1, n % 3, n % 2] * grid[n // 4, 1, 1]
+
+
+ORACLES = [returns, cases, skips, nested, counted, dear, arrays, components]
+X = np.repeat([-0.7, 0.3, 1.4], 8)
+N = np.tile(np.arange(8), 3)
+marks = pytest.mark.parametrize("mark", ["[Differentiable]", ""], ids=["marked", "unmarked"])
+
+
+def lanewise(oracle):
+    return lambda x: np.array([oracle(value, n) for value, n in zip(x, N, strict=True)])
+
+
+@marks
+@pytest.mark.parametrize("oracle", ORACLES)
+def test_values_and_derivatives(ad, mark, oracle):
+    function = getattr(load(SOURCE.replace("@", mark)), oracle.__name__)
+    check(lambda x: function(x, ad.Int(N)), lanewise(oracle), ad.Float(X))
+    slang2drjit.synchronize()
+
+
+@marks
+@pytest.mark.parametrize("oracle", [skips, arrays])
+def test_within_a_switch(ad, mark, oracle):
+    function = getattr(load(SOURCE.replace("@", mark)), oracle.__name__)
+
+    def switched(x):
+        return dr.switch(ad.UInt(N % 2), [function, lambda x, n: function(x, n)], x, ad.Int(N))
+
+    check(switched, lanewise(oracle), ad.Float(X))
+
+
+@pytest.mark.parametrize("oracle", [nested, dear, arrays])
+def test_with_evaluated_control_flow(ad, oracle):
+    function = getattr(load(SOURCE.replace("@", "[Differentiable]")), oracle.__name__)
+    with (
+        dr.scoped_set_flag(dr.JitFlag.SymbolicLoops, False),
+        dr.scoped_set_flag(dr.JitFlag.SymbolicConditionals, False),
+    ):
+        check(lambda x: function(x, ad.Int(N)), lanewise(oracle), ad.Float(X))
+
+
+UNBOUNDED = """
+float halve(float x)
+{
+    do { x *= 0.5; } while (x > 1);
+    return x;
+}
+float scaled(float x, int n) { int steps = 0; while (n > 1) { n /= 2; steps++; } return x * steps; }
+"""
+FALL = """float fall(float x, int n)
+{
+    switch (n) { case 1: x *= 2; case 2: x *= x; break; default: x = sin(x); }
+    return x;
+}"""
+
+
+def test_reverse_mode_needs_a_bound(ad):
+    module = load(UNBOUNDED)
+    x = ad.Float(0.5, 3, 40)
+    check(module.halve, lambda x: x / np.array([2, 4, 64]), x, modes=["forward"])
+    dr.enable_grad(x)
+    with pytest.raises(slang2drjit.GradientError, match=r"source\.slang:4: .*MaxIters"):
+        dr.backward(module.halve(x))
+
+
+def test_a_loop_without_derivatives_needs_no_bound(ad):
+    check(lambda x: load(UNBOUNDED).scaled(x, ad.Int(1, 9)), lambda x: x * [0, 3], ad.Float(2, 5))
+
+
+@marks
+def test_fall_through(ad, mark):
+    """Slang's own reverse mode crashes on this."""
+
+    def oracle(x):
+        return np.array([np.sin(x[0]), 4 * x[1] ** 2, x[2] ** 2])
+
+    check(lambda x: load(mark + FALL).fall(x, ad.Int(0, 1, 2)), oracle, ad.Float(1, 2, 3))

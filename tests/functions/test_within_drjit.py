@@ -1,0 +1,140 @@
+"""Calls inside Dr.Jit's own control flow and `dr.freeze`, with shared parameters and views."""
+
+import drjit as dr
+import numpy as np
+import pytest
+from support import assert_close, check, load, tracked
+
+pytestmark = pytest.mark.parity
+
+SOURCE = """
+static const float TABLE[12] = {3, 1, 4, 1, 5, 9, 2, 6, 5, 3, 5, 8};
+@ float wave(float x, float k) { return sin(x * k) * k; }
+@ float blend(float x, DiffTensorView table, uint i) { return x * table[i] * table[0]; }
+@ float summed(float x, DiffTensorView table)
+{
+    float total = 0;
+    [MaxIters(16)] for (uint i = 0; i < table.size(0); i++) total = total * 0.5 + x * table[i] * TABLE[i];
+    return total;
+}
+@ float one(float x) { return 1; }
+"""
+X, INDEX = np.array([0.3, -0.4, 1.1, 0.8, 2.0]), np.array([1, 2, 2, 0, 1])
+
+
+@pytest.fixture(params=["[Differentiable]", ""], ids=["marked", "unmarked"])
+def module(request):
+    return load(SOURCE.replace("@", request.param))
+
+
+def directly(ad, function, x, i):
+    return function(x, i)
+
+
+def in_a_switch(ad, function, x, i):
+    return dr.switch(i % 2, [function, lambda x, i: function(x, i)], x, i)
+
+
+def in_a_branch(ad, function, x, i):
+    return dr.if_stmt((x, i), i > 0, function, function)
+
+
+def in_a_loop(ad, function, x, i):
+    state = (ad.UInt(0), dr.zeros(ad.Float, len(X)))
+    return dr.while_loop(
+        state, lambda n, y: n < 2, lambda n, y: (n + 1, y + function(x, i) / 2), max_iterations=-1
+    )[1]
+
+
+@pytest.mark.parametrize("context", [directly, in_a_switch, in_a_branch, in_a_loop])
+class TestContexts:
+    def test_a_shared_parameter(self, ad, module, context):
+        def function(k):
+            return context(ad, lambda x, _: module.wave(x, k), ad.Float(X), ad.UInt(INDEX))
+
+        check(function, lambda k: np.sin(X * k) * k, ad.Float(1.5))
+
+    def test_a_view(self, ad, module, context):
+        def function(table):
+            return context(ad, lambda x, i: module.blend(x, table, i), ad.Float(X), ad.UInt(INDEX))
+
+        table = ad.Float(1.5, -2, 3)
+        check(function, lambda t: X * t[INDEX] * t[0], table, modes=["backward"])
+        # From the result, since Dr.Jit cannot go forward from an array that a switch gathers from.
+        dr.set_grad(tracked(table), [1, 2, 4])
+        tangent = dr.forward_to(function(table * 2))
+        assert_close(tangent, 4 * X * np.array([3, 1, 9])[INDEX])
+
+
+def test_backward_within_a_loop(ad, module):
+    """As Mitsuba's path replay does."""
+    k, table = tracked(ad.Float(1.5)), tracked(ad.Float(1.5, -2, 3))
+    doubled = table * 2
+
+    def body(n, x, i):
+        with dr.resume_grad():
+            dr.backward_from(module.wave(x, k) + module.blend(x, doubled, i))
+        return n + 1, x, i
+
+    with dr.isolate_grad(), dr.suspend_grad():
+        state = (dr.zeros(ad.UInt, len(X)), ad.Float(X), ad.UInt(INDEX))
+        dr.while_loop(state, lambda n, *_: n < 3, body)
+    assert_close(dr.grad(k), [3 * np.sum(np.sin(1.5 * X) + 1.5 * X * np.cos(1.5 * X))])
+    expected = np.bincount(INDEX, X * 1.5)
+    expected[0] += np.sum(X * np.array([1.5, -2, 3])[INDEX])
+    assert_close(dr.grad(table), 12 * expected)
+
+
+def test_freeze_records_once_for_any_width(ad, module):
+    @dr.freeze
+    def step(x, k, table):
+        dr.enable_grad(k, table)
+        y = module.wave(x, k) + module.summed(x, table) + module.one(x)
+        dr.backward(y)
+        return dr.detach(y), dr.grad(k), dr.grad(table)
+
+    for width, length in ((5, 3), (7, 4), (9, 6), (11, 7)):
+        x, table = np.linspace(0, 1, width), np.arange(1.0, length + 1)
+        y, dk, dtable = step(ad.Float(x), dr.opaque(ad.Float, 1.5), ad.Float(table))
+        weights = 0.5 ** np.arange(length)[::-1] * [3, 1, 4, 1, 5, 9, 2][:length]
+        assert_close(y, np.sin(1.5 * x) * 1.5 + x * (table @ weights) + 1)
+        assert_close(dk, [np.sum(np.sin(1.5 * x) + 1.5 * x * np.cos(1.5 * x))])
+        assert_close(dtable, x.sum() * weights)
+    assert step.n_recordings == 1
+
+
+def test_a_chain_of_calls_is_one_kernel(ad, module):
+    x, table = ad.Float(X), ad.Float(1, 2, 3)
+    with dr.scoped_set_flag(dr.JitFlag.KernelHistory):
+        dr.kernel_history()
+        dr.eval(module.summed(module.wave(module.wave(x, 2.0), x), table))
+        assert len(dr.kernel_history([dr.KernelType.JIT])) == 1
+
+
+def test_backward_twice_on_a_kept_graph(ad, module):
+    x, table = tracked(ad.Float(X)), tracked(ad.Float(1.5, -2, 3))
+    y = module.blend(x, table, 1)
+    dr.backward(y, flags=dr.ADFlag.ClearInterior | dr.ADFlag.ClearInput)
+    first = dr.grad(table)
+    dr.backward(y, flags=dr.ADFlag.ClearInterior | dr.ADFlag.ClearInput)
+    assert_close(first, X.sum() * np.array([-2, 1.5, 0]))
+    assert_close(dr.grad(table), X.sum() * np.array([-4, 3, 0]))
+
+
+def test_the_gradient_belongs_to_the_values_at_the_call(ad, module):
+    x, table = tracked(ad.Float(X)), ad.Float(1.5, -2, 3)
+    k = ad.Float(X)
+    y = module.blend(x, table, 1) + module.wave(x, k)
+    k += 1
+    dr.scatter(table, 7, ad.UInt(1))
+    dr.backward(y)
+    assert_close(dr.grad(x), -3 + X * X * np.cos(X * X))
+
+
+def test_suspended_gradients_and_debug_mode(ad, module):
+    x = tracked(ad.Float(X))
+    with dr.suspend_grad():
+        y = module.wave(x, 2.0)
+    assert not dr.grad_enabled(y)
+    with dr.scoped_set_flag(dr.JitFlag.Debug):
+        check(lambda t: module.summed(ad.Float(X), t), lambda t: X * (t @ [1.5, 1]), ad.Float(1, 2))
