@@ -19,6 +19,7 @@ from .version import __version__ as __version__
 
 # These load on first use: the compiler's process imports this package, and must not load Dr.Jit.
 _HOMES = {
+    "loadBundle": "module",
     "loadModule": "module",
     "loadSource": "module",
     "synchronize": "checks",
@@ -26,12 +27,15 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
+    from . import mitsuba as mitsuba
     from .checks import synchronize
     from .kernels.by_hand import withBackward
-    from .module import loadModule, loadSource
+    from .module import loadBundle, loadModule, loadSource
 else:
 
     def __getattr__(name):
+        if name == "mitsuba":
+            return importlib.import_module(".mitsuba", __name__)
         if name not in _HOMES:
             raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
         globals()[name] = getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
@@ -52,6 +56,7 @@ __all__ = [
     "GradientWarning",
     "LaunchError",
     "UnsupportedCapability",
+    "loadBundle",
     "loadModule",
     "loadSource",
     "synchronize",
