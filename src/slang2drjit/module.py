@@ -8,10 +8,12 @@ from typing import Any
 
 from . import checks as checks  # reports what is still due at exit
 from .errors import ArgumentError, suggest
-from .functions.members import Lazy, Members
+from .functions.members import Lazy
 from .kernels.collect import collect_kernels
-from .options import CallOptions, make_call_options, make_unit
-from .store.base import Store
+from .options import make_call_options, make_unit
+from .pickling import Origin
+from .store import bundle_file
+from .store.bundle import BundleStore
 from .store.source import SourceStore
 
 PathLike = str | os.PathLike[str]
@@ -20,7 +22,7 @@ PathLike = str | os.PathLike[str]
 class Namespace:
     """A module or one of its namespaces. Its attributes are its Slang names and nothing else."""
 
-    __slots__ = ("__dict__", "__instance", "__lazy", "__title")
+    __slots__ = ("__dict__", "__instance", "__lazy", "__reduce_ex__", "__title")
     __iter__ = None  # in spite of __getitem__
 
     def __init__(self, title: str, instance: Callable[[str], Any]) -> None:
@@ -51,9 +53,11 @@ class Namespace:
         return f"<{self.__title}: {', '.join(self.__dir__())}>"
 
 
-def build_module(store: Store, options: CallOptions) -> Any:
-    members = Members(store, options)
+def build_module(members: Origin) -> Any:
+    store, options = members.store, members.options
     module = Namespace(f"Slang module '{os.path.basename(store.path)}'", members.instance)
+    members.module = module
+    members.label((), module)
 
     def place(scope: tuple[str, ...], name: str, value: object) -> None:
         owner: Any = module
@@ -61,7 +65,9 @@ def build_module(store: Store, options: CallOptions) -> Any:
             if outer not in vars(owner):
                 instance = functools.partial(members.instance, scope=scope[:depth])
                 setattr(owner, outer, Namespace(f"Slang namespace '{outer}'", instance))
+                members.label(scope[:depth], getattr(owner, outer))
             owner = getattr(owner, outer)
+        members.label((*scope, name), value)
         setattr(owner, name, value)
 
     for member in members:
@@ -105,7 +111,7 @@ def loadModule(
         _OPTIONS,
     )
     options = make_call_options(outputArgs, outputShapes, hostAlloc, backend, boundsCheck)
-    return build_module(SourceStore(unit, verbose), options)
+    return build_module(Origin(SourceStore(unit, verbose), options))
 
 
 _OPTIONS = list(inspect.signature(loadModule).parameters)[1:-1]
@@ -126,3 +132,22 @@ def loadSource(text: str, name: str = "source", **options: Any) -> Any:
     if not isinstance(text, str) or not isinstance(name, str):
         raise ArgumentError("loadSource takes the source and its name as strings.")
     return loadModule(_Text(name.removesuffix(".slang") + ".slang", text), **options)
+
+
+def loadBundle(
+    path: PathLike,
+    *,
+    hostAlloc: Mapping[str, Mapping[str, Callable[..., int | Sequence[int]]]] | None = None,
+    backend: str | None = None,
+) -> Any:
+    """Load a file that `slang2drjit bundle` made. It runs with no compiler.
+
+    A bundle is code: load only one that you would trust as source.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentError(
+            f"A bundle's path must be a str or a PathLike, not {type(path).__name__}."
+        )
+    name = os.fsdecode(path)
+    store = BundleStore(bundle_file.read(name), name)
+    return build_module(Origin(store, store.call_options(hostAlloc, backend)))

@@ -21,6 +21,7 @@ from typing import NamedTuple
 from ..errors import CompileError, UnsupportedCapability
 from .host_source import PRELUDE, explain, write_unit
 from .limits import compile_timeout
+from .strict import refuse_if_strict
 
 SHIM_FOLDER = Path(__file__).parent / "include" / "host"
 
@@ -114,6 +115,7 @@ def compile_library(
     `cooperative` gives each CUDA thread a fiber, which barriers and wave operations need.
     `portable` avoids instructions that other machines of this architecture may lack.
     """
+    refuse_if_strict("Building CPU code")
     compiler = compiler or _best_compiler()
     own_code = "\n".join([source, *(text for name, text in headers.items() if name != PRELUDE)])
     converges = cooperative and bool(

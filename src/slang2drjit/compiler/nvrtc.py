@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..errors import CompileError, UnsupportedCapability
+from .strict import refuse_if_strict
 
 _INSTALL = 'Install it with: pip install "slang2drjit[cuda]"'
 # These need no contents, but CUDA's other headers include them.
@@ -13,6 +14,7 @@ _NEEDS_TOOLKIT = re.compile(r"#define SLANG_CUDA_ENABLE_|#[ \t]*include[ \t]*<")
 
 
 def load() -> Any:
+    refuse_if_strict("Building GPU code")
     try:
         from cuda.bindings import nvrtc
 

@@ -10,6 +10,7 @@ from .. import abi
 from .. import signature as sig
 from ..errors import ArgumentError
 from ..options import CallOptions
+from ..pickling import pickles_as
 from ..store.base import Store
 from .launchable import KernelCall
 from .outputs import OutputOptions
@@ -71,12 +72,12 @@ class Kernel:
     @functools.cached_property
     def fwd(self) -> "Kernel":
         """The forward derivative, launched by hand on `(value, tangent)` pairs."""
-        return Kernel(*self._made_from, "forward")
+        return pickles_as(Kernel(*self._made_from, "forward"), getattr, self, "fwd")
 
     @functools.cached_property
     def bwd(self) -> "Kernel":
         """The backward derivative, launched by hand on `(value, gradient)` pairs."""
-        return Kernel(*self._made_from, "backward")
+        return pickles_as(Kernel(*self._made_from, "backward"), getattr, self, "bwd")
 
     def __get__(self, instance: object, owner: object = None) -> "Kernel":
         return self  # makes help() treat this as a routine, and show its signature

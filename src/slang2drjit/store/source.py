@@ -5,11 +5,13 @@ import importlib
 import os
 import sys
 import time
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ..compiler.slang.install import find_slang
 from ..compiler.sources import Snapshot, Unit, digest
+from ..compiler.strict import refuse_if_strict
 from ..errors import CompileError
 from ..platforms import installed_version
 from ..signature import ModuleSignature, from_json, to_json
@@ -32,20 +34,34 @@ PRODUCTS = {
 }
 
 
+@dataclass(frozen=True)
+class _SnapshotUnit(Unit):
+    """Reads an earlier snapshot, and never the disk."""
+
+    files: Snapshot = field(default_factory=dict)
+
+    def read(self, path: str) -> str | None:
+        return self.files.get(path)
+
+
 class SourceStore(Store):
-    def __init__(self, unit: Unit, verbose: bool = False) -> None:
+    def __init__(self, unit: Unit, verbose: bool = False, snapshot: Snapshot | None = None) -> None:
+        refuse_if_strict(f"Loading {unit.path}")  # even if the cache could answer today
         self.unit = unit
+        self._reader = unit if snapshot is None else _SnapshotUnit(**vars(unit), files=snapshot)
         self.path = unit.path
         self.files: Snapshot
         self._verbose = verbose
         self._fetched: dict[str, bytes] = {}
-        text = unit.read(unit.path)
+        text = self._reader.read(unit.path)
         if text is None:
             problem = "is a folder" if os.path.isdir(unit.path) else "does not exist"
             raise CompileError(f"{unit.path} {problem}. Pass the path of a .slang file.")
         library = find_slang()
         manifest = digest((_package_identity(), _file_identity(library), unit, text))
         self.signature, self.files = self._recall(manifest) or self._describe(manifest)
+        if snapshot is not None:  # CUDA headers were looked for on the disk
+            self.files = {path: snapshot.get(path) for path in (*self.files, *snapshot)}
         self._identity = digest((manifest, sorted(self.files.items())))
 
     def _recall(self, manifest: str) -> tuple[ModuleSignature, Snapshot] | None:
@@ -53,7 +69,7 @@ class SourceStore(Store):
         if (entry := cache.read(manifest)) is None:
             return None
         signature, digests = from_json(entry)
-        files = {path: self.unit.read(path) for path, _ in digests}
+        files = {path: self._reader.read(path) for path, _ in digests}
         if any(digest(files[path]) != expected for path, expected in digests):
             return None
         self._say("signatures are from the cache")
@@ -62,7 +78,7 @@ class SourceStore(Store):
     def _describe(self, manifest: str) -> tuple[ModuleSignature, Snapshot]:
         from ..compiler.slang.client import request
 
-        signature, files, warnings = request(self.path, "describe", self.unit)
+        signature, files, warnings = request(self.path, "describe", self._reader)
         cache.write(manifest, to_json((signature, [(p, digest(t)) for p, t in files.items()])))
         self._say(f"checked\n{warnings}".strip())
         return signature, files

@@ -13,6 +13,7 @@ from typing import Any
 
 from ...errors import CompileError
 from ..limits import compile_timeout
+from ..strict import refuse_if_strict
 from .install import find_slang
 
 _START = (
@@ -82,6 +83,7 @@ _inherited: list[_Worker] = []
 def request(subject: str, name: str, *arguments: Any) -> Any:
     """Run a method of `session.Session`. `subject` says, in errors, what was being compiled."""
     global _worker
+    refuse_if_strict(subject)
     library = find_slang()
     with _lock:
         if _worker and (_worker.library != library or _worker.process.poll() is not None):

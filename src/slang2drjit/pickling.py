@@ -1,0 +1,105 @@
+"""Send a module, or anything that it holds, to a process that may lack its source file.
+
+A pickle holds the snapshot of the source, or the bundle, and no built code. Users keep pickles, so
+the functions here that they name keep their names and parameters in every later release.
+"""
+
+import enum
+import functools
+import uuid
+import weakref
+from collections import deque
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+from . import signature as sig
+from .compiler.sources import Unit
+from .functions.members import Members
+from .options import CallOptions
+from .store.base import Store
+from .store.bundle import BundleStore
+from .store.bundle_paths import with_folders
+from .store.source import SourceStore
+
+# One load is one module in each process, however often it arrives, so its classes stay the same.
+_by_token: "weakref.WeakValueDictionary[str, Origin]" = weakref.WeakValueDictionary()
+_arrived: "deque[Origin]" = deque(maxlen=64)  # keeps their code loaded from one task to the next
+
+
+def pickles_as(value: Any, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Returns `value`, which from now on pickles as `function(*arguments)`."""
+    value.__reduce_ex__ = lambda _: (function, arguments)
+    return value
+
+
+class Origin(Members):
+    """The members of a module, each of which pickles as the way to find it again."""
+
+    module: Any
+
+    def __init__(self, store: Store, options: CallOptions, token: str = "") -> None:
+        super().__init__(store, options)
+        self._token = token or uuid.uuid4().hex
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        _by_token[self._token] = self
+        if isinstance(self.store, BundleStore):
+            code = {"content": self.store.content, "name": self.store.name}
+        else:
+            assert isinstance(self.store, SourceStore)
+            code = {"unit": asdict(with_folders(self.store.unit, str)), "files": self.store.files}
+        return restore_origin, (self._token, code, vars(self.options))
+
+    def __deepcopy__(self, _: object) -> "Origin":
+        return self
+
+    def label(self, path: tuple[str, ...], value: Any) -> None:
+        if not isinstance(value, type):
+            pickles_as(value, restore_member, self, path)
+
+    def instance(self, name: str, scope: tuple[str, ...] = ()) -> Any:
+        found = super().instance(name, scope)
+        if not isinstance(found, type):
+            pickles_as(found, restore_instance, self, ".".join((*scope, name)))
+        return found
+
+    def declare(self, declaration: sig.TypeDeclaration) -> type:
+        cls: Any = super().declare(declaration)
+
+        def reduce(value: Any, _: int) -> tuple[Any, ...]:
+            if isinstance(value, enum.Enum):
+                return restore_member, (self, (*declaration.scope, declaration.name, value.name))
+            return restore_struct, (self, sig.to_json(declaration.type)), vars(value)
+
+        cls.__reduce_ex__ = reduce
+        return cls
+
+
+def restore_origin(token: str, code: dict[str, Any], options: dict[str, Any]) -> Origin:
+    from .module import build_module
+
+    if (origin := _by_token.get(token)) is None:
+        store = (
+            SourceStore(Unit(**code["unit"]), snapshot=code["files"])
+            if "unit" in code
+            else BundleStore(**code)
+        )
+        origin = Origin(store, CallOptions(**options), token)
+        build_module(origin)
+        _by_token[token] = origin
+        _arrived.append(origin)
+    return origin
+
+
+def restore_member(origin: Origin, path: tuple[str, ...]) -> Any:
+    return functools.reduce(getattr, path, origin.module)
+
+
+def restore_instance(origin: Origin, name: str) -> Any:
+    return origin.instance(name)
+
+
+def restore_struct(origin: Origin, type_: bytes) -> Any:
+    """An empty value, whose fields pickle fills in."""
+    return origin.struct_class(sig.from_json(type_))()
