@@ -54,7 +54,7 @@ def fit(ad, target, count, steps):
 def main():
     parser = pictures.parser(__doc__, "soft_triangles.png")
     parser.add_argument("--triangles", type=pictures.positive, default=48)
-    parser.add_argument("--steps", type=pictures.positive, default=300)
+    parser.add_argument("--steps", type=pictures.positive, default=200)
     parser.add_argument("--size", type=pictures.positive, default=96, help="of the fitted image")
     options = parser.parse_args()
     if options.triangles > module.MAX_TRIANGLES:

@@ -10,7 +10,8 @@ float masking(float cosine, float alpha2)
 }
 
 [Differentiable]
-float3 shade(float3 albedo, float roughness, float metal, float3 n, no_diff float3 l, no_diff float3 v)
+float3 shade(float3 albedo, float roughness, float metal, float3 n,
+             no_diff float3 l, no_diff float3 v)
 {
     float3 h = normalize(l + v);
     float nl = max(dot(n, l), 1e-4), nv = max(dot(n, v), 1e-4), nh = dot(n, h);
