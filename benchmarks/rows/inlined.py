@@ -151,7 +151,7 @@ ROWS = [
         "inlined_chain", "kernels for a chain of three calls", backends=BOTH, measure=count_kernels
     ),
 ]
-for backend, prefix, power, side in (("cuda", "", 24, 2048), ("llvm", "cpu_", 22, 1024)):
+for backend, prefix, power, side in (("cuda", "", 24, 2048), ("llvm", "cpu_", 21, 512)):
     ROWS += [
         row(
             f"{prefix}inlined_ggx_{mode}",
