@@ -40,7 +40,12 @@ class Relocation:
     def __init__(self, source: SourceStore, verbose: bool) -> None:
         files = {path: text for path, text in source.files.items() if text is not None}
         folders = [os.path.dirname(source.path)]
-        with_folders(source.unit, lambda folder: folders.append(folder) or folder)  # type: ignore[func-returns-value]
+
+        def note(folder: str) -> str:
+            folders.append(folder)
+            return folder
+
+        with_folders(source.unit, note)
         folders += list(_climbed_to(folders, files))
         # Folders within another move with it, so that relative paths between them still hold.
         outermost = (min((f for f in folders if _within(g, f)), key=len) for g in folders)
@@ -61,7 +66,10 @@ class Relocation:
             for spelling in (prefix, json.dumps(prefix)[1:-1], ascii(prefix)[1:-1])
         }
         longest_first = sorted(spellings, key=len, reverse=True)
-        self._prefix = re.compile(f"(?<![\\w.])(?:{'|'.join(map(re.escape, longest_first))})")
+        # Each at the start of a path, which in JSON may follow an escaped line break.
+        self._prefix = re.compile(
+            rf"(?:(?<![\w.])|(?<=\\n))(?:{'|'.join(map(re.escape, longest_first))})"
+        )
 
     def _moved(self, path: str) -> str:
         for number, root in enumerate(self._roots):

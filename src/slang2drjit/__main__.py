@@ -1,0 +1,7 @@
+"""`python -m slang2drjit`."""
+
+import sys
+
+from .cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""The command line. Only the commands that need Dr.Jit import it, so `doctor` always starts."""

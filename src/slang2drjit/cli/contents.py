@@ -1,0 +1,205 @@
+"""Build everything that running code can ask of a module, and keep the answers."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from .. import abi
+from .. import signature as sig
+from ..errors import ArgumentError, Error
+from ..functions.function import Function, instantiate
+from ..functions.members import Lazy, Members
+from ..kernels.passes import Pass
+from ..leaves import inputs, leaves, outputs, with_this
+from ..options import CallOptions
+from ..store.base import Store
+from ..store.bundle import request_key
+
+Job = tuple[str, Callable[[], None]]
+
+_MOST_THREADS, _REGISTERS_PER_BLOCK = 1024, 65536
+_REGISTER_COUNT = re.compile(rb"\x04\x2f\x08\x00....(....)", re.DOTALL)  # EIATTR_REGCOUNT
+
+
+class Contents(Store):
+    """A store that remembers each request, with its answer or its error."""
+
+    specialises = False
+
+    def __init__(self, source: Store, options: CallOptions, targets: Sequence[str]) -> None:
+        self.path, self.signature = source.path, source.signature
+        self.answers: dict[tuple[Any, ...], bytes | Error] = {}
+        self.failures: dict[str, list[str]] = {}  # by message: what could not be built
+        self._source, self._targets, self._checks = source, targets, options.bounds_check
+        self._members = Members(self, options)
+
+    def fetch(self, product: str, *arguments: object) -> bytes:
+        key = request_key(product, *arguments)
+        if key not in self.answers:
+            try:
+                self.answers[key] = self._source.fetch(product, *arguments)
+            except Error as error:
+                self.answers[key] = error
+        if isinstance(answer := self.answers[key], Error):
+            raise answer
+        return answer
+
+    def jobs(self, instances: Sequence[str]) -> list[Job]:
+        """Each with a title. A name in `instances` that cannot be found raises at once."""
+        members = {".".join((*scope, name)): value for scope, name, value in self._members}
+        functions = [f for x in members.values() if isinstance(x, Function) for f in x._declared]
+        for name in instances:
+            functions += self._instance(name, members)
+        functions += list(self._methods_of_generics(functions))
+        jobs: list[Job] = [(name, x.get) for name, x in members.items() if isinstance(x, Lazy)]
+        for function in dict.fromkeys(functions):
+            # One with a parameter of an interface type is built only for the structs that are named.
+            if not any(isinstance(p.type, sig.Opaque) for p in function.parameters):
+                jobs.append((_title(function), partial(self._function, function)))
+        for index, kernel in enumerate(self.signature.functions):
+            for target in self._targets if kernel.kind == "kernel" else ():
+                jobs.append(
+                    (f"{_title(kernel)} for {target}", partial(self._kernel, index, target))
+                )
+        return jobs
+
+    def generics_left_out(self) -> list[str]:
+        """The functions that need `--instantiate`, and were given none."""
+        opaque = [
+            (*f.scope, f.name)
+            for f in self.signature.functions
+            if f.kind not in ("kernel", "torch_entry")
+            and any(isinstance(p.type, sig.Opaque) for p in f.parameters)
+        ]
+        built = {
+            re.sub("<.*>", "", ".".join((*key[1].scope, key[1].name)))
+            for key in self.answers
+            if key[0] == "function"
+        }
+        return sorted({".".join(path) for path in (*self.signature.generics, *opaque)} - built)
+
+    def attempt(self, title: str, work: Callable[..., Any], *arguments: Any) -> Any:
+        """What `work` returns, or None if it fails."""
+        try:
+            return work(*arguments)
+        except Error as error:
+            if "SLANG2DRJIT_COMPILE_TIMEOUT" in str(error):  # the machine's fault, not the source's
+                raise
+            titles = self.failures.setdefault(str(error), [])
+            titles += [title] * (title not in titles)
+            return None
+
+    def _function(self, function: sig.Function) -> None:
+        sides = [
+            [x for v in side(function) for x in leaves(function, v)] for side in (inputs, outputs)
+        ]
+        self.fetch("function", function, "primal")
+        if any(parameter.has_default for parameter in function.parameters):
+            self.attempt(f"{_title(function)} defaults", self.fetch, "defaults", function)
+        if all(any(leaf.differentiable for leaf in side) for side in sides):
+            for mode in ("forward", "backward"):
+                self.attempt(f"{_title(function)} {mode}", self.fetch, "function", function, mode)
+
+    def _kernel(self, index: int, target: str) -> None:
+        kernel = self.signature.functions[index]
+        primal = Pass(self, index, "primal", False, False, self._checks)
+        draws = bool(primal.facts.draws) and kernel.differentiable
+        scalars = (
+            (False, True) if any(x.differentiable for x in primal.layout.scalars) else (False,)
+        )
+        # Mode; whether Dr.Jit's AD launches it; scalar derivatives; tape.
+        passes = [("primal", False, False, taped) for taped in sorted({False, draws})]
+        for mode in ("forward", "backward") if kernel.differentiable else ():
+            passes += [(mode, False, False, False), *((mode, True, s, draws) for s in scalars)]
+        for one in passes:
+            self.attempt(f"{_title(kernel)} {one[0]} for {target}", self._pass, index, target, *one)
+
+    def _pass(
+        self, index: int, target: str, mode: abi.Mode, replay: bool, scalars: bool, taped: bool
+    ) -> None:
+        pass_ = Pass(self, index, mode, replay, scalars, self._checks)
+        variant = replace(pass_.variant, taped=taped, indirect_scalars=True)
+        code = self.fetch("library" if target == "cpu" else "cubin", variant, target)
+        if target.startswith("sm_") and not _fits_every_block(code):
+            self.fetch("cubin", replace(variant, block_threads=_MOST_THREADS), target)
+
+    def _instance(self, text: str, members: dict[str, Any]) -> Sequence[sig.Function]:
+        """`text` has generic arguments, or else the types of a call's arguments."""
+        call = re.fullmatch(r"([^()]+?) *\((.*)\)", text.strip().replace("::", "."))
+        if not call:
+            found = self._members.instance(text)
+            return found._declared if isinstance(found, Function) else ()
+        name, types = call[1], _split_types(call[2])
+        declared = members[name]._declared if isinstance(members.get(name), Function) else ()
+        if concrete := [c for f in declared if (c := self._with_structs(f, types))]:
+            return concrete
+        function, *_ = instantiate(self._members, name, types).functions
+        if function.kind == "function":
+            return [function]
+        return [with_this(function, self._struct(name.rpartition(".")[0]))]
+
+    def _with_structs(self, function: sig.Function, types: Sequence[str]) -> sig.Function | None:
+        """As `Function` makes it when a parameter of an interface type is given a struct."""
+        given = [p for p in inputs(function) if p.name != "this"]
+        if len(given) != len(types) or not any(isinstance(p.type, sig.Opaque) for p in given):
+            return None
+        pairs = zip(given, types, strict=True)
+        structs = {p.name: self._struct(t) for p, t in pairs if isinstance(p.type, sig.Opaque)}
+        parameters = (replace(p, type=structs.get(p.name, p.type)) for p in function.parameters)
+        return replace(function, parameters=tuple(parameters), module_path=self.path)
+
+    def _struct(self, name: str) -> sig.Struct:
+        found = self._members.classes.get(name) or self._members.instance(name)
+        if not isinstance(type_ := getattr(found, "_slang_type", None), sig.Struct):
+            raise ArgumentError(f"--instantiate: '{name}' is not a struct.")
+        return type_
+
+    def _methods_of_generics(self, functions: Sequence[sig.Function]) -> Iterator[sig.Function]:
+        """Of every generic struct that was named, or that a function can return."""
+        pending, seen = list(functions), set()
+        while True:
+            for function in pending:
+                for variable in outputs(function):
+                    self._declare_structs(variable.type)
+            classes = [c for c in self._members.classes.values() if c not in seen]
+            if not classes:
+                return
+            seen.update(classes)
+            pending = []
+            for cls in classes:
+                for name, lazy in vars(cls).items():
+                    if isinstance(lazy, Lazy):
+                        method = self.attempt(f"{cls.__name__}.{name}", lazy.get)
+                        pending += method._declared if method else ()
+            yield from pending
+
+    def _declare_structs(self, type_: sig.Type) -> None:
+        if isinstance(type_, sig.Array):
+            self._declare_structs(type_.element)
+        elif isinstance(type_, sig.Struct):
+            self._members.struct_class(type_)
+            for field in type_.fields:
+                self._declare_structs(field.type)
+
+
+def _title(function: sig.Function) -> str:
+    return f"{function.full_name}()"
+
+
+def _fits_every_block(cubin: bytes) -> bool:
+    counts = [int.from_bytes(count, "little") for count in _REGISTER_COUNT.findall(cubin)]
+    return bool(counts) and max(counts) * _MOST_THREADS <= _REGISTERS_PER_BLOCK
+
+
+def _split_types(text: str) -> tuple[str, ...]:
+    """At the commas that are not among generic arguments."""
+    types, depth = [""], 0
+    for letter in text:
+        depth += {"<": 1, ">": -1}.get(letter, 0)
+        if letter == "," and not depth:
+            types.append("")
+        else:
+            types[-1] += letter
+    return tuple(filter(None, map(str.strip, types)))

@@ -1,0 +1,105 @@
+"""`slang2drjit doctor`. A broken Dr.Jit or LLVM can end a process, so this one loads neither."""
+
+import argparse
+import json
+import os
+import platform
+import signal
+import subprocess
+import sys
+import tempfile
+import textwrap
+from pathlib import Path
+from typing import NamedTuple
+
+from ..compiler import strict
+from ..version import __version__
+
+_SECONDS = 300
+_START = (
+    "import runpy, sys; sys.path[:] = [*filter(None, sys.path), sys.argv.pop()];"
+    "runpy.run_module('slang2drjit.cli.probes', run_name='__main__')"
+)
+_DRIVER = "Install an NVIDIA driver for CUDA 13 (580 or later), and check that nvidia-smi works."
+
+
+class Check(NamedTuple):
+    probe: str  # a function of probes.py
+    title: str
+    backend: str | None
+    needs: tuple[str, ...]
+    fix: str
+
+
+_CHECKS = (
+    Check("cache", "Cache", None, (), "Set SLANG2DRJIT_CACHE_DIR to a folder that you can write."),
+    Check("drjit", "Dr.Jit", None, (), 'pip install --force-reinstall "drjit>=1.5,<1.6"'),
+    Check(
+        "slang",
+        "Slang",
+        None,
+        ("drjit",),
+        "Unset SLANGC_PATH if it is set, and run: pip install --force-reinstall slangpy==0.43.1",
+    ),
+    Check(
+        "llvm",
+        "LLVM",
+        "llvm",
+        ("drjit",),
+        "sudo apt-get install libllvm19, or set DRJIT_LIBLLVM_PATH to LLVM 19's library or later.",
+    ),
+    Check("host", "C++ compiler", "llvm", ("slang", "llvm"), 'pip install "slang2drjit[cpu]"'),
+    Check("driver", "GPU driver", "cuda", ("drjit",), _DRIVER),
+    Check("nvrtc", "NVRTC", "cuda", (), 'pip install "slang2drjit[cuda]"'),
+    Check("gpu", "GPU", "cuda", ("slang", "driver", "nvrtc"), _DRIVER),
+)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    print(f"slang2drjit {__version__}, Python {platform.python_version()}, {platform.platform()}")
+    titles = {check.probe: check.title for check in _CHECKS}
+    states: dict[str, str] = {}
+    for check in _CHECKS:
+        if arguments.backend and check.backend not in (None, arguments.backend):
+            continue
+        print(f"{check.title:<14}", end="", flush=True)
+        if lacking := [titles[need] for need in check.needs if states[need] != "ok"]:
+            state, text = "skipped", f"needs {' and '.join(lacking)}"
+        else:
+            state, text = _probe(check.probe)
+        if state == "absent" and arguments.backend:
+            state = "failed"
+        elif state == "failed" and check.probe == "nvrtc" and states["driver"] == "absent":
+            state = "absent"  # with no GPU, only bundles need it
+        if state in ("failed", "absent"):
+            text += f"\n{'Fix' if state == 'failed' else 'To get it'}: {check.fix}"
+        states[check.probe] = state
+        print(f"{state:<9}{textwrap.indent(text, ' ' * 23).lstrip()}", flush=True)
+    failed = [titles[probe] for probe, state in states.items() if state == "failed"]
+    print(f"Faults: {', '.join(failed)}." if failed else "No faults.")
+    return int(bool(failed))
+
+
+def _probe(name: str) -> tuple[str, str]:
+    # With an empty cache, so that the compilers really run.
+    with tempfile.TemporaryDirectory(prefix="slang2drjit-") as empty:
+        changes = {} if name == "cache" else {"SLANG2DRJIT_CACHE_DIR": empty}
+        try:
+            done = subprocess.run(
+                [sys.executable, "-c", _START, name, str(Path(__file__).parents[2])],
+                env={**os.environ, **changes, strict.VARIABLE: ""},
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                errors="replace",
+                timeout=_SECONDS,
+            )
+        except subprocess.TimeoutExpired:
+            return "failed", f"The check did not finish in {_SECONDS} s."
+    _, found, verdict = done.stdout.rpartition("\nverdict ")
+    if found and not done.returncode:
+        state, text = json.loads(verdict.partition("\n")[0])
+        return state, text
+    status = done.returncode
+    cause = signal.strsignal(-status) if status < 0 else f"status {status}"
+    last_words = "\n".join(done.stderr.strip().splitlines()[-3:])[-600:]
+    return "failed", f"The check crashed ({cause}).\n{last_words}".strip()

@@ -1,0 +1,115 @@
+"""`slang2drjit inspect`."""
+
+import argparse
+import os
+from collections.abc import Iterator
+
+from .. import abi
+from .. import signature as sig
+from ..errors import ArgumentError, Error, suggest
+from ..functions.function import Function
+from ..kernels.kernel import Kernel
+from ..pickling import Origin, restore_member
+from ..store.bundle import BundleStore
+from . import loading
+
+
+def run(arguments: argparse.Namespace) -> None:
+    origin = loading.load(arguments, bundles=True)
+    lines = _code(origin, arguments.code, arguments.mode) if arguments.code else _summary(origin)
+    print("\n".join(lines))
+
+
+def returned_views(origin: Origin, kernel: sig.Function) -> list[str] | None:
+    """What a launch returns, or None if the kernel cannot be launched."""
+    member = restore_member(origin, (*kernel.scope, kernel.name))
+    try:
+        for overload in member._overloads if isinstance(member, Kernel) else ():
+            if overload.kernel == kernel:
+                slots = overload.outputs.returned(
+                    overload.layout, overload.pass_for("primal").facts
+                )
+                return [overload.layout.views[slot].name for slot in slots]
+    except Error:
+        pass
+    return None
+
+
+def _summary(origin: Origin) -> Iterator[str]:
+    signature = origin.store.signature
+    kernels = [f for f in signature.functions if f.kind == "kernel"]
+    plain = [f for f in signature.functions if f.kind in ("function", "method", "mutating")]
+    sections = {
+        "Bundle": list(_bundle(origin.store)) if isinstance(origin.store, BundleStore) else [],
+        "Kernels": [_line(str(k), k, returned_views(origin, k)) for k in kernels],
+        "Entry points": [
+            _line(entry.results + str(entry.header).removeprefix("void"), entry.header)
+            for entry in signature.entry_points
+        ],
+        "Functions": [_line(str(function), function) for function in plain],
+        "Generic functions": list(dict.fromkeys("::".join(path) for path in signature.generics)),
+        "Types": [_type(declaration.type) for declaration in signature.types],
+        "Constants": [_constant(origin, constant) for constant in signature.constants],
+    }
+    if not any(sections.values()):
+        yield f"{origin.store.path} declares nothing."
+    for title, lines in sections.items():
+        if lines:
+            yield from (title, *(f"  {line}" for line in lines))
+
+
+def _line(text: str, function: sig.Function, returned: list[str] | None = None) -> str:
+    notes = [f"{os.path.basename(function.location.path)}:{function.location.line}"]
+    notes += ["differentiable"] * function.differentiable
+    notes += [f"returns {', '.join(returned)}"] if returned else []
+    return f"{text}  // {'; '.join(notes)}"
+
+
+def _type(type_: sig.Struct | sig.Enum) -> str:
+    if isinstance(type_, sig.Enum):
+        return f"enum {type_.name} {{ {', '.join(f'{n} = {v}' for n, v in type_.cases)} }}"
+    return f"struct {type_.name} {{ {''.join(f'{f.type.name} {f.name}; ' for f in type_.fields)}}}"
+
+
+def _constant(origin: Origin, constant: sig.Constant) -> str:
+    path = (*constant.scope, constant.name)
+    try:
+        value = repr(restore_member(origin, path))
+    except Error:
+        return f"{constant.type.name} {'::'.join(path)}  // has no value in Python"
+    return f"{constant.type.name} {'::'.join(path)} = {value[:200]}{'...' * (len(value) > 200)}"
+
+
+def _bundle(store: BundleStore) -> Iterator[str]:
+    manifest = store.manifest
+    yield f"{manifest.path}, built by slang2drjit {manifest.release}"
+    targets = (f"cpu ({manifest.machine})" if t == "cpu" else t for t in manifest.targets)
+    yield f"targets: {', '.join(targets)}"
+    yield f"boundsCheck: {manifest.bounds_check}"
+    for entry in manifest.entries:
+        if entry.request[0] == "instance" and not entry.error:
+            _, name, types = entry.request
+            yield f"instance: {name}{'' if types is None else '(' + ', '.join(types) + ')'}"
+    for message in dict.fromkeys(entry.message for entry in manifest.entries if entry.error):
+        yield f"left out: {message.splitlines()[0]}"
+
+
+def _code(origin: Origin, name: str, mode: abi.Mode) -> Iterator[str]:
+    """CUDA C++ for a kernel, and Python for a function."""
+    store, name = origin.store, name.replace("::", ".")
+    names = [".".join((*function.scope, function.name)) for function in store.signature.functions]
+    kernels = [i for i, f in enumerate(store.signature.functions) if f.kind == "kernel"]
+    if name not in names and "<" not in name:
+        raise ArgumentError(f"There is no kernel or function '{name}'. {suggest(name, names)}")
+    for index in (index for index in kernels if names[index] == name):
+        kernel = store.signature.functions[index]
+        if isinstance(store, BundleStore):
+            raise ArgumentError("A bundle holds only a kernel's machine code. Inspect its source.")
+        if mode != "primal" and not kernel.differentiable:
+            raise ArgumentError(f"{name}() has no derivatives. Mark it [Differentiable].")
+        yield f"// {kernel}: {mode}"
+        yield store.fetch("generated", index, mode, False).decode(errors="replace")
+    member = origin.instance(name) if "<" in name else restore_member(origin, (*name.split("."),))
+    for function in member._declared if isinstance(member, Function) else ():
+        yield f"# {function}: {mode}"
+        yield store.fetch("function", function, mode).decode()

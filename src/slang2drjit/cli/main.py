@@ -1,0 +1,103 @@
+"""Parse the command line, run one command, and turn any failure into a message."""
+
+import argparse
+import importlib
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from ..errors import Error
+from ..version import __version__
+from .loading import add_load_options
+
+_MODES = ("primal", "forward", "backward")
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="slang2drjit", description="Differentiable Slang code for Dr.Jit and Mitsuba."
+    )
+    parser.add_argument("--version", action="version", version=f"slang2drjit {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, purpose: str, file: str = "") -> Any:
+        found = commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}.")
+        if file:
+            found.add_argument("file", metavar="FILE", help=file)
+            add_load_options(found)
+        return found.add_argument
+
+    add = command("doctor", "check this machine by running a kernel, and print any fix")
+    add("--backend", choices=("cuda", "llvm"), help="check only this one, and require it")
+
+    add = command("inspect", "show what a module declares", "a .slang file or a bundle")
+    add("--code", metavar="NAME", help="show the generated code of this kernel or function")
+    add("--mode", choices=_MODES, default="primal", help="of which pass (default: primal)")
+
+    add = command("stubs", "write a .pyi file for a module", "a .slang file or a bundle")
+    add("-o", "--output", metavar="PATH", help="default: NAME_slang.pyi, beside FILE")
+
+    add = command("tune", "search for a kernel's fastest launch, and cache it", "a .slang file")
+    add("kernel", metavar="KERNEL")
+    add(
+        "arguments",
+        nargs="*",
+        metavar="NAME=VALUE",
+        help="for a view, a .npy file or a shape such as 512x512; otherwise JSON",
+    )
+    add("--total-size", "--totalSize", metavar="N[xN[xN]]", help="as for autoLaunch")
+
+    add = command("bundle", "build one file that runs with no compiler", "a .slang file")
+    add("-o", "--output", metavar="PATH", help="default: NAME.s2d, beside FILE")
+    add(
+        "--target",
+        action="append",
+        metavar="LIST",
+        help="any of cpu, sm_NN and compute_NN, with commas (default: cpu,sm_80,sm_90)",
+    )
+    add(
+        "--instantiate",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help='a generic to build, such as "blend<float, 3>" or "blend(float3, float3)"',
+    )
+
+    add = command("cache", "show or clear the cache of built code")
+    add("action", choices=("info", "clear"), nargs="?", default="info")
+    return parser
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    parser = make_parser()
+    arguments, rest = parser.parse_known_args(words)
+    # Before Python 3.12, argparse does not collect positional arguments that follow an option.
+    if arguments.command == "tune" and not any(word.startswith("-") for word in rest):
+        arguments.arguments += rest
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _say("warning", message)
+            status = importlib.import_module(f".{arguments.command}", __package__).run(arguments)
+        sys.stdout.flush()
+        return status or 0
+    except KeyboardInterrupt:
+        print("slang2drjit: interrupted", file=sys.stderr)
+        return 130
+    except BrokenPipeError:  # as with `| head`; Python would complain again when it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (Error, OSError) as error:
+        _say("error", error)
+    except Exception as error:
+        if getattr(arguments, "verbose", False):
+            raise
+        _say("error", f"{error!r}\n`slang2drjit doctor` checks the installation.")
+    return 1
+
+
+def _say(level: str, message: object) -> None:
+    print(f"slang2drjit: {level}: {message}", file=sys.stderr)

@@ -1,0 +1,136 @@
+"""What `doctor` runs, each in a process of its own. A probe returns what it found, or raises."""
+
+import json
+import sys
+import tempfile
+import warnings
+from typing import Any
+
+from ..errors import Error
+
+_SOURCE = """
+[CUDAKernel] [Differentiable]
+void square(DiffTensorView input, DiffTensorView output)
+{
+    uint i = cudaThreadIdx().x + cudaBlockIdx().x * cudaBlockDim().x;
+    if (i < input.size(0)) output[i] = input[i] * input[i];
+}
+float larger(float a, float b) { return max(a, b) * b; }
+"""
+
+
+class Absent(Error):
+    """This machine has no such device, which is no fault."""
+
+
+def cache() -> str:
+    from ..store import cache
+
+    cache.limit_bytes()
+    cache.folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.TemporaryFile(dir=cache.folder()):
+        return str(cache.folder())
+
+
+def drjit() -> str:
+    import drjit as dr
+
+    from ..devices import core as core  # refuses a Dr.Jit that it cannot work with
+
+    return dr.__version__
+
+
+def slang() -> str:
+    from ..compiler.slang.install import find_slang
+
+    _module()
+    return str(find_slang())
+
+
+def llvm() -> str:
+    import drjit as dr
+
+    from ..devices.select import device_getter
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")  # an LLVM that is too old only warns
+        device_getter("llvm")
+    _expect(dr.maximum(dr.llvm.Float(1, 3), 2), [2, 3])
+    return ".".join(map(str, dr.detail.llvm_version()))
+
+
+def host() -> str:
+    import drjit as dr
+
+    from ..compiler.host import find_compilers
+
+    ran = _run(dr.llvm.ad.Float)
+    return f"{find_compilers()[0].path}; {ran}"
+
+
+def driver() -> str:
+    import ctypes
+
+    import drjit as dr
+
+    from ..platforms import CUDA_DRIVER
+
+    try:
+        library, version = ctypes.CDLL(CUDA_DRIVER), ctypes.c_int()
+    except OSError:
+        raise Absent("no NVIDIA driver is installed") from None
+    library.cuDriverGetVersion(ctypes.byref(version))
+    found = f"CUDA {version.value // 1000}.{version.value % 1000 // 10}"
+    if library.cuInit(0) == 100:  # CUDA_ERROR_NO_DEVICE
+        raise Absent(f"the driver ({found}) sees no GPU")
+    if not dr.has_backend(dr.JitBackend.CUDA):
+        raise Error(f"There is a driver ({found}), but Dr.Jit cannot use it.")
+    _expect(dr.maximum(dr.cuda.Float(1, 3), 2), [2, 3])
+    return f"{found}, sm_{dr.detail.cuda_compute_capability()}"
+
+
+def nvrtc() -> str:
+    from ..compiler import nvrtc
+
+    source = '#include <cuda_fp16.h>\nextern "C" __global__ void k(__half* x) { *x = 1; }'
+    nvrtc.compile_cuda(source, target="sm_80", headers={}, flags=(), fast_math=False)
+    return ".".join(map(str, nvrtc.load().nvrtcVersion()[1:]))
+
+
+def gpu() -> str:
+    import drjit as dr
+
+    return _run(dr.cuda.ad.Float)
+
+
+def _module() -> Any:
+    from ..module import loadSource
+
+    return loadSource(_SOURCE, "doctor")
+
+
+def _run(Float: Any) -> str:
+    import drjit as dr
+
+    module, x = _module(), Float(1, 2, 3)
+    dr.enable_grad(x)
+    y = module.larger(0, module.square(input=x).autoLaunch())
+    dr.backward(dr.sum(y))
+    _expect(y, [1, 16, 81])
+    _expect(dr.grad(x), [4, 32, 108])
+    return "ran a kernel and a function, with gradients"
+
+
+def _expect(array: Any, expected: list[int]) -> None:
+    if list(array) != expected:
+        raise Error(f"A test computed {list(array)}, and not {expected}.")
+
+
+if __name__ == "__main__":
+    try:
+        verdict = "ok", globals()[sys.argv[1]]()
+    except Absent as error:
+        verdict = "absent", str(error)
+    except Exception as error:
+        verdict = "failed", str(error) if isinstance(error, Error | Warning) else repr(error)
+    print(f"\nverdict {json.dumps(verdict)}", flush=True)
