@@ -7,6 +7,7 @@ slot, the last, holds the derivatives of the scalars.
 
 from __future__ import annotations
 
+import re
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -109,7 +110,18 @@ def _leaves(path: Path, type_: sig.Type, paired: bool, no_diff: bool, where: str
                 (*path, field.name), field.type, paired, no_diff or field.no_diff, where
             )
     else:
-        raise UnsupportedCapability(f"{where}: a kernel cannot be passed a {type_.name}.")
+        raise UnsupportedCapability(
+            f"{where}: a kernel cannot be passed a {type_.name}.{advice_for(type_)}"
+        )
+
+
+def advice_for(type_: sig.Type) -> str:
+    """Why a type that looks as if it could be passed cannot."""
+    if re.match(r"(DescriptorHandle<)?((RW)?StructuredBuffer|Ptr)<", type_.name):
+        return " Its elements must be numbers, with no padding between them."
+    if re.match(r"Texture[123]D|SamplerState", type_.name):
+        return " The module uses textures in a way that docs/resources.md does not list."
+    return ""
 
 
 def element_of(view: sig.View | sig.Scalar) -> tuple[sig.Scalar, int]:
@@ -118,7 +130,7 @@ def element_of(view: sig.View | sig.Scalar) -> tuple[sig.Scalar, int]:
     if isinstance(element, sig.Vector):
         return element.element, element.length
     assert isinstance(element, sig.Scalar)
-    return element, 1
+    return element, view.width if isinstance(view, sig.Buffer) else 1
 
 
 @sig.record

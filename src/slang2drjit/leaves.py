@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from . import signature as sig
+from .abi import advice_for, element_of
 from .errors import UnsupportedCapability
 
 MAX_LEAVES = 1 << 16
@@ -63,6 +64,10 @@ def leaves(function: sig.Function, variable: sig.Variable) -> list[Leaf]:
         if isinstance(type_, sig.Scalar | sig.Enum):
             scalar = type_.base if isinstance(type_, sig.Enum) else type_
             yield Leaf(path, scalar, scalar.is_float and reached and not waived, waived)
+        elif isinstance(type_, sig.Buffer) and type_.kind == "pointer":
+            raise refuse(f"'{path}' is a pointer. Declare it as a StructuredBuffer")
+        elif isinstance(type_, sig.Buffer):
+            yield Leaf(path, type_, (element_of(type_)[0].is_float or type_.kind == "bytes") and not waived, waived)
         elif isinstance(type_, sig.View) and isinstance(type_.element, sig.Scalar | sig.Vector):
             yield Leaf(path, type_, type_.differentiable and not waived, waived)
         elif isinstance(type_, sig.Struct):
@@ -75,7 +80,7 @@ def leaves(function: sig.Function, variable: sig.Variable) -> list[Leaf]:
             for step, part in parts(type_):
                 yield from visit(path + step, part, reached, waived)
         else:
-            raise refuse(f"'{path}' is {type_.name}")
+            raise refuse(f"'{path}' is {type_.name}.{advice_for(type_)}".removesuffix("."))
 
     if _size(variable.type) > MAX_LEAVES:
         raise refuse(f"'{variable.name}' has more than {MAX_LEAVES:,} scalars. Pass a view")

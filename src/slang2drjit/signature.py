@@ -49,6 +49,12 @@ class Scalar:
     def is_float(self) -> bool:
         return self.name in ("half", "float", "double")
 
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        named = {"bool": 1, "half": 2, "double": 8}
+        return named.get(self.name) or int("".join(filter(str.isdigit, self.name)) or 32) // 8
+
 
 @record
 @dataclass(frozen=True)
@@ -109,6 +115,46 @@ class View:
     @property
     def name(self) -> str:
         return f"{'Diff' if self.differentiable else ''}TensorView<{self.element.name}>"
+
+
+@record
+@dataclass(frozen=True)
+class Buffer(View):
+    """A pointer, a buffer or its handle: a view of rank 1, with `width` scalars to an element."""
+
+    spelling: str
+    kind: str  # "pointer", "structured" or "bytes"
+    writable: bool
+    width: int
+    raw: bool  # its scalars are of several types, so it takes the bytes of any array
+
+    @property
+    def name(self) -> str:
+        return self.spelling
+
+
+@record
+@dataclass(frozen=True)
+class Holder(View):
+    """A struct of ours around one DiffTensorView, which Python passes in its place."""
+
+    spelling: str
+    kind: str  # "texels", "mlp", "half_mlp" or "weights"
+    sizes: tuple[int, ...]  # a texture's dimensions and channels, or the generic arguments
+
+    @property
+    def name(self) -> str:
+        return self.spelling
+
+    @property
+    def layers(self) -> list[tuple[int, int]]:
+        """The inputs and outputs of each, in an MLP."""
+        inputs, width, outputs, depth = self.sizes[:4]
+        return [(inputs, width), *[(width, width)] * (depth - 1), (width, outputs)]
+
+    @property
+    def weight_count(self) -> int:
+        return self.sizes[0] if self.kind == "weights" else sum(o * i + o for i, o in self.layers)
 
 
 @record

@@ -15,6 +15,7 @@ from ..errors import CompileError, UnsupportedCapability
 from ..leaves import inputs, leaves, outputs
 from . import entries
 from .callees import Callees, argument_scalars
+from .shipped import holds_views
 from .slang.client import request
 from .spirv import derive
 from .spirv.emit import emit
@@ -35,6 +36,11 @@ _ONLY_IN_KERNELS = {
     r"error\[E36107\]": "it uses inline CUDA, or a function that only a kernel has",
     r"error\[\w+\]: [^\n]*recurs": "it is recursive",
 }
+_BUFFERS = (
+    *(f"-D{rw}StructuredBuffer=S2DReadBuffer" for rw in ("", "RW")),
+    *(f"-D{rw}ByteAddressBuffer=S2DReadBytes" for rw in ("", "RW")),
+    "-DDescriptorHandle=S2DReadHandle",
+)
 _SEE_CALLS = ("-DForceInline=S2DCall", "-Ddetach=s2d_detach")
 
 
@@ -151,7 +157,7 @@ class Lowering:
         checked: tuple[str, ...] = ("view", "array"),
         intercept: Any = None,
     ) -> Program:
-        binary = self._compile(entry, flags, "iterations" in checked)
+        binary = self.compile(entry, flags, "iterations" in checked)
         return lower(binary, Context(entry.groups, self.locate, self.sites, checked, intercept))
 
     def locate(self, line: tuple[str, int]) -> str:
@@ -160,12 +166,16 @@ class Lowering:
         path, length = self._paths.get(name, ("", 0))
         return f"{path}:{line[1]}" if 0 < line[1] <= length else ""
 
-    def _compile(self, entry: entries.Entry, flags: tuple[str, ...], count_trips: bool) -> bytes:
+    def compile(self, entry: entries.Entry, flags: tuple[str, ...], count_trips: bool) -> bytes:
         function, files, builtins = self.function, self.source.files, ["markers"]
         if count_trips:
             files = {path: text and entries.mark_iterations(text) for path, text in files.items()}
-        if any(text and "TensorView" in text for text in files.values()):
+        types = [leaf.type for p in inputs(function) for leaf in leaves(function, p)]
+        has_buffers = any(isinstance(type_, sig.Buffer) for type_ in types)
+        if has_buffers or any(text and holds_views(text) for text in files.values()):
             flags, builtins = (*flags, *_VIEWS), [*builtins, "read_views"]
+        if has_buffers:
+            flags, builtins = (*flags, *_BUFFERS), [*builtins, "read_buffers"]
         # The entry point goes into the function's own module, where even private names are visible.
         unit = replace(self.source.unit, path=function.module_path)
         subject, appended = (

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ..errors import CompileError, UnsupportedCapability
+from .host_ptx import emulate
 
 PRELUDE = "slang-cuda-prelude.h"
 
@@ -21,7 +22,11 @@ _TOKENS = re.compile(
       | //[^\n]* | /\*.*?\*/ | "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])*' """,
     re.VERBOSE | re.DOTALL | re.MULTILINE,
 )
+_WARP_PTX = re.compile(r"Slang_CUDA_WMMA|S2D_STAGED_WORDS|__cvta_|\bmma\.sync|\bmovmatrix\.")
+# The prelude has its cooperative matrices from this version of CUDA on.
+_WITH_TENSOR_CORES = '#define CUDA_VERSION 12050\n#include "ptx.h"\n#line 1\n'
 _VECTOR_OPERATOR = re.compile(r"SLANG_FORCE_INLINE SLANG_CUDA_CALL \w+##n operator")
+_MATRIX_STORE = re.compile(r"MMAStoreHelper<ElemT, layout, Row, Col>::exec\([^;]*;")
 _GPU_ONLY_NAMES = {
     r"tex(?:\dD|Cubemap)\w*": "a texture",
     r"Slang_CUDA_WMMA|nvcuda": "tensor cores",
@@ -39,6 +44,9 @@ def write_unit(folder: Path, source: str, headers: Mapping[str, str]) -> None:
     So no include name, such as "../common.cuh", decides where anything is written.
     """
     headers = {**dict.fromkeys(_BUILT_IN_HEADERS, ""), **headers}
+    if _WARP_PTX.search(source):
+        source = _WITH_TENSOR_CORES + emulate(source)
+        headers = {name: emulate(text) for name, text in headers.items()}
     files = {name: f"header{number}.h" for number, name in enumerate(headers)}
 
     def rewrite(token: re.Match[str]) -> str:
@@ -61,6 +69,8 @@ def _adapt_prelude(text: str) -> str:
     # As templates, its many vector operators are parsed only if used. That halves a build.
     text = _VECTOR_OPERATOR.sub(r"template <int = 0> \g<0>", text)
     text = text.replace("__slang_atomic_reduce_", "s2d_replaced_reduce_")  # see atomics.h
+    # slang.neural reads what a warp has stored with no barrier, as if its lanes ran in step.
+    text = _MATRIX_STORE.sub(r"\g<0> __syncwarp();", text)
     return text.replace("asm volatile(", "S2D_PTX(").replace("asm(", "S2D_PTX(")
 
 

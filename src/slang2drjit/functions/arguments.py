@@ -11,7 +11,8 @@ import numpy as np
 from .. import signature as sig
 from ..errors import ArgumentError, suggest
 from ..leaves import Leaf, parts
-from ..values.dtypes import array_types, backend_of, type_name
+from ..values.dtypes import array_type_of, array_types, backend_of, type_name
+from ..values.resources import SAMPLER_FIELDS, sampler_fields
 from ..values.structs import StructValue, drjit_type
 from .runtime import TYPE_NAMES
 from .views import view_maker
@@ -37,6 +38,9 @@ def splitter(title: str, path: str, type_: sig.Type) -> Splitter:
     if isinstance(type_, sig.Struct):
         fields = [(f.name, splitter(title, f"{path}.{f.name}", f.type)) for f in type_.fields]
         names, plain_name = [name for name, _ in fields], type_.name.partition("<")[0]
+        if names == SAMPLER_FIELDS:
+            subject = f"{title}: '{path}'"
+            return lambda value, found: found.extend(sampler_fields(value, subject).values())
 
         def split_struct(value: Any, found: list[Any]) -> None:
             if isinstance(value, StructValue):
@@ -84,8 +88,8 @@ def splitter(title: str, path: str, type_: sig.Type) -> Splitter:
 
 def family_of(title: str, values: list[Any], backend: str | None) -> Any:
     """The module, such as `drjit.cuda.ad`, whose types a call runs on."""
-    arrays = [value for value in values if dr.is_jit_v(value)]
-    backends = sorted({str(backend_of(type(array))) for array in arrays})
+    arrays = [kind for kind in map(array_type_of, map(type, values)) if dr.is_jit_v(kind)]
+    backends = sorted({str(backend_of(array)) for array in arrays})
     if len(backends) > 1:
         raise ArgumentError(f"{title} got both drjit.cuda and drjit.llvm arrays. Use one kind.")
     if backend and backends and backends != [backend]:

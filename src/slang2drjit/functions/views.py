@@ -24,6 +24,7 @@ class View:
         self.data = type(data)(dr.detach(data))
         self.tracked = data if dr.grad_enabled(data) else None
         self.derivative: Any = None  # a tangent to read, or a gradient to add to
+        self.raw = False  # its words are read as any type
         self._index = dr.uint32_array_t(type(data))
         self._element_bytes = element_bytes
 
@@ -57,7 +58,10 @@ class View:
     def load(self, type_: Any, offset: Any, valid: Any) -> Any:
         if not len(self.data):
             return type_(0)
-        return type_(dr.gather(type(self.data), self.data, offset, valid))
+        value = dr.gather(type(self.data), self.data, offset, valid)
+        if self.raw and dr.itemsize_v(type_) != 4:
+            raise ArgumentError(f"{self.title}: a function reads such a buffer only by 4 bytes.")
+        return dr.reinterpret_array(type_, value) if self.raw else type_(value)
 
     def tangent(self, type_: Any, offset: Any, valid: Any) -> Any:
         if self.derivative is None:
@@ -78,6 +82,14 @@ def view_maker(title: str, leaf: Leaf, family: Any, kind: type) -> Callable[[Any
     dtype, declared = DTYPES[scalar.name], f"{title} is {leaf.type.name}"
     read = form_of(kind, abi.Leaf((leaf.path,), leaf.type, False, False), family, declared).read
 
+    def make_words(value: Any) -> View:
+        flat, shape = read(value)
+        if dr.itemsize_v(flat) != 4:
+            raise ArgumentError(f"{declared}, so a function takes an array of 4-byte numbers.")
+        view = View(title, getattr(family, type(flat).__name__)(flat), shape, 4 * length)
+        view.raw = True
+        return view
+
     def make(value: Any) -> View:
         if not dtype.suffix and isinstance(value, np.ndarray) and value.dtype == dtype.numpy:
             data = getattr(family, TYPE_NAMES[KINDS[scalar.name]])(
@@ -92,4 +104,4 @@ def view_maker(title: str, leaf: Leaf, family: Any, kind: type) -> Callable[[Any
         check_shape(shape, length, declared)
         return View(title, data, tuple(shape), dtype.size * length)
 
-    return make
+    return make_words if isinstance(leaf.type, sig.Buffer) and leaf.type.raw else make

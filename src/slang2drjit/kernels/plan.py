@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 import drjit as dr
 
 from .. import abi
+from .. import signature as sig
 from ..devices import core
 from ..devices.base import Triple
 from ..devices.select import device_getter
 from ..errors import ArgumentError
-from ..values.dtypes import DTYPES, array_types, backend_of
+from ..values.dtypes import DTYPES, array_type_of, array_types, backend_of
 from ..values.scalars import ScalarPacker
 from ..values.views import Form, Shape, check_shape, form_of, wrapper_of
 from . import autodiff, geometry
@@ -42,9 +43,11 @@ class Plan:
         }
         self.pass_ = overload.pass_for(overload.mode)
         self.returned = overload.outputs.returned(overload.layout, self.pass_.primal)
-        self._check_views(values)
         self._readers = [(h, h // 2, form.read) for h, form in self.forms.items() if h % 2 == 0]
-        self._model = self._readers[0][1] if self._readers else None
+        # The shapes of textures and weights say nothing of an output's.
+        models = (s for _, s, _ in self._readers if not isinstance(self.leaves[s].type, sig.Holder))
+        self._model = next(models, None)
+        self._check_views(values)
         like_tensor = self._model is not None and self.forms[2 * self._model].is_tensor
         self._allocated = {
             slot: wrapper_of(self.leaves[slot], self.types, like_tensor)
@@ -55,6 +58,7 @@ class Plan:
             KEPT if h in self.forms else ZEROS if h % 2 == 0 and h // 2 in self._allocated else NONE
             for h in range(2 * overload.layout.slots)
         )
+        self._written = [handle for handle in self.forms if self.pass_.facts.uses[handle].written]
         self.records = self.is_ad and overload.mode == "primal" and not self.has_pairs
         self._blank: list[Any] = [None] * len(self.roles)
         self.trackings: dict[tuple[bool, ...], Any] = {}  # see Tracking.of
@@ -69,7 +73,7 @@ class Plan:
         for leaf, view in zip(self.leaves, views, strict=True):
             if not isinstance(view, tuple):
                 values += view, None
-            elif leaf.type.name.startswith("Diff") and len(view) in (1, 2):
+            elif getattr(leaf.type, "differentiable", False) and len(view) in (1, 2):
                 values += (*view, None)[:2]
             else:
                 raise ArgumentError(
@@ -103,7 +107,7 @@ class Plan:
             )
         self.device = device_getter(backend)
         self.jit_backend = self.device().backend
-        self.is_ad = any(backend_of(type(value)) and dr.is_diff_v(value) for value in values)
+        self.is_ad = any(backend_of(type(value)) and dr.is_diff_v(array_type_of(type(value))) for value in values)
         self.types = array_types(backend, self.is_ad)
 
     def _check_without_device(self, values: list[Any]) -> None:
@@ -129,7 +133,7 @@ class Plan:
                 raise ArgumentError(
                     f"{self._title(2 * slot)}, and Dr.Jit has no such array to return."
                 )
-            if not self.forms and leaf.name not in (*options.shapes, *options.allocators):
+            if self._model is None and leaf.name not in (*options.shapes, *options.allocators):
                 raise self.overload.missing(
                     leaf.name, "Pass it, or give its shape in outputShapes or hostAlloc."
                 )
@@ -208,6 +212,8 @@ class Plan:
     ) -> Any:
         core.leave_recordings(self.jit_backend, self.name)
         arrays, shapes = self.read(views, arguments)
+        if self._written[1:]:
+            self._refuse_aliases(self.by_handle(views))
         if callable(sizes):
             sizes = sizes(self, shapes)
         indirect = self.scalars.arrays(scalars) if self.scalars.indirect else []
@@ -215,7 +221,8 @@ class Plan:
             setup, results = autodiff.launch(self, arrays, shapes, scalars, indirect, sizes)
         else:
             setup, results = self.setup(shapes, sizes), self.detached(arrays)
-            setup.run(results, self.pack(scalars, indirect)[0])
+            packed, indirect = self.pack(scalars, indirect)
+            setup.run(results, packed)
         if setup.changed:
             self._write_back(setup, self.by_handle(views), arrays, results)
         outputs = [
@@ -225,6 +232,16 @@ class Plan:
             for slot in self.returned
         ]  # fmt: skip
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def _refuse_aliases(self, values: list[Any]) -> None:
+        """Each written view has storage of its own, and one object cannot show two."""
+        seen: dict[int, int] = {}
+        for handle in self._written:
+            if (first := seen.setdefault(id(values[handle]), handle)) != handle:
+                raise ArgumentError(
+                    f"{self.name}(): '{self.leaves[first // 2].name}' and '{self.leaves[handle // 2].name}' "
+                    "are the same array, and the kernel writes to both. Pass two arrays."
+                )
 
     def detached(self, arrays: list[Any]) -> list[Any]:
         results = self._blank.copy()

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import drjit as dr
 
 from .. import abi
+from .. import signature as sig
 from ..devices import core
 from ..errors import GradientWarning, warn
 from .setup import GIVEN, NONE, ZEROS
@@ -13,6 +14,10 @@ if TYPE_CHECKING:
     from .plan import Plan
 
 _IF_MEANT = "If that is meant, use no_diff, dr.detach or dr.suspend_grad."
+
+
+def _may_hold_floats(view: sig.View | sig.Scalar) -> bool:
+    return abi.element_of(view)[0].is_float or (isinstance(view, sig.Buffer) and view.raw)
 
 
 class Tracking:
@@ -54,7 +59,7 @@ class Tracking:
             slot for slot in tracked_views if slot in written and not views[slot].no_diff
         ]
         self._lost: list[str] = []
-        if any(abi.element_of(views[h // 2].type)[0].is_float for h in changed):
+        if any(_may_hold_floats(views[h // 2].type) for h in changed):
             leaves = [views[slot] for slot in tracked_views] + [
                 layout.scalars[k] for k in scalars.values()
             ]
@@ -69,7 +74,7 @@ class Tracking:
     def _cause_of_loss(self, leaf: abi.Leaf) -> str | None:
         if not self.plan.overload.kernel.differentiable:
             return "the kernel is not [Differentiable]"
-        if not leaf.differentiable and leaf.type.name.startswith("TensorView"):
+        if not leaf.differentiable and isinstance(leaf.type, sig.View):
             return "only a DiffTensorView has one"
         if not leaf.differentiable:
             return "it is in a struct that is not IDifferentiable"

@@ -9,6 +9,7 @@ import drjit as dr
 from .. import signature as sig
 from ..errors import ArgumentError, suggest
 from .dtypes import type_name
+from .resources import SAMPLER_FIELDS, sampler_fields
 from .structs import StructValue
 
 
@@ -55,7 +56,9 @@ def _items(type_: sig.Type, length: int, value: Any, name: str) -> list[Any]:
 
 def _fields(type_: sig.Struct, value: Any, name: str) -> list[Any]:
     names = [field.name for field in type_.fields]
-    if isinstance(value, StructValue):
+    if names == SAMPLER_FIELDS:
+        value = sampler_fields(value, f"'{name}'")
+    elif isinstance(value, StructValue):
         wanted, given = (t.name.partition("<")[0] for t in (type_, value._slang_type))
         if wanted != given:
             raise ArgumentError(f"'{name}' is {type_.name}, but got a {given}.")

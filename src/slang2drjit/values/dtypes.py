@@ -44,8 +44,18 @@ def dtype_of(array_type: type) -> DType | None:
     return _BY_VARIABLE_TYPE.get(dr.type_v(array_type))
 
 
+def is_texture(type_: type) -> bool:
+    return getattr(type_, "IsTexture", False)
+
+
+def array_type_of(type_: type) -> type:
+    """A texture counts as an array of its family. Any other type is itself."""
+    return importlib.import_module(type_.__module__).Float if is_texture(type_) else type_
+
+
 def backend_of(type_: type) -> str | None:
-    """None for anything but a Dr.Jit array on the GPU or the CPU."""
+    """None for anything but a Dr.Jit array or texture on the GPU or the CPU."""
+    type_ = array_type_of(type_)
     return _BACKENDS.get(dr.backend_v(type_)) if dr.is_array_v(type_) else None
 
 

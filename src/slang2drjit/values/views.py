@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 import drjit as dr
 
 from .. import abi
+from .. import signature as sig
 from ..errors import ArgumentError
-from .dtypes import DTYPES, backend_of, dtype_of, type_name
+from . import resources
+from .dtypes import DTYPES, backend_of, dtype_of, is_texture, type_name
 from .foreign import import_array, is_foreign
 
 Shape = tuple[int, ...]
@@ -65,9 +67,12 @@ _NESTED = Form(_read_nested, _write_nested)
 def form_of(type_: type, leaf: abi.Leaf, types: Any, title: str) -> Form:
     """`title` starts an error: which parameter this is, and of what type."""
     scalar, length = abi.element_of(leaf.type)
-    dtype = DTYPES[scalar.name]
-    if backend_of(type_):
-        if (found := dtype_of(type_)) != dtype:
+    dtype, view = DTYPES[scalar.name], leaf.type
+    if isinstance(view, sig.Holder) and view.kind == "texels":
+        return Form(resources.texture_reader(type_, view, types, title), None)
+    raw = isinstance(view, sig.Buffer) and view.raw
+    if backend_of(type_) and not is_texture(type_):
+        if (found := dtype_of(type_)) != dtype and not raw:
             declared = leaf.type.name.replace(scalar.name, found.slang if found else "...")
             kind = f"TensorX{dtype.suffix}" if dr.is_tensor_v(type_) else dtype.flat
             conversion = (
@@ -80,12 +85,17 @@ def form_of(type_: type, leaf: abi.Leaf, types: Any, title: str) -> Form:
     elif is_foreign(type_):
 
         def read(value: Any) -> tuple[Any, Shape]:
+            value = resources.as_words(value) if raw else value
             flat, shape = import_array(value, dtype, types, title)
             return flat, shape or (1,)
 
         form = Form(read, None)
     else:
         raise ArgumentError(f"{title}, but got {type_name(type_)}. Pass a Dr.Jit array or tensor.")
+    if isinstance(view, sig.Buffer):
+        return form._replace(read=resources.buffer_reader(form.read, view, title))
+    if isinstance(view, sig.Holder):
+        return form._replace(read=resources.weights_reader(form.read, view, title))
     return form if length == 1 else form._replace(read=_vector_reader(form.read, length, title))
 
 
@@ -109,7 +119,7 @@ def wrapper_of(leaf: abi.Leaf, types: Any, like_tensor: bool) -> Callable[[Any, 
     tensor = getattr(types, f"TensorX{suffix}")
 
     def wrap(flat: Any, shape: Shape) -> Any:
-        if like_tensor or len(shape) > 1:
+        if like_tensor or len(shape) > 1 or length > 4:
             return tensor(flat, shape if length == 1 else (*shape, length))
         return flat if length == 1 else dr.unravel(getattr(types, f"Array{length}{suffix}"), flat)
 

@@ -4,11 +4,11 @@
 
 #define S2D_MARK(T, operands) spirv_asm { result:$$T = OpExtInst glsl450 operands }
 
-[__readNone] T s2d_read<T, let N : int>(int view, int what, vector<uint, N> i)
+[__readNone] public T s2d_read<T, let N : int>(int view, int what, vector<uint, N> i)
 {
     return S2D_MARK(T, 1004 $view $what $i);
 }
-void s2d_addTo<T, let N : int>(int view, vector<uint, N> i, T d)
+public void s2d_addTo<T, let N : int>(int view, vector<uint, N> i, T d)
 {
     S2D_MARK(int, 1005 $view $i $d);
 }
@@ -16,12 +16,12 @@ void s2d_addTo<T, let N : int>(int view, vector<uint, N> i, T d)
 {
     return S2D_MARK(T, 1006 $view $i $last);
 }
-[__readNone] uint s2d_shape(int view, int what, uint axis)
+[__readNone] public uint s2d_shape(int view, int what, uint axis)
 {
     return S2D_MARK(uint, 1007 $view $what $axis);
 }
-int s2d_write() { return S2D_MARK(int, 1008); }
-T s2d_address<T>() { return S2D_MARK(T, 1009); }
+public int s2d_write() { return S2D_MARK(int, 1008); }
+public T s2d_address<T>() { return S2D_MARK(T, 1009); }
 
 #define S2D_SHAPE \
     public uint size(uint i) { return s2d_shape(handle, 0, i); } \

@@ -12,6 +12,7 @@ from .arguments import Arguments
 from .arrays import find_accesses
 from .expressions import Node
 from .flow import ELEMENT, Flow, Instance, Site
+from .resources import declared_operations, staged_networks
 from .syntax import Code, Definition
 from .values import Position
 from .wrapper import ENTRY
@@ -32,6 +33,7 @@ _BLOCK_FEATURES = {
 
 class Analysis:
     def __init__(self, text: str, kernel: sig.Function, headers: Mapping[str, str]) -> None:
+        self.kernel = kernel
         self.code = Code(text)
         self.arguments = Arguments(self.code, kernel)
         self.layout = self.arguments.layout
@@ -87,6 +89,8 @@ class Analysis:
         escaped = frozenset().union(*(instance.escaped for instance in self.instances))
         for handle in escaped:
             operations[handle].add(abi.ADDRESS)
+        for handle, operation in declared_operations(self.layout, self.live_text):
+            operations[handle].add(operation)
         for instance in self.instances:
             summed = [id(site) for site in self.sums(instance).values()]
             for site in instance.sites.values():
@@ -118,7 +122,9 @@ class Analysis:
             axes,
             tuple(features),
             single_block="threadIdx" in self.live_text and "blockIdx" not in self.live_text,
-            cooperative=bool(set(features) - {"shared memory"}),
+            cooperative=bool(
+                set(features) - {"shared memory"} or staged_networks(self.layout, self.live_text)
+            ),
             draws=tuple(sorted(draws, key=str)),
             draws_per_thread=self._draws_per_thread(),
             array_sites=tuple(self.array_sites),

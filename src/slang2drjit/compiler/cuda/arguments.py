@@ -33,7 +33,7 @@ class Arguments:
         return {
             path: frozenset([index])
             for path, scalar, index in self._parameter(number, type_)
-            if scalar is None
+            if scalar is None and not self._buffer(index)
         }
 
     def expression(self, number: int, type_: str) -> str:
@@ -42,19 +42,32 @@ class Arguments:
         for path, scalar, index in self._parameter(number, type_):
             place = "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in path)
             source = f"s2d_scalar<{cuda_type(scalar)}>" if scalar else "s2d_view"
+            if not scalar and (buffer := self._buffer(index)):
+                size = abi.element_of(buffer)[0].size * buffer.width * (buffer.kind != "bytes")
+                source = f"s2d_memory<{size}>"
             assignments.append(f"value{place} = {source}(s2d, {index});")
         return f"[&] {{ {type_} value; {' '.join(assignments)} return value; }}()"
+
+    def _buffer(self, handle: int) -> sig.Buffer | None:
+        type_ = self.layout.views[handle // 2].type
+        return type_ if isinstance(type_, sig.Buffer) else None
 
     def _parameter(
         self, number: int, type_: str
     ) -> Iterator[tuple[values.Path, sig.Scalar | None, int]]:
         parameter = self._kernel.parameters[number]
-        return self._leaves((parameter.name,), parameter.type, (), type_)
+        if not isinstance(parameter.type, sig.Array):
+            return self._leaves((parameter.name,), parameter.type, (), type_)
+        ((array, field),) = self._code.structs[type_]  # the wrapper asks for it in a box
+        return self._leaves((parameter.name,), parameter.type, (field,), array)
 
     def _leaves(
         self, path: abi.Path, type_: sig.Type, place: values.Path, cpp: str
     ) -> Iterator[tuple[values.Path, sig.Scalar | None, int]]:
         """Each leaf's place in C++, with its type and number, or with None and its handle."""
+        if isinstance(type_, sig.Holder):
+            ((cpp, member),) = self._code.structs[cpp]
+            place = (*place, member)
         if isinstance(type_, sig.View) and type_.differentiable:
             (_, primal), (wrapper, diff) = self._code.structs[cpp]
             yield (*place, primal), None, 2 * self._slots[path]
@@ -70,9 +83,7 @@ class Arguments:
         elif isinstance(type_, sig.Matrix):
             row = sig.Vector(type_.element, type_.columns)
             for i in range(type_.rows):
-                # Slang turns a matrix of integers into an array of rows.
-                steps_to_row = ("rows", i) if cpp.startswith("Matrix") else (i,)
-                yield from self._leaves((*path, i), row, (*place, *steps_to_row), "1")
+                yield from self._leaves((*path, i), row, (*place, "rows", i), "1")
         elif isinstance(type_, sig.Array):
             element = cpp.removeprefix("FixedArray<").rpartition(",")[0].strip()
             for i in range(type_.length):

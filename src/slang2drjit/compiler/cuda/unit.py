@@ -7,6 +7,7 @@ from ... import abi
 from ... import signature as sig
 from .analysis import Analysis
 from .arguments import cuda_type
+from .resources import additions, retype_atomics
 from .rewrite import rewrite
 
 PRELUDE = "slang-cuda-prelude.h"
@@ -18,6 +19,8 @@ def write_unit(
 ) -> str:
     layout = analysis.layout
     code, entry = rewrite(analysis, variant, primal.draws)
+    code = retype_atomics(code)
+    added = additions(analysis.kernel, layout, code)
     elements = [leaf.type.element for leaf in layout.views if isinstance(leaf.type, sig.View)]
     types = [*map(cuda_type, elements), "double"]
     present = [
@@ -63,12 +66,13 @@ def write_unit(
         _predicate("OWNED", owned),
         _predicate("SUMMED", summed),
         f"#define S2D_CELL(handle, i) ({''.join(f'{c} ? {n} : ' for n, c in enumerate(cells))}-1)",
-        '#include "view.h"',
-        '#include "gradient.h"',
+        *added.defines,
+        *(f'#include "{header}"' for header in added.headers),
         code,
         '#line 1 "launch"',
         "S2D_FUNCTION void s2d_thread(const S2DArgs& args) {",
-        f"S2DThread s2d = {{args}}; {entry}(s2d); {' '.join(flushes)} s2d_finish(s2d); }}",
+        f"S2DThread s2d = {{args}}; {added.before} {entry}(s2d); {added.after}",
+        f"{' '.join(flushes)} s2d_finish(s2d); }}",
         "S2D_ENTRY(s2d_run, S2DArgs, s2d_thread)",
     ]
     if summed:

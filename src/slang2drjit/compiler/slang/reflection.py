@@ -12,6 +12,7 @@ from ...errors import CompileError
 from ..prepare import OVERLOAD_MARK, no_diff_parameters
 from ..sources import Snapshot
 from .binding import Binding, SourceLocation, decode, method, release, take_blob
+from .resources import buffer_named, holder_named
 
 MAX_TYPE_DEPTH = 64
 
@@ -52,6 +53,7 @@ class Reflection:
             name for text in files.values() for name in _DERIVATIVE_OF.findall(text or "")
         }
         self._known: dict[int, sig.Type] = {}
+        self._pointed_to: set[int] = set()
         self._depth = 0
         self._path = ""
         self._functions: list[sig.Function] = []
@@ -237,6 +239,8 @@ class Reflection:
         kind = slang.integer("spReflectionType_GetKind", handle)
         name = decode(take_blob(slang.output("spReflectionType_GetFullName", handle)))
         name = re.sub(r", ?S2DGradient<\w+>", "", name)  # as the user would write it
+        if buffer := buffer_named(name, self._type_named):
+            return buffer
         if kind == _SCALAR:
             scalar = _SCALARS.get(slang.integer("spReflectionType_GetScalarType", handle))
             return sig.Scalar(scalar) if scalar else sig.Opaque(name)
@@ -263,6 +267,16 @@ class Reflection:
         ]
         return sig.Enum(name, element, tuple(cases))
 
+    def _type_named(self, name: str) -> sig.Type | None:
+        """The element of a buffer. None if that points to itself, as the node of a list does."""
+        handle = self._slang.pointer("spReflection_FindTypeByName", self._layout, name)
+        if not handle or handle in self._pointed_to:
+            return None
+        self._pointed_to.add(handle)
+        element = self._type(handle)
+        self._pointed_to.remove(handle)
+        return element
+
     def _fields(self, handle: int) -> Iterator[int]:
         for i in range(self._slang.integer("spReflectionType_GetFieldCount", handle)):
             yield self._slang.pointer("spReflectionType_GetFieldByIndex", handle, i)
@@ -277,9 +291,11 @@ class Reflection:
         plain_name = self._slang.text("spReflectionType_GetName", handle)
         if plain_name in ("TensorView", "DiffTensorView"):
             return sig.View(self._generic_argument(handle), plain_name == "DiffTensorView")
-        if plain_name == "TorchTensor":
+        if plain_name in ("TorchTensor", "DescriptorHandle"):
             return sig.Opaque(name)
         fields = [self._variable(field) for field in self._fields(handle)]
+        if holder := holder_named(name, fields):
+            return holder
         if not self._slang.flag(
             "spReflection_isSubType", self._layout, handle, self._differentiable
         ):

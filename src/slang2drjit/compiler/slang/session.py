@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ...errors import CompileError
 from ...signature import ModuleSignature
+from .. import shipped
 from ..prepare import find_entry_points, prepare
 from ..sources import Snapshot, Unit, cuda_headers
 from . import diagnostics
@@ -29,6 +30,7 @@ _RENAMED = {
     "AutoPyBindCUDA": "S2DUnused",
     "PyExport": "S2DPyExport",
     "DiffTensorView": "S2DDiffTensorView",
+    "WaveTangledVector": "S2DWaveTangledVector",  # see modules/slang2drjit/wave_vectors.slang
 }
 _FLAGS = (
     "-matrix-layout-row-major",  # the default differs between Slang's API and its command line
@@ -55,6 +57,15 @@ class Session:
     def describe(self, unit: Unit) -> tuple[ModuleSignature, Snapshot, str]:
         """Check a module on disk. Returns what it declares, all that it read, and warnings."""
         files: Snapshot = {}
+        try:
+            return self._describe(unit, files)
+        except CompileError:
+            if not any(map(shipped.has_textures, files.values())):
+                raise
+        # A library that wants more of textures than ours have still loads, for its other parts.
+        return self._describe(unit, {unit.path: unit.read(unit.path), shipped.STOCK_TEXTURES: None})
+
+    def _describe(self, unit: Unit, files: Snapshot) -> tuple[ModuleSignature, Snapshot, str]:
         with self._compile(unit, files, ("-target", "cuda", "-no-codegen"), record=True) as request:
             signature = Reflection(self._slang, request, files).module()
             warnings = self._diagnostics(request, unit)
@@ -106,7 +117,7 @@ class Session:
                 raise CompileError(f"extraSlangFlags: {self._diagnostics(request, unit)}")
             for name, value in (*_RENAMED.items(), *unit.defines):
                 slang.integer("spAddPreprocessorDefine", request, name, value)
-            for folder in unit.include_paths:
+            for folder in (*unit.include_paths, shipped.FOLDER):
                 slang.integer("spAddSearchPath", request, folder)
             index = slang.integer("spAddTranslationUnit", request, _SLANG_LANGUAGE, "s2d_main")
             slang.integer("spAddTranslationUnitSourceFile", request, index, unit.path)
@@ -124,10 +135,13 @@ class Session:
             # Only Slang's own precompiled modules; a user's could be older than its source.
             standard = path.startswith(self._install + os.sep) and os.path.isfile(path)
             return Path(path).read_bytes() if standard else None
+        if shipped.is_shipped(path):
+            return Path(path).read_bytes() if os.path.isfile(path) else None
         if record and path not in files:
             files[path] = unit.read(path)
         if (text := files.get(path)) is None:
             return None
+        text += shipped.implied_imports(text, shipped.STOCK_TEXTURES not in files)
         # Slang takes files of one name and content for the same file, wherever they are.
         return encode(f"{prepare(text)}\n// {os.path.dirname(path)!a}\n")
 

@@ -105,9 +105,11 @@ def _read(run: Inliner, type_: Type, handle: Any, what: int, indices: Leaves) ->
 
 def _accumulate(run: Inliner, _: Type, handle: Any, indices: Any, gradient: Any) -> Leaves:
     b = run.build
-    value = b("select", b("eq", run.fault(), 0), gradient.value[0], math.nan)
+    values = [b("select", b("eq", run.fault(), 0), x, math.nan) for x in gradient.value]
     for view, offset, valid in _addresses(run, handle, indices.value):
-        b("accumulate", view, offset, b("and", b.active(), valid), value)
+        first, active = b("mul", offset, len(values)), b("and", b.active(), valid)
+        for i, value in enumerate(values):
+            b("accumulate", view, b("add", first, i), active, value)
     return _done(run)
 
 

@@ -1,0 +1,323 @@
+// HalfMLP on tensor cores. A warp takes its 32 samples through all layers in registers.
+//
+// A tile is 8 x 8 halves, as `mma` wants them: lane 4 g + t has columns 2 t and 2 t + 1 of row g.
+// The sample of lane 4 g + s is row g of the s-th of four rows of tiles.
+//
+// Each block first stages the weights as tiles in shared memory. It sums their gradient there too,
+// and adds that to the launch's once, after its last thread. cuda/resources.py lays this out.
+#pragma once
+#define S2D_HAS_TILES
+
+static __shared__ __align__(16) uint s2d_staged[S2D_STAGED_WORDS];
+
+struct S2DPair { float x, y; };  // a lane's share of a tile, widened
+template <int N> struct S2DTiles { uint at[4][N / 8]; };
+template <int N> struct S2DWideTiles { S2DPair at[4][N / 8]; };
+
+S2D_FUNCTION uint s2d_narrow(S2DPair pair) {
+    const __half2 halves = __floats2half2_rn(pair.x, pair.y);
+    return *(const uint*)&halves;
+}
+S2D_FUNCTION S2DPair s2d_wide(uint tile) {
+    const float2 pair = __half22float2(*(const __half2*)&tile);
+    return {pair.x, pair.y};
+}
+
+S2D_FUNCTION uint s2d_transposed(uint tile) {
+    uint result;
+    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(result) : "r"(tile));
+    return result;
+}
+
+// top += a00 b0' + a01 b1', and bottom += a10 b0' + a11 b1', where ' is the transpose.
+S2D_FUNCTION void s2d_mma(S2DPair& top, S2DPair& bottom, uint a00, uint a10, uint a01, uint a11,
+                          uint b0, uint b1) {
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+                 "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+                 : "+f"(top.x), "+f"(top.y), "+f"(bottom.x), "+f"(bottom.y)
+                 : "r"(a00), "r"(a10), "r"(a01), "r"(a11), "r"(b0), "r"(b1));
+}
+
+// Within each four lanes, swaps v[t] of lane s with v[s] of lane t.
+template <class T> S2D_FUNCTION void s2d_exchange(T (&v)[4], uint lane) {
+    S2D_UNROLL for (int bit = 1; bit < 4; bit *= 2)
+        S2D_UNROLL for (int k = 0; k < 4; k++) {
+            if (k & bit) continue;
+            const bool upper = lane & bit;
+            const T got = __shfl_xor_sync(~0u, upper ? v[k] : v[k + bit], bit);
+            v[k] = upper ? got : v[k];
+            v[k + bit] = upper ? v[k + bit] : got;
+        }
+}
+
+__device__ constexpr int s2d_padded(int size) { return (size + 15) / 16 * 16; }
+
+template <int N>
+S2D_FUNCTION S2DTiles<s2d_padded(N)> s2d_to_tiles(const S2DFloats<N>& x, float scale, uint lane) {
+    S2DTiles<s2d_padded(N)> tiles = {};
+    S2D_UNROLL for (int f = 0; 8 * f < N; f++) {
+        uint v[4];
+        S2D_UNROLL for (int t = 0, i = 8 * f; t < 4; t++, i += 2)
+            v[t] = s2d_narrow({i < N ? x[i] * scale : 0, i + 1 < N ? x[i + 1] * scale : 0});
+        s2d_exchange(v, lane);
+        S2D_UNROLL for (int s = 0; s < 4; s++) tiles.at[s][f] = v[s];
+    }
+    return tiles;
+}
+
+template <int N>
+S2D_FUNCTION S2DFloats<N> s2d_from_tiles(const S2DWideTiles<s2d_padded(N)>& tiles, float scale, uint lane) {
+    S2DFloats<N> x;
+    S2D_UNROLL for (int f = 0; 8 * f < N; f++)
+        S2D_UNROLL for (int odd = 0; odd < 2; odd++) {
+            float v[4];
+            S2D_UNROLL for (int s = 0; s < 4; s++) v[s] = odd ? tiles.at[s][f].y : tiles.at[s][f].x;
+            s2d_exchange(v, lane);
+            S2D_UNROLL for (int t = 0, i = 8 * f + odd; t < 4; t++, i += 2)
+                if (i < N) x[i] = v[t] * scale;
+        }
+    return x;
+}
+
+// One network in shared memory. By layer, `staged` has tiles of weights and then float biases, and
+// `sums` has the same in floats: a tile's even columns, then its odd ones, so that no bank is hit twice.
+struct S2DStage {
+    const uint* staged;
+    float* sums;  // null if they do not fit, or are not wanted
+    uint lane;
+
+    __device__ __forceinline__ explicit S2DStage(int slot)
+        : staged(s2d_staged + S2D_STAGED_AT(slot)),
+          sums(S2D_STAGED_SUMS_AT(slot) ? (float*)s2d_staged + S2D_STAGED_SUMS_AT(slot) : nullptr),
+          lane(s2d_thread_in_block() % 32) {}
+};
+
+template <class Net, int L> struct S2DLayer {
+    enum : int {
+        inputs = Net::in(L), outputs = Net::out(L), I = s2d_padded(inputs), O = s2d_padded(outputs),
+        W = s2d_padded(Net::width), first = Net::first(L),
+        weights_before = L ? (s2d_padded(Net::inputs) + (L - 1) * W) * W : 0,
+        staged_at = weights_before / 2 + L * W, sums_at = weights_before + L * W,
+    };
+    S2D_FUNCTION uint word(uint o, uint i) { return (o / 8 * (I / 8) + i / 8) * 32 + o % 8 * 4 + i % 8 / 2; }
+    S2D_FUNCTION uint sum(uint o, uint i) { return (o / 8 * (I / 8) + i / 8) * 64 + i % 2 * 32 + o % 8 * 4 + i % 8 / 2; }
+    S2D_FUNCTION uint tile(S2DStage stage, int row, int column) {
+        return stage.staged[staged_at + (row * (I / 8) + column) * 32 + stage.lane];
+    }
+    S2D_FUNCTION float bias(S2DStage stage, uint o) { return __uint_as_float(stage.staged[staged_at + O * I / 2 + o]); }
+    S2D_FUNCTION float weight(S2DStage stage, uint o, uint i) {
+        const S2DPair pair = s2d_wide(stage.staged[staged_at + word(o, i)]);
+        return i % 2 ? pair.y : pair.x;
+    }
+    // Input number I stands for the bias.
+    S2D_FUNCTION void add(S2DStage stage, S2DWeightSums all, uint o, uint i, bool is_bias, float term) {
+        if (stage.sums) atomicAdd(stage.sums + sums_at + (is_bias ? O * I + o : sum(o, i)), term);
+        else if (o < outputs && (is_bias || i < inputs))
+            all.add(first + (is_bias ? outputs * inputs + o : o * inputs + i), term);
+    }
+};
+
+// ---- Before and after a block's threads
+
+template <class Net, int slot, int L = 0> S2D_FUNCTION void s2d_stage_network(const S2DThread& s2d) {
+    typedef S2DLayer<Net, L> Layer;
+    constexpr uint I = Layer::I, O = Layer::O, inputs = Layer::inputs, outputs = Layer::outputs;
+    const uint thread = s2d_thread_in_block(), threads = blockDim.x * blockDim.y * blockDim.z;
+    const float* w = (const float*)s2d.args.buffers[2 * slot] + Layer::first;
+    uint* staged = s2d_staged + S2D_STAGED_AT(slot) + Layer::staged_at;
+    S2D_ROLLED for (uint k = thread; k < O * I / 2 + O; k += threads) {
+        const bool is_bias = k >= O * I / 2;
+        const uint o = is_bias ? k - O * I / 2 : k / (I / 2), i = is_bias ? 0 : k % (I / 2) * 2;
+        const float* at = w + (is_bias ? outputs * inputs + o : o * inputs + i);
+        const S2DPair pair = {o < outputs && i < inputs ? at[0] : 0,
+                              o < outputs && i + 1 < inputs && !is_bias ? at[1] : 0};
+        staged[is_bias ? k : Layer::word(o, i)] = is_bias ? __float_as_uint(pair.x) : s2d_narrow(pair);
+    }
+    if (float* sums = S2DStage(slot).sums)
+        S2D_ROLLED for (uint k = thread; k < O * I + O; k += threads) sums[Layer::sums_at + k] = 0;
+    if constexpr (L < Net::last) s2d_stage_network<Net, slot, L + 1>(s2d);
+    else __syncthreads();
+}
+
+template <class Net, int slot, int L = 0> S2D_FUNCTION void s2d_flush_network(const S2DThread& s2d) {
+    typedef S2DLayer<Net, L> Layer;
+    constexpr uint inputs = Layer::inputs, matrix = Layer::outputs * inputs;
+    const float* sums = S2DStage(slot).sums;
+    if (!sums || !s2d_present(s2d, 2 * slot + 1)) return;
+    if (L == 0) __syncthreads();
+    const S2DWeightSums all(s2d, 2 * slot);
+    const uint threads = blockDim.x * blockDim.y * blockDim.z;
+    S2D_ROLLED for (uint k = s2d_thread_in_block(); k < matrix + Layer::outputs; k += threads) {
+        const uint place = k < matrix ? Layer::sum(k / inputs, k % inputs) : Layer::O * Layer::I + k - matrix;
+        all.add(Layer::first + k, sums[Layer::sums_at + place]);
+    }
+    if constexpr (L < Net::last) s2d_flush_network<Net, slot, L + 1>(s2d);
+}
+
+// ---- A whole warp
+
+template <class Net, int L, class Layer = S2DLayer<Net, L>>
+S2D_FUNCTION S2DWideTiles<Layer::O> s2d_affine(S2DStage stage, const S2DTiles<Layer::I>& x) {
+    S2DWideTiles<Layer::O> y;
+    S2D_UNROLL for (int n = 0; n < Layer::O / 8; n++) {
+        const uint o = 8 * n + stage.lane % 4 * 2;
+        S2D_UNROLL for (int s = 0; s < 4; s++) y.at[s][n] = {Layer::bias(stage, o), Layer::bias(stage, o + 1)};
+        S2D_UNROLL for (int k = 0; k < Layer::I / 8; k += 2) {
+            const uint w0 = Layer::tile(stage, n, k), w1 = Layer::tile(stage, n, k + 1);
+            S2D_UNROLL for (int s = 0; s < 4; s += 2)
+                s2d_mma(y.at[s][n], y.at[s + 1][n], x.at[s][k], x.at[s + 1][k], x.at[s][k + 1],
+                        x.at[s + 1][k + 1], w0, w1);
+        }
+    }
+    return y;
+}
+
+template <class Net, int N> S2D_FUNCTION S2DTiles<N> s2d_activated(const S2DWideTiles<N>& x) {
+    S2DTiles<N> y;
+    S2D_UNROLL for (int s = 0; s < 4; s++)
+        S2D_UNROLL for (int n = 0; n < N / 8; n++)
+            y.at[s][n] = s2d_narrow({Net::activate(x.at[s][n].x), Net::activate(x.at[s][n].y)});
+    return y;
+}
+
+template <class Net, int L = 0>
+S2D_FUNCTION S2DWideTiles<s2d_padded(Net::outputs)> s2d_warp_forward(
+    S2DStage stage, const S2DTiles<S2DLayer<Net, L>::I>& x) {
+    if constexpr (L == Net::last) return s2d_affine<Net, L>(stage, x);
+    else return s2d_warp_forward<Net, L + 1>(stage, s2d_activated<Net>(s2d_affine<Net, L>(stage, x)));
+}
+
+template <int N> S2D_FUNCTION S2DTiles<N> s2d_transposed(S2DTiles<N> x) {
+    S2D_UNROLL for (int s = 0; s < 4; s++)
+        S2D_UNROLL for (int n = 0; n < N / 8; n++) x.at[s][n] = s2d_transposed(x.at[s][n]);
+    return x;
+}
+
+// The sum over samples of d times x, from their transposes. A last tile of ones gives the biases'.
+template <class Layer>
+S2D_FUNCTION void s2d_warp_outer_product(S2DStage stage, S2DWeightSums all, float scale,
+                                         const S2DTiles<Layer::I>& x, const S2DTiles<Layer::O>& d) {
+    constexpr uint ones = 0x3c003c00;
+    const uint g = stage.lane / 4, t = stage.lane % 4;
+    S2D_UNROLL for (int m = 0; m < Layer::O / 8; m += 2)
+        S2D_UNROLL for (int n = 0; n <= Layer::I / 8; n++) {
+            const bool is_bias = n == Layer::I / 8;
+            S2DPair top = {}, bottom = {};
+            S2D_UNROLL for (int s = 0; s < 4; s += 2)
+                s2d_mma(top, bottom, d.at[s][m], d.at[s][m + 1], d.at[s + 1][m], d.at[s + 1][m + 1],
+                        is_bias ? ones : x.at[s][n], is_bias ? ones : x.at[s + 1][n]);
+            const uint o = 8 * m + g, i = 8 * n + 2 * t;
+            if (is_bias) {
+                if (t < 2) Layer::add(stage, all, o + 8 * t, 0, true, (t ? bottom.x : top.x) * scale);
+                __syncwarp();
+                continue;
+            }
+            Layer::add(stage, all, o, i, false, top.x * scale);
+            Layer::add(stage, all, o, i + 1, false, top.y * scale);
+            Layer::add(stage, all, o + 8, i, false, bottom.x * scale);
+            Layer::add(stage, all, o + 8, i + 1, false, bottom.y * scale);
+            __syncwarp();  // an atomic on a shared float is a loop, which lanes leave one by one
+        }
+}
+
+// `scale` undoes the one that dy was given.
+template <class Net, int L = 0, class Layer = S2DLayer<Net, L>>
+S2D_FUNCTION S2DWideTiles<Layer::I> s2d_warp_backward(
+    S2DStage stage, S2DWeightSums all, bool wanted, float scale, const S2DTiles<Layer::I>& x,
+    const S2DTiles<s2d_padded(Net::outputs)>& dy) {
+    S2DTiles<Layer::O> d;
+    if constexpr (L == Net::last) {
+        d = dy;
+    } else {
+        const auto y = s2d_activated<Net>(s2d_affine<Net, L>(stage, x));
+        const auto after = s2d_warp_backward<Net, L + 1>(stage, all, wanted, scale, y, dy);
+        S2D_UNROLL for (int s = 0; s < 4; s++)
+            S2D_UNROLL for (int n = 0; n < Layer::O / 8; n++) {
+                const S2DPair value = s2d_wide(y.at[s][n]), gradient = after.at[s][n];
+                d.at[s][n] = s2d_narrow({Net::pull_back(value.x, gradient.x), Net::pull_back(value.y, gradient.y)});
+            }
+    }
+    if (wanted) s2d_warp_outer_product<Layer>(stage, all, scale, s2d_transposed(x), s2d_transposed(d));
+    S2DWideTiles<Layer::I> dx = {};
+    S2D_UNROLL for (int n = 0; n < Layer::I / 8; n++)
+        S2D_UNROLL for (int k = 0; k < Layer::O / 8; k += 2) {
+            const uint w0 = s2d_transposed(Layer::tile(stage, k, n));
+            const uint w1 = s2d_transposed(Layer::tile(stage, k + 1, n));
+            S2D_UNROLL for (int s = 0; s < 4; s += 2)
+                s2d_mma(dx.at[s][n], dx.at[s + 1][n], d.at[s][k], d.at[s + 1][k], d.at[s][k + 1],
+                        d.at[s + 1][k + 1], w0, w1);
+        }
+    return dx;
+}
+
+// ---- A lane whose warp is not all there. It rounds where a warp would, and is small, not fast.
+
+S2D_FUNCTION float s2d_rounded(float x) { return __half2float(__float2half_rn(x)); }
+
+template <class Net, int L, class Layer = S2DLayer<Net, L>>
+S2D_FUNCTION S2DFloats<Net::out(L)> s2d_lane_layer(S2DStage stage, const S2DFloats<Net::in(L)>& x) {
+    S2DFloats<Net::out(L)> y;
+    S2D_ROLLED for (int o = 0; o < Layer::outputs; o++) {
+        float sum = Layer::bias(stage, o);
+        _Pragma("unroll 8") for (int i = 0; i < Layer::inputs; i++) sum += Layer::weight(stage, o, i) * s2d_rounded(x[i]);
+        y[o] = L < Net::last ? s2d_rounded(Net::activate(sum)) : sum;
+    }
+    return y;
+}
+
+template <class Net, int L = 0>
+static __device__ __noinline__ S2DFloats<Net::outputs> s2d_lane_forward(int slot, S2DFloats<Net::in(L)> x) {
+    if constexpr (L == Net::last) return s2d_lane_layer<Net, L>(S2DStage(slot), x);
+    else return s2d_lane_forward<Net, L + 1>(slot, s2d_lane_layer<Net, L>(S2DStage(slot), x));
+}
+
+template <class Net, int L = 0, class Layer = S2DLayer<Net, L>>
+static __device__ __noinline__ S2DFloats<Net::in(L)> s2d_lane_backward(
+    int slot, S2DWeightSums all, bool wanted, S2DFloats<Net::in(L)> x, S2DFloats<Net::outputs> dy) {
+    const S2DStage stage(slot);
+    S2DFloats<Net::out(L)> d;
+    if constexpr (L == Net::last) {
+        d = dy;
+    } else {
+        const auto y = s2d_lane_layer<Net, L>(stage, x);
+        d = s2d_lane_backward<Net, L + 1>(slot, all, wanted, y, dy);
+        S2D_ROLLED for (int o = 0; o < Layer::outputs; o++) d[o] = Net::pull_back(y[o], d[o]);
+    }
+    S2DFloats<Net::in(L)> dx = {};
+    // Each lane starts at another weight, or all would wait for the same sum.
+    constexpr uint row = Layer::inputs + 1, count = Layer::outputs * row;
+    S2D_ROLLED for (uint step = 0; step < count; step++) {
+        const uint k = (step + stage.lane) % count, o = k / row, i = k % row;
+        const bool is_bias = i == Layer::inputs;
+        if (wanted) Layer::add(stage, all, o, i, is_bias, is_bias ? d[o] : d[o] * s2d_rounded(x[i]));
+        if (!is_bias) dx[i] += Layer::weight(stage, o, i) * d[o];
+    }
+    return dx;
+}
+
+// ---- Either
+
+template <class Net>
+S2D_FUNCTION S2DFloats<Net::outputs> s2d_half_forward(int handle, const S2DFloats<Net::inputs>& x) {
+    if (!s2d_whole_warp(handle)) return s2d_lane_forward<Net>(handle / 2, x);
+    const S2DStage stage(handle / 2);
+    const auto y = s2d_warp_forward<Net>(stage, s2d_to_tiles<Net::inputs>(x, 1, stage.lane));
+    return s2d_from_tiles<Net::outputs>(y, 1, stage.lane);
+}
+
+template <class Net>
+S2D_FUNCTION S2DFloats<Net::inputs> s2d_half_backward(
+    const S2DThread& s2d, int handle, const S2DFloats<Net::inputs>& x, const S2DFloats<Net::outputs>& dy) {
+    const S2DWeightSums all(s2d, handle);
+    const bool wanted = s2d_present(s2d, handle + 1);
+    if (!s2d_whole_warp(handle)) return s2d_lane_backward<Net>(handle / 2, all, wanted, x, dy);
+    // The gradient of a mean is too small for a half, so the warp scales its largest to near 1.
+    float largest = 0;
+    S2D_UNROLL for (int o = 0; o < Net::outputs; o++) largest = fmaxf(largest, fabsf(dy[o]));
+    const uint exponent = min(max(__reduce_max_sync(~0u, __float_as_uint(largest) >> 23), 1u), 253u);
+    const float up = __uint_as_float((254 - exponent) << 23), down = __uint_as_float(exponent << 23);
+    const S2DStage stage(handle / 2);
+    const auto dx = s2d_warp_backward<Net>(stage, all, wanted, down, s2d_to_tiles<Net::inputs>(x, 1, stage.lane),
+                                           s2d_to_tiles<Net::outputs>(dy, up, stage.lane));
+    return s2d_from_tiles<Net::inputs>(dx, down, stage.lane);
+}

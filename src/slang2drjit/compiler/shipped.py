@@ -1,0 +1,35 @@
+"""The Slang modules that come with the package, and the source that gets them unasked."""
+
+import os
+import re
+from pathlib import Path
+
+FOLDER = str(Path(__file__).absolute().parent / "modules")
+
+# In a snapshot, this path says that the source needs more of textures than ours have.
+STOCK_TEXTURES = os.path.join(os.sep, "<stock textures>")
+
+_TEXTURES = re.compile(r"\b(?:Texture[123]D|SamplerState)\b")
+_COMMENT = re.compile(r"//.*|/\*[\s\S]*?\*/")
+
+
+def is_shipped(path: str) -> bool:
+    return path.startswith(FOLDER + os.sep)
+
+
+def has_textures(text: str | None) -> bool:
+    return bool(text and _TEXTURES.search(text) and _TEXTURES.search(_COMMENT.sub("", text)))
+
+
+def holds_views(text: str) -> bool:
+    """Whether source has views, or may get them from one of our modules."""
+    return "TensorView" in text or "slang2drjit" in text or has_textures(text)
+
+
+def implied_imports(text: str, textures: bool) -> str:
+    """To append to a file. What a module imports hides Slang's own types of the same name."""
+    wanted = {
+        "textures": textures and has_textures(text),
+        "wave_vectors": "WaveTangledVector" in text,
+    }
+    return "".join(f"\nimport slang2drjit.{name};" for name, needed in wanted.items() if needed)
