@@ -67,7 +67,12 @@ def leaves(function: sig.Function, variable: sig.Variable) -> list[Leaf]:
         elif isinstance(type_, sig.Buffer) and type_.kind == "pointer":
             raise refuse(f"'{path}' is a pointer. Declare it as a StructuredBuffer")
         elif isinstance(type_, sig.Buffer):
-            yield Leaf(path, type_, (element_of(type_)[0].is_float or type_.kind == "bytes") and not waived, waived)
+            yield Leaf(
+                path,
+                type_,
+                (element_of(type_)[0].is_float or type_.kind == "bytes") and not waived,
+                waived,
+            )
         elif isinstance(type_, sig.View) and isinstance(type_.element, sig.Scalar | sig.Vector):
             yield Leaf(path, type_, type_.differentiable and not waived, waived)
         elif isinstance(type_, sig.Struct):

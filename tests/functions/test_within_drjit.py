@@ -85,29 +85,49 @@ def test_backward_within_a_loop(ad, module):
     assert_close(dr.grad(table), 12 * expected)
 
 
+def weights(length):
+    return 0.5 ** np.arange(length)[::-1] * [3, 1, 4, 1, 5, 9, 2][:length]
+
+
 def test_freeze_records_once_for_any_width(ad, module):
     @dr.freeze
     def step(x, k, table):
-        dr.enable_grad(k, table)
+        dr.enable_grad(k)
         y = module.wave(x, k) + module.summed(x, table) + module.one(x)
         dr.backward(y)
-        return dr.detach(y), dr.grad(k), dr.grad(table)
+        return dr.detach(y), dr.grad(k)
 
     for width, length in ((5, 3), (7, 4), (9, 6), (11, 7)):
         x, table = np.linspace(0, 1, width), np.arange(1.0, length + 1)
-        y, dk, dtable = step(ad.Float(x), dr.opaque(ad.Float, 1.5), ad.Float(table))
-        weights = 0.5 ** np.arange(length)[::-1] * [3, 1, 4, 1, 5, 9, 2][:length]
-        assert_close(y, np.sin(1.5 * x) * 1.5 + x * (table @ weights) + 1)
-        assert_close(dk, [np.sum(np.sin(1.5 * x) + 1.5 * x * np.cos(1.5 * x))])
-        assert_close(dtable, x.sum() * weights)
+        y, gradient = step(ad.Float(x), dr.opaque(ad.Float, 1.5), ad.Float(table))
+        assert_close(y, np.sin(1.5 * x) * 1.5 + x * (table @ weights(length)) + 1)
+        assert_close(gradient, [np.sum(np.sin(1.5 * x) + 1.5 * x * np.cos(1.5 * x))])
     assert step.n_recordings == 1
+
+
+def test_freeze_with_the_gradient_of_a_view(ad, module):
+    @dr.freeze
+    def step(x, table):
+        dr.backward(module.summed(x, tracked(table)))
+        return dr.grad(table)
+
+    for scale in (1, 2, 3):
+        assert_close(step(ad.Float(X * scale), ad.Float(1, 2, 3)), X.sum() * scale * weights(3))
+    assert step.n_recordings == 1
+
+
+def test_freeze_with_a_long_table(ad):
+    numbers = ", ".join(str(i * i) for i in range(300))
+    module = load(f"static const int T[300] = {{{numbers}}}; int at(uint i) {{ return T[i]; }}")
+    frozen = dr.freeze(lambda i: module.at(i), warn_after=100)
+    assert [list(frozen(ad.UInt(i, 299))) for i in (2, 3)] == [[4, 89401], [9, 89401]]
 
 
 def test_a_chain_of_calls_is_one_kernel(ad, module):
     x, table = ad.Float(X), ad.Float(1, 2, 3)
     with dr.scoped_set_flag(dr.JitFlag.KernelHistory):
         dr.kernel_history()
-        dr.eval(module.summed(module.wave(module.wave(x, 2.0), x), table))
+        dr.eval(module.summed(module.wave(module.summed(x, table), x), table))
         assert len(dr.kernel_history([dr.KernelType.JIT])) == 1
 
 

@@ -152,7 +152,7 @@ def _signature_type(type_: Type) -> sig.Type | None:
     if type_.kind == "scalar":
         return (
             _SCALARS[type_.scalar]
-            if type_.bits != 8 and type_.bits != 16 or type_.scalar == "f16"
+            if (type_.bits != 8 and type_.bits != 16) or type_.scalar == "f16"
             else None
         )
     member = _signature_type(type_.members[0]) if type_.kind in ("vector", "array") else None

@@ -80,7 +80,7 @@ class Trace:
         result = dr.select((y == 0) | (size == 1), 1, dr.exp2(dr.log2(size) * y))
         odd = dr.abs(y - 2 * dr.trunc(y * 0.5)) == 1
         negative = dr.select(dr.trunc(y) == y, dr.select(odd, -result, result), math.nan)
-        return dr.select(x < 0, negative, result)
+        return dr.select((x < 0) & (odd | (size < math.inf)), negative, result)
 
     def branch(self, condition: Any, body: Callable[[], Any], types: Sequence[Any]) -> Any:
         """The results of `body` where `condition` holds, and zero elsewhere."""

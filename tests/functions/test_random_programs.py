@@ -1,0 +1,128 @@
+"""Inlined random programs, against the same code in a kernel and its float64 finite differences.
+
+For more of them: SLANG2DRJIT_TEST_PROGRAMS=2000 pytest -n auto --dist loadgroup, on this file.
+"""
+
+import functools
+import os
+
+import drjit as dr
+import numpy as np
+import pytest
+from random_programs import TYPES, generate
+from support import THREAD, to_numpy, tracked
+
+import slang2drjit
+
+pytestmark = pytest.mark.parity
+
+COUNT = int(os.environ.get("SLANG2DRJIT_TEST_PROGRAMS", 12))
+BATCH, LANES = 12, 48
+NEAR, FAR = 1e-6, 1e-4  # steps
+
+_rng = np.random.default_rng(0)
+# Rows 0 to 2 are x. Row 3 is k, which all lanes share.
+INPUTS = np.float64(np.float32([*_rng.uniform(-1, 1, (3, LANES)), np.full(LANES, 0.6180339)]))
+INTEGERS = _rng.integers(-20, 21, LANES)
+TANGENTS = np.array([*_rng.uniform(-1, 1, (3, LANES)), np.full(LANES, 0.75)])
+WEIGHTS = _rng.uniform(-1, 1, (3, LANES))
+
+
+def marked(text, program="", helpers=""):
+    return TYPES + text.replace("@", program).replace("$", helpers)
+
+
+def launch(ad, texts, real, points):
+    """Every program at `points` of shape (4, ..., LANES). The fourth result is the integer."""
+    source = f"typealias real = {real};\n"
+    source += "".join(f"namespace p{i} {{ {marked(text)} }}\n" for i, text in enumerate(texts))
+    source += f"""[CUDAKernel] void run(TensorView<real> x, TensorView<int> n, TensorView<real> y) {{
+        {THREAD} if (i >= x.size(1)) return;
+        vector<real, 3> r; int count;"""
+    for p in range(len(texts)):
+        source += f"""
+        r = p{p}::program({{x[0, i], x[1, i], x[2, i]}}, x[3, i], n[i % {LANES}], count);
+        y[{p}, 0, i] = r.x; y[{p}, 1, i] = r.y; y[{p}, 2, i] = r.z; y[{p}, 3, i] = count;"""
+    tensor, flat = (ad.TensorXf if real == "float" else ad.TensorXf64), points.reshape(4, -1)
+    y = dr.zeros(tensor, (len(texts), *flat.shape))
+    call = slang2drjit.loadSource(source + "}").run(x=tensor(flat), n=ad.Int(INTEGERS), y=y)
+    return to_numpy(call.autoLaunch(totalSize=flat.shape[1])).reshape(len(texts), *points.shape)
+
+
+def oracles(ad, texts):
+    """For each program: its values, its Jacobian by output and input, and the lanes to trust."""
+    steps = np.eye(4)[:, :, None, None] * np.array([0, NEAR, -NEAR, FAR, -FAR])[:, None]
+    exact = launch(ad, texts, "double", INPUTS[:, None, None] + steps)
+    with np.errstate(invalid="ignore", over="ignore"):
+        for single, double in zip(launch(ad, texts, "float", INPUTS), exact, strict=True):
+            at, ahead, behind, far_ahead, far_behind = np.moveaxis(double, 2, 0)
+            jacobian = (ahead - behind) / (2 * NEAR)
+            # A lane is left out if it is near a jump or a kink, or rounding decides its result.
+            scale = 1 + np.abs(jacobian).max((0, 1))
+            bend = np.abs([(far_ahead - at) / FAR - jacobian, (at - far_behind) / FAR - jacobian])
+            steady = (bend.max((0, 1, 2)) < 2e-3 * scale) & (scale < 200)
+            steady &= np.all(np.abs(single - at[:, 0]) < 1e-5 * scale, axis=0)
+            yield single, jacobian[:3], steady & np.all(np.abs(single) < 200, axis=0)
+
+
+@functools.lru_cache(maxsize=2)
+def batch(ad, number):
+    return list(oracles(ad, [generate(number * BATCH + i) for i in range(BATCH)]))
+
+
+def in_a_switch(function):
+    """There, on the CPU, local arrays take another form."""
+    return lambda x, k, n: dr.switch(dr.uint32_array_t(n)(n < -99), [function] * 2, x, k, n)
+
+
+def compare(ad, function, oracle, modes=("value", "forward", "backward")):
+    values, jacobian, steady = oracle
+    scale = 1 + np.abs(jacobian).max((0, 1))
+
+    def assert_agrees(what, actual, expected, scale, lanes=steady):
+        wrong = ~(np.abs(to_numpy(actual) - expected) <= 3e-4 * scale) & lanes
+        assert not wrong.any(), f"{what}: {to_numpy(actual)[wrong]}, not {expected[wrong]}"
+
+    def run():
+        x, k = tracked(ad.Array3f(INPUTS[:3])), tracked(ad.Float(INPUTS[3, :1]))
+        return x, k, *function(x, k, ad.Int(INTEGERS))
+
+    if "value" in modes:
+        *_, y, count = run()
+        dr.eval(y, count)
+        assert_agrees("value", y, values[:3], scale)
+        assert_agrees("integer", count, values[3], 0)
+    if "forward" in modes:
+        x, k, y, _ = run()
+        dr.set_grad(x, ad.Array3f(TANGENTS[:3]))
+        dr.set_grad(k, TANGENTS[3, 0])
+        assert_agrees("tangent", dr.forward_to(y), np.sum(jacobian * TANGENTS, 1), scale)
+    if "backward" in modes:
+        x, k, y, _ = run()
+        dr.set_grad(y, ad.Array3f(WEIGHTS * steady))
+        gradients = dr.backward_to(x, k)
+        dr.eval(gradients)
+        expected = np.where(steady, np.sum(jacobian * WEIGHTS[:, None], 0), 0)
+        assert_agrees("gradient", gradients[0], expected[:3], scale)
+        assert_agrees("shared", gradients[1], expected[3:].sum(1), scale[steady].sum(), True)
+
+
+def inlined(text, seed, mark):
+    """Half of the unmarked programs call marked helpers."""
+    helpers = "[Differentiable]" if mark or seed % 2 else ""
+    module = slang2drjit.loadSource("typealias real = float;" + marked(text, mark, helpers))
+    return in_a_switch(module.program) if seed % 3 == 2 else module.program
+
+
+@pytest.mark.parametrize("mark", ["[Differentiable]", ""], ids=["marked", "unmarked"])
+@pytest.mark.parametrize(
+    "seed",
+    [pytest.param(x, marks=pytest.mark.xdist_group(f"batch{x // BATCH}")) for x in range(COUNT)],
+)
+def test_a_random_program(ad, seed, mark):
+    compare(ad, inlined(generate(seed), seed, mark), batch(ad, seed // BATCH)[seed % BATCH])
+    slang2drjit.synchronize()  # no check may have failed
+
+
+def test_few_lanes_are_left_out(ad):
+    assert np.mean([steady for *_, steady in batch(ad, 0)]) > 0.9
