@@ -32,6 +32,8 @@ class Namespace:
     def __setattr__(self, name: str, value: object) -> None:
         if isinstance(value, Lazy):
             self.__lazy[name] = value
+        elif name in ("__class__", "__dict__"):
+            pass  # Python's own
         else:
             super().__setattr__(name, value)
 

@@ -15,6 +15,18 @@ _WITHOUT_MEANING = {
     "skipNinjaCheck": "Ninja is not used",
     "slangGenLineInfo": "line numbers are always kept, for error messages",
 }
+_OWN_SLANG_FLAGS = {"-o", "-target", "-entry", "-stage", "-E", "-no-codegen", "-depfile", "--"}
+_OWN_SLANG_FLAGS |= {
+    "-h",
+    "-help",
+    "--help",
+    "-v",
+    "-version",
+    "-obfuscate",
+    "-line-directive-mode",
+}
+# Line breaks, NUL, and the surrogates that stand for no byte of a file's name.
+_NOT_TEXT = re.compile("[\0\r\n\ud800-\udc7f\udd00-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -52,7 +64,7 @@ def make_unit(
         text,
         tuple(sorted(_define(*item) for item in _mapping("defines", defines).items())),
         tuple(_path("Each of includePaths", p) for p in _list("includePaths", include_paths)),
-        _flags("extraSlangFlags", slang_flags),
+        _slang_flags(slang_flags),
         _flags("extraCudaFlags", cuda_flags) + line_info,
         fast_math,
     )
@@ -83,14 +95,14 @@ def _mapping(option: str, value: object) -> dict[Any, Any]:
 def _list(option: str, value: object) -> list[Any]:
     if isinstance(value, str | bytes) or not isinstance(value, Iterable | None):
         raise ArgumentError(f"{option} must be a list, not {type(value).__name__}.")
-    return list(value or ())
+    return [] if value is None else list(value)
 
 
 def _path(what: str, value: object) -> str:
     if not isinstance(value, str | bytes | os.PathLike):
         raise ArgumentError(f"{what} must be a str or a PathLike, not {type(value).__name__}.")
     path = os.fsdecode(value)
-    if "\0" in path or "\n" in path:
+    if _NOT_TEXT.search(path):
         raise ArgumentError(
             f"{what} holds a line break or NUL: {path[:60]!r}. For text, use loadSource."
         )
@@ -98,16 +110,39 @@ def _path(what: str, value: object) -> str:
 
 
 def _flags(option: str, value: object) -> tuple[str, ...]:
-    flags = tuple(_list(option, value))
-    if not all(isinstance(flag, str) and "\0" not in flag for flag in flags):
-        raise ArgumentError(f"{option} must be a list of strings, not {value!r}.")
+    """Each include folder comes out as `-I/absolute`: builds happen later, and from elsewhere."""
+    words = _list(option, value)
+    if not all(isinstance(word, str) and not _NOT_TEXT.search(word) for word in words):
+        raise ArgumentError(f"{option} must be a list of one-line strings, not {value!r}.")
+    flags, rest = [], iter(words)
+    for flag in rest:
+        if found := re.fullmatch(r"(?:-I|--include-path)[= ]?(.*)", flag):
+            if not (folder := found[1] or next(rest, "")):
+                raise ArgumentError(f"{option}: '{flag}' must be followed by a folder.")
+            flag = f"-I{os.path.abspath(folder)}"
+        flags.append(flag)
+    return tuple(flags)
+
+
+def _slang_flags(value: object) -> tuple[str, ...]:
+    flags = _flags("extraSlangFlags", value)
+    for flag in flags:
+        if flag in _OWN_SLANG_FLAGS:
+            raise ArgumentError(
+                f"extraSlangFlags: '{flag}' cannot be used, since slang2drjit chooses what Slang "
+                "writes, and where. Remove it."
+            )
     return flags
 
 
 def _define(name: object, value: object) -> tuple[str, str]:
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
         raise ArgumentError(f"defines: {name!r} is not a macro name.")
-    text = "1" if value is None else str(int(value) if isinstance(value, bool) else value)
-    if re.search(r"[\0\r\n]", text):
+    if hasattr(value, "item") and getattr(value, "ndim", None) == 0:  # a NumPy scalar
+        value = value.item()
+    if not isinstance(value, str | int | float | None):
+        raise ArgumentError(f"defines: '{name}' must be a string or a number, not {value!r}.")
+    text = "1" if value is None else format(int(value) if isinstance(value, int) else value)
+    if _NOT_TEXT.search(text):
         raise ArgumentError(f"defines: the value of '{name}' must be one line, not {text!r}.")
     return name, text

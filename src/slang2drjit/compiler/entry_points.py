@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from .. import signature as sig
 from ..errors import CompileError, suggest
-from .tokens import Token
+from .tokens import Token, line_of
 
 MAX_NESTING = 64
 MAX_TOKENS = 20_000
@@ -67,7 +67,7 @@ class EntryParser:
         return self._token(ahead).text
 
     def _line(self) -> int:
-        return self._text.count("\n", 0, self._token().start) + 1
+        return line_of(self._text, self._token().start)
 
     def _fail(self, message: str) -> NoReturn:
         raise CompileError(f"{self._path}:{self._line()}: error: {message}")
@@ -108,7 +108,7 @@ class EntryParser:
         while self._accept("::") or self._accept("."):
             kernel += f".{self._name()}"
         if self._kernels is not None and kernel not in self._kernels:
-            self._fail(f"There is no kernel '{kernel}'. {suggest(kernel, self._kernels)}")
+            self._fail(f"There is no kernel '{kernel}'. {suggest(kernel, sorted(self._kernels))}")
         sizes = self._list("triple") if self._accept(",") else ()
         if len(sizes) not in (0, 2):
             self._fail("A dispatch takes both a grid size and a block size, or neither.")

@@ -65,9 +65,13 @@ def write_unit(folder: Path, source: str, headers: Mapping[str, str]) -> None:
         (folder / file).write_text(text, encoding="utf-8", errors="surrogateescape")
 
 
+def defer_operators(prelude: str) -> str:
+    """As templates, its many vector operators are compiled only if used. That halves a build."""
+    return _VECTOR_OPERATOR.sub(r"template <int = 0> \g<0>", prelude)
+
+
 def _adapt_prelude(text: str) -> str:
-    # As templates, its many vector operators are parsed only if used. That halves a build.
-    text = _VECTOR_OPERATOR.sub(r"template <int = 0> \g<0>", text)
+    text = defer_operators(text)
     text = text.replace("__slang_atomic_reduce_", "s2d_replaced_reduce_")  # see atomics.h
     # slang.neural reads what a warp has stored with no barrier, as if its lanes ran in step.
     text = _MATRIX_STORE.sub(r"\g<0> __syncwarp();", text)

@@ -1,8 +1,15 @@
-"""How long a compiler may run."""
+"""How large and deep a source may be, and how long a compiler may run."""
 
 import os
 
 from ..errors import ArgumentError
+
+MAX_SOURCE_BYTES = 16 << 20  # of one file
+MAX_FILES = 2000
+MAX_NESTING = 256  # of brackets, of includes and imports, and of macros
+MAX_EXPANSION = 1_000_000  # the tokens that a macro, or the files that an include, expands to
+MAX_TYPE_DEPTH = 64
+MAX_TYPE_FIELDS = 100_000  # those of nested structs included
 
 
 def compile_timeout() -> float:

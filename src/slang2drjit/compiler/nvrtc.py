@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..errors import CompileError, UnsupportedCapability
+from .host_source import PRELUDE, defer_operators
 from .strict import refuse_if_strict
 
 _INSTALL = 'Install it with: pip install "slang2drjit[cuda]"'
@@ -35,12 +36,14 @@ def compile_cuda(
     """
     nvrtc = load()
     options = ["-std=c++17", f"-arch={target}", "-w", *["--use_fast_math"] * fast_math]
-    own_headers = (text for name, text in headers.items() if name != "slang-cuda-prelude.h")
+    own_headers = (text for name, text in headers.items() if name != PRELUDE)
     if any(map(_NEEDS_TOOLKIT.search, (source, *own_headers))):
         options += _toolkit_includes()
     # NVRTC always optimises, and rejects the levels that are passed to nvcc.
     options += [flag for flag in flags if not re.fullmatch(r"-O\d", flag)]
     headers = {**_EMPTY_HEADERS, **headers}
+    if PRELUDE in headers:
+        headers[PRELUDE] = defer_operators(headers[PRELUDE])
     _, program = nvrtc.nvrtcCreateProgram(
         _encode(source),
         b"kernel.cu",

@@ -1,8 +1,9 @@
 """Edit a source file into what Slang is shown. Every line keeps its number."""
 
 import contextlib
+import functools
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
@@ -29,6 +30,7 @@ class Declaration(NamedTuple):
     end: int
 
 
+@functools.lru_cache(maxsize=64)  # each build shows Slang the same files again
 def prepare(text: str) -> str:
     if "EntryPoint" not in text and sum(map(text.count, _KERNEL)) < 2:
         return text
@@ -78,20 +80,33 @@ def find_entry_points(module: sig.ModuleSignature, files: Snapshot) -> sig.Modul
     if not stubs:
         return module
     constants = {(c.location.path, c.name): c.value for c in module.constants}
-    tokenized = {path: tokenize(files.get(path) or "") for path in {s.location.path for s in stubs}}
+    visible: dict[tuple[str, ...], set[str]] = defaultdict(set)  # kernels, as each scope names them
+    for function in module.functions:
+        for depth in range(len(function.scope) + 1) if function.kind == "kernel" else ():
+            visible[function.scope[:depth]].add(".".join((*function.scope, function.name)[depth:]))
+
+    @functools.cache
+    def kernels(scope: tuple[str, ...]) -> set[str]:
+        return visible[scope] | kernels(scope[:-1]) if scope else visible[scope]
+
+    @functools.cache
+    def declared(path: str) -> tuple[list[Token], dict[str, Declaration]]:
+        tokens = tokenize(files.get(path) or "")
+        return tokens, {str(found.name): found for found in declarations(tokens, {ENTRY_POINT})}
+
     entries = [
         _entry_point(
             stub,
-            module,
             files.get(stub.location.path) or "",
-            tokenized[stub.location.path],
+            *declared(stub.location.path),
+            kernels(stub.scope),
             constants,
         )
         for stub in stubs
     ]
     return replace(
         module,
-        functions=tuple(function for function in module.functions if function not in stubs),
+        functions=tuple(f for f in module.functions if not f.suffix.endswith(ENTRY_MARK)),
         constants=tuple(c for c in module.constants if not c.name.startswith(ENTRY_MARK)),
         entry_points=tuple(entries),
     )
@@ -99,14 +114,14 @@ def find_entry_points(module: sig.ModuleSignature, files: Snapshot) -> sig.Modul
 
 def _entry_point(
     stub: sig.Function,
-    module: sig.ModuleSignature,
     text: str,
     tokens: list[Token],
+    declared: dict[str, Declaration],
+    kernels: set[str],
     constants: dict[tuple[str, str], int | None],
 ) -> sig.EntryPoint:
     path, number = stub.location.path, stub.suffix[len(OVERLOAD_MARK) : -len(ENTRY_MARK)]
-    found = next((d for d in declarations(tokens, {ENTRY_POINT}) if str(d.name) == number), None)
-    if found is None:
+    if (found := declared.get(number)) is None:
         raise CompileError(f"{stub.location}: error: An entry point cannot follow a #line.")
     head = tokens[found.attribute : found.name]
     words = [
@@ -114,12 +129,6 @@ def _entry_point(
         for token in head[max((i for i, t in enumerate(head) if t.text == "]"), default=0) + 1 :]
     ]
     results = "".join(word for word in words if word not in _MODIFIERS).replace(",", ", ")
-    kernels = [
-        ".".join((*function.scope, function.name)[depth:])
-        for function in module.functions
-        for depth in range(len(stub.scope) + 1)
-        if function.kind == "kernel" and function.scope[:depth] == stub.scope[:depth]
-    ]
     parser = EntryParser(
         path,
         text,
@@ -162,12 +171,12 @@ def declarations(tokens: list[Token], attributes: set[str]) -> Iterator[Declarat
 
 
 def no_diff_parameters(text: str) -> set[str]:
-    """The parameters written with `no_diff`, of the function that `text` starts with.
+    """The parameters written with `no_diff`, in the head of a function.
 
     Reflection cannot tell, for a view: Slang adds `no_diff` to those by itself.
     """
     names, marked = set(), False
-    tokens = tokenize(text[: text.find("{")])
+    tokens = tokenize(text)
     depth = 0
     for token, following in pairwise(tokens):
         depth += {"<": 1, ">": -1}.get(token.text, 0)

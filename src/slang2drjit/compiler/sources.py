@@ -1,6 +1,7 @@
 """Source files as editors save them, and the snapshot that a module is built from."""
 
 import codecs
+import functools
 import hashlib
 import os
 import re
@@ -8,8 +9,7 @@ from dataclasses import dataclass
 
 from ..errors import CompileError
 from ..signature import record, to_json
-
-MAX_SOURCE_BYTES = 16 << 20
+from .limits import MAX_SOURCE_BYTES
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -39,7 +39,9 @@ class Unit:
     fast_math: bool = False
 
     def read(self, path: str) -> str | None:
-        return normalise(self.text) if path == self.path and self.text is not None else read(path)
+        if path == self.path and self.text is not None:
+            return _checked(path, self.text.encode("utf-8", "replace"), "utf-8")
+        return read(path)
 
 
 def read(path: str) -> str | None:
@@ -51,9 +53,13 @@ def read(path: str) -> str | None:
             data = file.read(MAX_SOURCE_BYTES + 1)
     except OSError as error:
         raise CompileError(f"{path}: cannot be read: {error.strerror}.") from None
+    return _checked(path, data)
+
+
+def _checked(path: str, data: bytes, encoding: str | None = None) -> str:
     if len(data) > MAX_SOURCE_BYTES:
         raise CompileError(f"{path}: a source file may hold at most {MAX_SOURCE_BYTES >> 20} MiB.")
-    text = _decode(data)
+    text = data.decode(encoding) if encoding else _decode(data)
     if "\0" in text:
         raise CompileError(f"{path}: this is not a text file.")
     return normalise(text)
@@ -84,20 +90,37 @@ def cuda_headers(unit: Unit, files: Snapshot, *, record: bool = False) -> dict[s
     """
     flag_paths = [flag[2:] for flag in unit.cuda_flags if flag.startswith("-I") and flag[2:]]
     search = [os.path.dirname(unit.path), *unit.include_paths, *map(os.path.abspath, flag_paths)]
-    pending = [(p, t) for p, t in files.items() if t and "__requirePrelude" in t]
+    pending = [(p, _strings(t)) for p, t in files.items() if t and "__requirePrelude" in t]
     headers: dict[str, str] = {}
+    first: dict[str, str] = {}  # where each was found
     while pending:
         includer, text = pending.pop()
         for name in _CUDA_INCLUDE.findall(text):
-            for folder in () if name in headers else (os.path.dirname(includer), *search):
+            for folder in (os.path.dirname(includer), *search):
                 path = os.path.normpath(os.path.join(folder, name))
                 if record and path not in files:
                     files[path] = read(path)
-                if (header := files.get(path)) is not None:
-                    headers[name] = header
+                if (header := files.get(path)) is None:
+                    continue
+                if name not in headers:
+                    headers[name], first[name] = header, path
                     pending.append((path, header))
-                    break
+                elif header != headers[name]:
+                    raise CompileError(
+                        f"{includer}: error: Inline CUDA includes both {path} and {first[name]} as "
+                        f'"{name}". NVRTC knows headers by name alone, so rename one.'
+                    )
+                break
     return headers
+
+
+@functools.lru_cache(maxsize=64)
+def _strings(text: str) -> str:
+    """The parts of a Slang file where inline CUDA can be: not Slang's own includes."""
+    from .tokens import tokenize
+
+    tokens = (token.text for token in tokenize(text) if token.kind in ("string", "directive"))
+    return "\n".join(token for token in tokens if not _CUDA_INCLUDE.match(token))
 
 
 def digest(value: object) -> str:

@@ -1,5 +1,7 @@
 """A tokenizer for Slang, and for the CUDA C++ that Slang generates."""
 
+import bisect
+import functools
 import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -36,6 +38,15 @@ def tokenize(text: str) -> list[Token]:
         for match in _TOKEN.finditer(text)
         if match.lastgroup != "space"
     ]
+
+
+def line_of(text: str, offset: int) -> int:
+    return bisect.bisect_left(_line_breaks(text), offset) + 1
+
+
+@functools.lru_cache(maxsize=1)
+def _line_breaks(text: str) -> list[int]:
+    return [found.start() for found in re.finditer("\n", text)]
 
 
 def match_brackets(tokens: Sequence[Token]) -> dict[int, int]:

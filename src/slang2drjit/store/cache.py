@@ -8,7 +8,6 @@ import contextlib
 import hashlib
 import os
 import re
-import tempfile
 from pathlib import Path
 
 from ..errors import ArgumentError
@@ -17,12 +16,10 @@ DEFAULT_LIMIT_MB = 2048
 _ENTRY = re.compile(r"[0-9a-f]{40}\.entry|\.writing-\w+")
 _CHECKSUM_BYTES = 32
 
-_unchecked_bytes: dict[Path, int] = {}
-
 
 def folder() -> Path:
     if override := os.environ.get("SLANG2DRJIT_CACHE_DIR"):
-        return Path(override).expanduser().absolute()
+        return Path(os.path.expanduser(override)).absolute()
     import platformdirs
 
     return platformdirs.user_cache_path("slang2drjit", appauthor=False)
@@ -41,7 +38,7 @@ def limit_bytes() -> int:
 def read(key: str) -> bytes | None:
     path = folder() / f"{key}.entry"
     try:
-        with open(path, "rb") as file:
+        with open(path, "rb", opener=_open_plain_file) as file:
             # Entries hold code that will run: in a shared folder, trust only this user's own.
             if hasattr(os, "getuid") and os.fstat(file.fileno()).st_uid != os.getuid():
                 return None
@@ -56,20 +53,21 @@ def read(key: str) -> bytes | None:
 
 
 def write(key: str, data: bytes) -> None:
-    root, limit = folder(), limit_bytes()
+    import tempfile  # a warm load has no use for it
+
+    root, limit, checksum = folder(), limit_bytes(), _checksum(key, data)
     with contextlib.suppress(OSError):
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
         descriptor, partial = tempfile.mkstemp(prefix=".writing-", dir=root)
         try:
             with os.fdopen(descriptor, "wb") as file:
-                file.write(_checksum(key, data) + data)
+                file.write(checksum + data)
             os.replace(partial, root / f"{key}.entry")
         finally:
             Path(partial).unlink(missing_ok=True)
-    # Listing the folder costs more than a write, so do it once for each hundredth of the limit.
-    _unchecked_bytes[root] = _unchecked_bytes.get(root, limit) + len(data)
-    if _unchecked_bytes[root] > limit // 100:
-        _unchecked_bytes[root] = 0
+    # Listing a full folder costs more than a build. So draw lots, with the checksum as the dice,
+    # to do it about once for each hundredth of the limit that all processes together write.
+    if int.from_bytes(checksum, "big") % (limit // 100 + 1) <= _CHECKSUM_BYTES + len(data):
         evict(limit)
 
 
@@ -94,6 +92,11 @@ def evict(limit: int) -> None:
         with contextlib.suppress(OSError):
             os.unlink(path)
         total -= size
+
+
+def _open_plain_file(path: str, flags: int) -> int:
+    """Follow no link, and wait for no pipe, that has an entry's name."""
+    return os.open(path, flags | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0))
 
 
 def _checksum(key: str, data: bytes) -> bytes:

@@ -1,8 +1,10 @@
 """A module loaded from source: a snapshot, and what is built from it through the cache."""
 
+import contextlib
 import functools
 import importlib
 import os
+import pickle
 import sys
 import time
 from dataclasses import dataclass, field
@@ -14,7 +16,7 @@ from ..compiler.sources import Snapshot, Unit, digest
 from ..compiler.strict import refuse_if_strict
 from ..errors import CompileError
 from ..platforms import installed_version
-from ..signature import ModuleSignature, from_json, to_json
+from ..signature import ModuleSignature
 from ..version import __version__
 from . import cache
 from .base import Store
@@ -32,6 +34,7 @@ PRODUCTS = {
     "constant": ("functions", "build_constant"),
     "instance": ("functions", "build_instance"),
 }
+_GPU_DEVICE = "/dev/nvidiactl"
 
 
 @dataclass(frozen=True)
@@ -57,8 +60,9 @@ class SourceStore(Store):
         if text is None:
             problem = "is a folder" if os.path.isdir(unit.path) else "does not exist"
             raise CompileError(f"{unit.path} {problem}. Pass the path of a .slang file.")
-        library = find_slang()
-        manifest = digest((_package_identity(), _file_identity(library), unit, text))
+        self.library = find_slang()
+        self._compilers = digest((_package_identity(), _file_identity(self.library)))
+        manifest = digest((self._compilers, unit, text))
         self.signature, self.files = self._recall(manifest) or self._describe(manifest)
         if snapshot is not None:  # CUDA headers were looked for on the disk
             self.files = {path: snapshot.get(path) for path in (*self.files, *snapshot)}
@@ -68,8 +72,11 @@ class SourceStore(Store):
         """The last description of this unit, if every path that it read is as it was then."""
         if (entry := cache.read(manifest)) is None:
             return None
-        signature, digests = from_json(entry)
-        files = {path: self._reader.read(path) for path, _ in digests}
+        signature, digests = pickle.loads(entry)
+        try:
+            files = {path: self._reader.read(path) for path, _ in digests}
+        except CompileError:  # perhaps of a file that is no longer used
+            return None
         if any(digest(files[path]) != expected for path, expected in digests):
             return None
         self._say("signatures are from the cache")
@@ -78,19 +85,33 @@ class SourceStore(Store):
     def _describe(self, manifest: str) -> tuple[ModuleSignature, Snapshot]:
         from ..compiler.slang.client import request
 
-        signature, files, warnings = request(self.path, "describe", self._reader)
-        cache.write(manifest, to_json((signature, [(p, digest(t)) for p, t in files.items()])))
+        signature, files, warnings = request(
+            self.path, "describe", self._reader, library=self.library, meanwhile=self._get_ready
+        )
+        # Unlike JSON, a pickle holds a struct once, however many functions take it.
+        cache.write(manifest, pickle.dumps((signature, [(p, digest(t)) for p, t in files.items()])))
         self._say(f"checked\n{warnings}".strip())
         return signature, files
+
+    def _get_ready(self) -> None:
+        """Load what the first launch will need, in the time that Slang takes to start."""
+        if "cudakernel" not in (self._reader.read(self.path) or "").lower():
+            return
+        from ..compiler import kernels, nvrtc  # noqa: F401
+
+        if os.path.exists(_GPU_DEVICE):
+            with contextlib.suppress(CompileError):
+                nvrtc.load()
 
     def slang(self, subject: str, name: str, *arguments: Any) -> Any:
         """Ask the Slang compiler about the snapshot; see `compiler.slang.session.Session`."""
         from ..compiler.slang.client import request
 
-        return request(subject, name, self.unit, self.files, *arguments)
+        return request(subject, name, self.unit, self.files, *arguments, library=self.library)
 
     def fetch(self, product: str, *arguments: object) -> bytes:
-        key = digest((self._identity, product, arguments, _toolchain(product)))
+        origin = self._compilers if product == "prelude" else self._identity
+        key = digest((origin, product, arguments, _toolchain(product)))
         data = self._fetched.get(key) or cache.read(key)
         if data is None:
             module, function = PRODUCTS[product]
@@ -115,15 +136,20 @@ def _toolchain(product: str) -> str:
     return installed_version("nvidia-cuda-nvrtc") if product == "cubin" else ""
 
 
-def _file_identity(path: Path) -> tuple[str, int, int]:
-    status = path.stat()
+def _file_identity(path: Path | str) -> tuple[str, int, int]:
+    status = os.stat(path)
     return str(path), status.st_size, status.st_mtime_ns
 
 
 @functools.cache
 def _package_identity() -> str:
     """The version alone would not change in a checkout that is being edited."""
-    package = Path(__file__).parent.parent
-    files = [p for p in package.rglob("*") if p.suffix in (".py", ".h", ".slang")]
-    inputs = [p for p in files if p.parent == package or package / "compiler" in p.parents]
+    package = os.path.dirname(os.path.dirname(__file__))
+    folders = [next(os.walk(package)), *os.walk(os.path.join(package, "compiler"))]
+    inputs = [
+        os.path.join(folder, name)
+        for folder, _, names in folders
+        for name in names
+        if name.endswith((".py", ".h", ".slang"))
+    ]
     return digest((__version__, installed_version("drjit"), sorted(map(_file_identity, inputs))))

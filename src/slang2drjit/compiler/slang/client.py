@@ -1,6 +1,7 @@
 """Send requests to the compiler's process, and replace it when it fails."""
 
 import atexit
+import contextlib
 import os
 import pickle
 import signal
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,50 +18,62 @@ from ..limits import compile_timeout
 from ..strict import refuse_if_strict
 from .install import find_slang
 
-_START = (
-    "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv[1]];"
-    "from slang2drjit.compiler.slang.worker import main; main(sys.argv[2], int(sys.argv[3]))"
-)
+# Slang's start fills 200 MB. With huge pages, that takes a third less time.
+_MALLOC = "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=33554432:glibc.malloc.arena_max=1"
 
 
 class _Worker:
     def __init__(self, library: Path) -> None:
         self.library = library
+        here = Path(__file__).absolute()
+        arguments = here.with_name("worker.py"), here.parents[3], library, os.getpid()
         self.log = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the process)
-        packages = Path(__file__).parents[3]
-        self.process = subprocess.Popen(
-            [sys.executable, "-S", "-c", _START, str(packages), str(library), str(os.getpid())],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self.log,
-        )
+        try:
+            self.process = subprocess.Popen(
+                [sys.executable, "-S", *map(str, arguments)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self.log,
+                env={"GLIBC_TUNABLES": _MALLOC, **os.environ},
+                start_new_session=True,  # Ctrl-C is for this process to act on
+            )
+        except OSError:
+            self.log.close()
+            raise
 
-    def ask(self, subject: str, name: str, arguments: tuple[Any, ...]) -> Any:
+    def ask(self, subject: str, message: bytes, limit: float, meanwhile: Callable[[], None]) -> Any:
         assert self.process.stdin and self.process.stdout
-        limit, late = compile_timeout(), threading.Event()
+        late = threading.Event()
         watchdog = threading.Timer(limit, lambda: (late.set(), self.process.kill()))
         watchdog.daemon = True
         watchdog.start()
         try:
-            pickle.dump((name, arguments), self.process.stdin)
+            self.process.stdin.write(message)
             self.process.stdin.flush()
+            meanwhile()
             return pickle.load(self.process.stdout)
-        except (EOFError, OSError, pickle.UnpicklingError):
+        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+            cause = self._cause_of_death()
             if late.is_set():
-                raise CompileError(
-                    f"{subject}: Slang did not finish in {limit:g} s. If it needs longer, set "
+                cause = (
+                    f"Slang did not finish in {limit:g} s. If it needs longer, set "
                     "SLANG2DRJIT_COMPILE_TIMEOUT to more seconds."
-                ) from None
-            raise CompileError(f"{subject}: {self._cause_of_death()}") from None
+                )
+            raise CompileError(f"{subject}: {cause}") from None
         finally:
             watchdog.cancel()
 
     def _cause_of_death(self) -> str:
         status = self.process.wait()
-        self.log.seek(0)
-        last_words = self.log.read()[-1500:].decode(errors="replace").strip()
+        self.log.seek(max(os.fstat(self.log.fileno()).st_size - 1500, 0))
+        last_words = self.log.read().decode(errors="replace").strip()
         if status >= 0:
-            return f"The Slang compiler ({self.library}) could not run:\n{last_words}"
+            return (
+                f"The Slang compiler ({self.library}) could not run. Unset SLANGC_PATH if it is "
+                f"set, or run: pip install --force-reinstall slangpy==0.43.1\n{last_words}"
+            )
+        if -status in (signal.SIGKILL, signal.SIGTERM):
+            return "The Slang compiler was killed, perhaps for lack of memory. Try again."
         return (
             f"The Slang compiler crashed ({signal.strsignal(-status)}). This is a fault in Slang; "
             f"writing the code another way usually avoids it.\n{last_words}"
@@ -68,11 +82,9 @@ class _Worker:
     def stop(self) -> None:
         self.process.kill()
         self.process.wait()
-        for stream in (self.process.stdin, self.process.stdout, self.log):
-            try:  # noqa: SIM105 (closing flushes, which fails on a dead process)
-                stream and stream.close()
-            except OSError:
-                pass
+        for stream in filter(None, (self.process.stdin, self.process.stdout, self.log)):
+            with contextlib.suppress(OSError):  # closing flushes, which fails on a dead process
+                stream.close()
 
 
 _lock = threading.RLock()
@@ -80,20 +92,35 @@ _worker: _Worker | None = None
 _inherited: list[_Worker] = []
 
 
-def request(subject: str, name: str, *arguments: Any) -> Any:
-    """Run a method of `session.Session`. `subject` says, in errors, what was being compiled."""
+def request(
+    subject: str,
+    name: str,
+    *arguments: Any,
+    library: Path | None = None,
+    meanwhile: Callable[[], None] = lambda: None,
+) -> Any:
+    """Run a method of `session.Session`. `subject` says, in errors, what was being compiled.
+
+    `meanwhile` is work for this thread to do while Slang does its own.
+    """
     global _worker
     refuse_if_strict(subject)
-    library = find_slang()
+    library, limit = library or find_slang(), compile_timeout()
+    message = pickle.dumps((name, arguments))
     with _lock:
         if _worker and (_worker.library != library or _worker.process.poll() is not None):
             stop()
-        _worker = _worker or _Worker(library)
         try:
-            reply = _worker.ask(subject, name, arguments)
+            _worker = _worker or _Worker(library)
+        except OSError as error:
+            raise CompileError(f"{subject}: Slang's process could not start: {error}") from None
+        try:
+            reply = _worker.ask(subject, message, limit, meanwhile)
         except BaseException:  # Ctrl-C too: a late reply would answer the next request
             stop()
             raise
+    if isinstance(reply, RecursionError):
+        raise CompileError(f"{subject}: The source nests too deeply.")
     if isinstance(reply, Exception):
         raise reply
     return reply
@@ -108,9 +135,13 @@ def stop() -> None:
 
 
 def _disown() -> None:
-    """A forked child starts a worker of its own, and must not flush or close its parent's."""
+    """A forked child starts a worker of its own, and must not flush a request to its parent's."""
     global _lock, _worker
-    _inherited.extend(filter(None, [_worker]))
+    if _worker:
+        _inherited.append(_worker)  # closing its streams would wait for another thread's lock
+        with open(os.devnull, "r+b") as nothing:
+            for stream in filter(None, (_worker.process.stdin, _worker.process.stdout)):
+                os.dup2(nothing.fileno(), stream.fileno(), inheritable=False)
     _lock, _worker = threading.RLock(), None
 
 

@@ -11,7 +11,7 @@ from ...platforms import find_library, package_folder
 def find_slang() -> Path:
     """The library that `SLANGC_PATH` names, else the pinned one, else the one on `PATH`."""
     if override := os.environ.get("SLANGC_PATH"):
-        if library := _beside(Path(override)):
+        if library := _beside(Path(os.path.expanduser(override))):
             return library
         raise CompileError(
             f"SLANGC_PATH is '{override}', but Slang's library is not there. Point it at a "
@@ -31,4 +31,6 @@ def _beside(path: Path) -> Path | None:
         return None
     path = path.resolve()
     folder = path if path.is_dir() else path.parent
-    return find_library("slang", folder, folder / "lib", folder / "bin", folder.parent / "lib")
+    found = find_library("slang", folder, folder / "lib", folder / "bin", folder.parent / "lib")
+    # Slang's standard modules lie beside the real file, not beside a link to it.
+    return found.resolve() if found and found.is_file() else None

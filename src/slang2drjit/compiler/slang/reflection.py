@@ -9,12 +9,11 @@ from typing import Literal
 
 from ... import signature as sig
 from ...errors import CompileError
+from ..limits import MAX_TYPE_DEPTH, MAX_TYPE_FIELDS
 from ..prepare import OVERLOAD_MARK, no_diff_parameters
 from ..sources import Snapshot
 from .binding import Binding, SourceLocation, decode, method, release, take_blob
 from .resources import buffer_named, holder_named
-
-MAX_TYPE_DEPTH = 64
 
 # Enumerations and virtual table slots from slang.h.
 _DECL_STRUCT, _DECL_FUNCTION, _DECL_GENERIC, _DECL_VARIABLE = 1, 2, 4, 5
@@ -26,6 +25,7 @@ _SCALARS |= dict(enumerate(("double", "int8_t", "uint8_t", "int16_t", "uint16_t"
 _MODULE_COUNT, _MODULE_AT, _DECL_LOCATION = 17, 18, 23
 _MODULE_PATH, _MODULE_DECL = 23, 28
 
+_HEAD = re.compile(r"(?://[^\n]*|/\*.*?\*/|[^{;])*", re.DOTALL)
 _DERIVATIVE_OF = re.compile(r"^[^/\n]*wardDerivativeOf\s*\((?:\s*\w+\s*(?:\.|::))*\s*(\w+)", re.M)
 
 
@@ -54,6 +54,8 @@ class Reflection:
         }
         self._known: dict[int, sig.Type] = {}
         self._pointed_to: set[int] = set()
+        self._extents: dict[int, tuple[int, int]] = {}  # by id: a type's depth and fields
+        self._lines: dict[str, list[int]] = {}
         self._depth = 0
         self._path = ""
         self._functions: list[sig.Function] = []
@@ -189,8 +191,8 @@ class Reflection:
             for i in range(slang.integer("spReflectionFunction_GetParameterCount", function))
         )
         location = self._location(decl)
-        if "no_diff" in (text := self._files.get(location.path) or ""):
-            marked = no_diff_parameters(text.split("\n", location.line - 1)[-1])
+        if "no_diff" in (head := self._head(location)):
+            marked = no_diff_parameters(head)
             parameters = tuple(
                 replace(p, no_diff=True) if p.name in marked and _holds_view(p.type) else p
                 for p in parameters
@@ -232,7 +234,33 @@ class Reflection:
                 raise CompileError(f"{self._path}: types may nest at most {MAX_TYPE_DEPTH} deep.")
             self._known[handle] = self._read_type(handle)
             self._depth -= 1
+            self._measure(self._known[handle])
         return self._known[handle]
+
+    def _measure(self, type_: sig.Type) -> None:
+        """Structs that share parts are cheap to declare, but not to spell out."""
+        if isinstance(type_, sig.Struct):
+            parts = [field.type for field in type_.fields]
+        else:
+            parts = [type_.element] if isinstance(type_, sig.Array) else []
+        extents = [self._extents.get(id(part), (0, 0)) for part in parts]
+        depth = max((below + 1 for below, _ in extents), default=0)
+        fields = sum(count + 1 for _, count in extents)
+        if depth > MAX_TYPE_DEPTH or fields > MAX_TYPE_FIELDS:
+            raise CompileError(
+                f"{self._path}: error: '{type_.name}' is too large. Types may nest at most "
+                f"{MAX_TYPE_DEPTH} deep, with {MAX_TYPE_FIELDS:,} fields in all."
+            )
+        self._extents[id(type_)] = depth, fields
+
+    def _head(self, location: sig.Location) -> str:
+        """A declaration's text, from the start of its line up to its body."""
+        text = self._files.get(location.path) or ""
+        if location.path not in self._lines:
+            self._lines[location.path] = [0, *(found.end() for found in re.finditer("\n", text))]
+        starts = self._lines[location.path]
+        head = _HEAD.match(text, starts[min(max(location.line, 1), len(starts)) - 1])
+        return head[0] if head else ""
 
     def _read_type(self, handle: int) -> sig.Type:
         slang = self._slang

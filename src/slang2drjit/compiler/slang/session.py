@@ -9,6 +9,7 @@ from pathlib import Path
 from ...errors import CompileError
 from ...signature import ModuleSignature
 from .. import shipped
+from ..nesting import check_nesting
 from ..prepare import find_entry_points, prepare
 from ..sources import Snapshot, Unit, cuda_headers
 from . import diagnostics
@@ -39,10 +40,10 @@ _FLAGS = (
 
 
 class Session:
-    def __init__(self, library: str) -> None:
+    def __init__(self, library: str, session: int) -> None:
         self._slang = Binding(library)
         self._install = os.path.dirname(library)
-        self._session = self._slang.pointer("spCreateSession", None)
+        self._session = session
         self._builtins: set[str] = set()
         self._add_builtins("attributes", "gradients")
         blob = ctypes.c_void_p()
@@ -56,6 +57,7 @@ class Session:
 
     def describe(self, unit: Unit) -> tuple[ModuleSignature, Snapshot, str]:
         """Check a module on disk. Returns what it declares, all that it read, and warnings."""
+        check_nesting(unit)
         files: Snapshot = {}
         try:
             return self._describe(unit, files)

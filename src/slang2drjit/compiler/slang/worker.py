@@ -1,39 +1,70 @@
-"""The compiler's process: answers pickled requests until its input closes."""
+"""The compiler's process: answers pickled requests until its input closes.
 
+It runs as a script, and imports next to nothing at the top, so that Slang can start at once and
+the imports happen meanwhile.
+"""
+
+import ctypes
 import os
-import pickle
-import signal
 import sys
 import threading
 import time
 
-from ...errors import CompileError, Error
-from .session import Session
+# Slang recurses once for each term of a sum, and generated sources have thousands.
+_STACK_BYTES = 64 << 20
 
 
-def main(library: str, parent: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C the parent decides
-    replies = os.fdopen(os.dup(1), "wb")
+def main(packages: str, library: str, parent: str) -> None:
+    sys.path[:] = [*(p for p in sys.path if p != os.path.dirname(__file__)), packages]
+    replies = os.dup(1)
     os.dup2(2, 1)  # whatever Slang prints must not end up among the replies
-    threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
-    session = Session(library)
-    while True:
+    create = ctypes.CDLL(library).spCreateSession
+    create.restype = ctypes.c_void_p
+    imported = threading.Event()
+
+    def run() -> None:
         try:
-            name, arguments = pickle.load(sys.stdin.buffer)
+            handle = create(None)
+            imported.wait()
+            _serve(library, handle, replies)
         except EOFError:
             os._exit(0)
-        try:
-            reply = getattr(session, name)(*arguments)
-        except Error as error:
-            reply = error
-        except RecursionError:
-            reply = CompileError("The source nests too deeply.")
-        pickle.dump(reply, replies)
-        replies.flush()
+        except BaseException:
+            sys.excepthook(*sys.exc_info())
+            os._exit(1)
 
+    threading.stack_size(_STACK_BYTES)
+    threading.Thread(target=run, daemon=True).start()
+    import pickle  # noqa: F401
 
-def _exit_with(parent: int) -> None:
-    """A busy or hung compiler would not notice that its input has closed."""
-    while os.getppid() == parent:
-        time.sleep(0.5)
+    import slang2drjit.compiler.slang.session  # noqa: F401
+
+    imported.set()
+    # A busy or hung compiler would not notice that its input has closed.
+    while os.getppid() == int(parent):
+        time.sleep(0.25)
     os._exit(0)
+
+
+def _serve(library: str, handle: int, descriptor: int) -> None:
+    import pickle
+
+    from slang2drjit.compiler.slang.session import Session
+    from slang2drjit.errors import Error
+
+    session = Session(library, handle)
+    with open(descriptor, "wb") as replies, open(0, "rb") as requests:
+        while True:
+            name, arguments = pickle.load(requests)
+            try:
+                reply = pickle.dumps(getattr(session, name)(*arguments))
+            except Error as error:
+                reply = pickle.dumps(error)
+            except RecursionError:
+                reply = pickle.dumps(RecursionError())
+            replies.write(reply)
+            replies.flush()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
