@@ -233,3 +233,13 @@ def test_fall_through(ad, mark):
         return np.array([np.sin(x[0]), 4 * x[1] ** 2, x[2] ** 2])
 
     check(lambda x: load(mark + FALL).fall(x, ad.Int(0, 1, 2)), oracle, ad.Float(1, 2, 3))
+
+
+def test_a_branch_whose_result_folds_to_zero(ad):
+    source = """float f(float x, float gain)
+    {
+        float y = 1;
+        if (x > 0) y = gain * exp(sin(exp(sin(exp(sin(exp(x)))))));
+        return x < 2 ? y : x;
+    }"""
+    assert list(load(source).f(ad.Float(-1, 1, 3), 0.0)) == [1, 0, 3]

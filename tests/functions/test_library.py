@@ -31,8 +31,8 @@ mul(float2x3(x, y, 1, 2, x, 3), float3x2(y, 1, x, 2, 3, y))[1][0]; select(float2
 INTEGERS = """
 a / b; a % b; a / 4; a % 4; a / 7; uint(a) / uint(b); uint(a) % 10; a * b; -a; ~a; abs(a); a >> (b & 31)
 uint(a) >> (b & 31); a << (b & 31); min(a, b); max(uint(a), uint(b)); clamp(a, -5, 9); uint(a) < uint(b); a < b
-countbits(uint(a)); reversebits(uint(a)); firstbithigh(a); firstbithigh(uint(a)); firstbitlow(uint(a))
-int8_t(a); uint8_t(a); int16_t(a) * int16_t(b); uint16_t(a) >> 3; int8_t(a) < int8_t(b); (int64_t(a) * b) >> 32
+countbits(uint(a)); reversebits(uint(a)); firstbithigh(a); firstbithigh(uint(a) / 2); firstbitlow(uint(a))
+int8_t(a); uint8_t(a); int16_t(a * b); uint16_t(a) >> 3; int8_t(a) < int8_t(b); (int64_t(a) * b) >> 32
 uint64_t(uint(a)) * uint(b) / 1000; dot(int2(a, b), int2(3, a)); bitfieldExtract(a, 4, 8); bitfieldExtract(uint(a), 4, 8)
 bitfieldInsert(uint(a), uint(b), 4, 8); bit_cast<uint2>(int64_t(a) * b).y; mul(int2x2(a, b, 1, 2), int2(3, 4)).x
 """.strip()

@@ -26,7 +26,7 @@ def describe(value: Any) -> str:
 
 
 @functools.cache
-def _is_scalar(kind: type) -> bool:
+def _is_scalar(kind: Any) -> bool:
     flat = dr.is_jit_v(kind) and dr.depth_v(kind) == 1
     return flat or issubclass(kind, numbers.Number | np.bool_) or dr.is_tensor_v(kind)
 
@@ -64,7 +64,7 @@ def splitter(title: str, path: str, type_: sig.Type) -> Splitter:
     indices = range(count)
 
     def split_sequence(value: Any, found: list[Any]) -> None:
-        if _is_scalar(type(value)):
+        if _is_scalar(value.__class__):
             if not is_vector or dr.is_tensor_v(value):
                 raise refuse(describe(value))
             found += [value] * count  # as in Slang
@@ -127,7 +127,7 @@ def converter(title: str, leaf: Leaf, family: Any, value: Any) -> Callable[[Any]
             )
         return wanted(tensor.array)
 
-    if dr.is_jit_v(value) and _is_scalar(type(value)):
+    if dr.is_jit_v(value) and _is_scalar(value.__class__):
         given, small = dr.type_v(value), bits < 32 and leaf.kind[0] in "iu"
         if given == dr.type_v(wanted) and dr.is_tensor_v(value):
             return from_tensor
@@ -136,7 +136,8 @@ def converter(title: str, leaf: Leaf, family: Any, value: Any) -> Callable[[Any]
         if given == dr.type_v(wanted) or (bits == 8 and given.name.lower() == name[:-2]):
             return None if type(value) is wanted else wanted
         raise ArgumentError(
-            f"{subject} is {name}, but got {describe(value)}. Convert it with {wanted.__name__}(...)."
+            f"{subject} is {name}, but got {describe(value)}. "
+            f"Convert it with {wanted.__name__}(...)."
         )
     if isinstance(value, bool | np.bool_):
         if name == "bool":

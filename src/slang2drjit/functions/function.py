@@ -23,7 +23,7 @@ _INSTANCE_NAME = re.compile(r"[A-Za-z_][\w:.<>, -]{0,999}", re.ASCII)
 
 
 class Function:
-    """All the overloads of one name. Making one does no work, so that large modules load at once."""
+    """All the overloads of one name. Making one is free, so that large modules load at once."""
 
     def __init__(
         self,
@@ -148,7 +148,7 @@ def _slang_name(function: str, value: Any) -> str:
             if isinstance(value, numbers.Integral)
             else "float"
         )
-    if name := _array_name(type(value)):
+    if name := _array_name(value.__class__):
         return name
     raise ArgumentError(
         f"{function}() is generic, and its arguments cannot be inferred from a "

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import drjit as dr
 
-from ..errors import BundleError
+from ..errors import BundleError, UnsupportedCapability
 
 FORMAT = 1
 TYPE_NAMES = {"bool": "Bool", "i32": "Int", "u32": "UInt", "i64": "Int64", "u64": "UInt64"}
@@ -58,7 +58,7 @@ class Trace:
 
     @functools.cached_property
     def lanes(self) -> Any:
-        """True, as wide as the call. It is no literal, so `dr.freeze` sees where its width is from."""
+        """True in each lane. Not a literal, so that `dr.freeze` sees where its width is from."""
         mask, x = self.types[0], self._widest
         if x is None:
             return mask(True)
@@ -84,7 +84,9 @@ class Trace:
 
     def branch(self, condition: Any, body: Callable[[], Any], types: Sequence[Any]) -> Any:
         """The results of `body` where `condition` holds, and zero elsewhere."""
-        return dr.if_stmt((), condition & self.lanes, body, lambda: tuple(t(0) for t in types))
+        results = dr.if_stmt((), condition & self.lanes, body, lambda: tuple(t(0) for t in types))
+        # Where both sides give zero, Dr.Jit returns a literal that is defined only in one of them.
+        return [type(x)(x[0]) if x.state == dr.VarState.Literal else x for x in results]
 
     def loop(self, entry: Any, body: Callable[..., Any], firsts: Sequence[Any]) -> Any:
         """`body` takes the variables, and returns whether to go on, then their new values."""
@@ -141,10 +143,13 @@ class Trace:
 
     def lookup(self, type_: Any, table: Any, index: Any, valid: Any) -> Any:
         """An element of a constant NumPy array."""
-        if frozen := dr.flag(dr.JitFlag.FreezingScope):  # a recording can read only its inputs
-            if len(table) <= _LONGEST_RECORDED_TABLE:
-                return self.read([type_(x) for x in table.tolist()], index, valid)
-            dr.detail.freeze_discard(dr.backend_v(type_), "a Slang function reads a long table")
+        if dr.flag(dr.JitFlag.FreezingScope):  # a recording can read only its inputs
+            if len(table) > _LONGEST_RECORDED_TABLE:
+                raise UnsupportedCapability(
+                    f"dr.freeze cannot record a Slang function that indexes a constant array of "
+                    f"{len(table)} elements, over {_LONGEST_RECORDED_TABLE}. Pass it as a view."
+                )
+            return self.read([type_(x) for x in table.tolist()], index, valid)
         if id(table) not in self._tables:
-            self._tables[id(table)] = type_(table.tolist() if frozen else table)
+            self._tables[id(table)] = type_(table)
         return dr.gather(type_, self._tables[id(table)], index, valid)

@@ -22,7 +22,7 @@ class View:
     def __init__(self, title: str, data: Any, shape: tuple[int, ...], element_bytes: int) -> None:
         self.title, self.shape, self.rank = title, shape, len(shape)
         self.data = type(data)(dr.detach(data))
-        self.tracked = data if dr.grad_enabled(data) else None
+        self.tracked: Any = data if dr.grad_enabled(data) else None
         self.derivative: Any = None  # a tangent to read, or a gradient to add to
         self.raw = False  # its words are read as any type
         self._index = dr.uint32_array_t(type(data))

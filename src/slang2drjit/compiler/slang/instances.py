@@ -16,9 +16,9 @@ class Instances(Reflection):
     def find(self, name: str, argument_types: Sequence[str] | None) -> sig.ModuleSignature:
         """`name` is such as `blend<float,3>`. With `argument_types`, Slang infers the rest."""
         slang, self._path = self._slang, next(iter(self._files))
-        if argument_types is None and (handle := self._find_type(name)):
-            if isinstance(type_ := self._type(handle), sig.Struct):
-                return sig.ModuleSignature((), (sig.TypeDeclaration(name, (), type_),), ())
+        handle = self._find_type(name) if argument_types is None else 0
+        if handle and isinstance(type_ := self._type(handle), sig.Struct):
+            return sig.ModuleSignature((), (sig.TypeDeclaration(name, (), type_),), ())
         found = slang.pointer("spReflection_FindFunctionByName", self._layout, name)
         if found and argument_types is not None:
             handles = [self._find_type(type_name) for type_name in argument_types]

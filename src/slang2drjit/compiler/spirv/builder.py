@@ -38,6 +38,13 @@ class Builder:
         constant = all(element.known for element in elements)
         return Value("pack", elements[0].type, tuple(elements), constant, length=len(elements))
 
+    def uniform(self, element: Value, length: int) -> Value:
+        """A column of one constant. These can be long and many, so they are shared."""
+        key = f"{length}", f"{element.op} {element.type} {element.data}"
+        if key not in self._constants:
+            self._constants[key] = self.pack([element] * length)
+        return self._constants[key]
+
     def __call__(self, op: str, *operands: Any, type: str = "", data: Any = None) -> Value:
         """An operation. A Python number takes the type of the last operand that is a value."""
         like = next(x for x in reversed(operands) if isinstance(x, Value)).type
@@ -97,10 +104,9 @@ class Builder:
                 return a
             if opposite(a, last):
                 return self.const("bool", decisive)
-        elif op in ("eq", "ne") and number is not None and a.op == "select":
+        elif op in ("eq", "ne") and a.op == "select" and all(x.known for x in (last, *a.args[1:])):
             # Slang's derivatives keep the way that a branch went as an integer.
-            if a.args[1].known and a.args[2].known:
-                return self("select", a.args[0], *(self(op, x, last) for x in a.args[1:]))
+            return self("select", a.args[0], *(self(op, x, last) for x in a.args[1:]))
         return None
 
     def _select(self, condition: Value, a: Value, b: Value) -> Value | None:

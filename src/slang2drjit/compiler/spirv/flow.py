@@ -136,7 +136,7 @@ def _find_escaping(
 def _reverse_postorder(entry: int, successors: dict[int, list[int]]) -> list[int]:
     order, seen, stack = [], {entry}, [(entry, list(successors[entry]))]
     while stack:
-        label, pending = stack[-1]
+        pending = stack[-1][1]
         if not pending:
             order.append(stack.pop()[0])
         elif (target := pending.pop()) not in seen:

@@ -254,7 +254,7 @@ class Inliner:
             return list(zip(words[1:3], sides, strict=True))
         if opcode == spv.SWITCH:
             (selector,) = self.get(words[0]).value
-            tests = defaultdict(lambda: self.build.false)
+            tests: dict[int, Value] = defaultdict(lambda: self.build.false)
             for number, target in switch_cases(last, wide=selector.type.endswith("64")):
                 tests[target] = self.build("or", tests[target], self.build("eq", selector, number))
             tests.pop(words[1], None)

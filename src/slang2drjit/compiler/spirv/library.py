@@ -260,21 +260,8 @@ def _unpack_normalised(bits: int, signed: bool) -> Rule:
     return _unpack(bits, decode)
 
 
-_ELEMENTARY = [
-    "Sin",
-    "Cos",
-    "Tan",
-    "Asin",
-    "Acos",
-    "Atan",
-    "Sinh",
-    "Cosh",
-    "Tanh",
-    "Asinh",
-    "Acosh",
-    "Atanh",
-    "Atan2",
-]
+_ELEMENTARY = ["Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh"]
+_ELEMENTARY += ["Asinh", "Acosh", "Atanh", "Atan2"]
 
 RULES: dict[int, tuple[str, Rule]] = {
     1: ("Round", each(_round)),
@@ -290,7 +277,7 @@ RULES: dict[int, tuple[str, Rule]] = {
     11: ("Radians", each(lambda b, x: b("mul", x, math.pi / 180))),
     12: ("Degrees", each(lambda b, x: b("mul", x, 180 / math.pi))),
     **{number: (name, _in_float(name.lower())) for number, name in enumerate(_ELEMENTARY, 13)},
-    18: ("Atan", _in_float(lambda b, x: b("select", b("eq", x, x), b("atan", x), x))),
+    18: ("Atan", _in_float(lambda b, x: b("select", b("eq", x, x), b("atan", x), x))),  # keeps NaN
     26: ("Pow", _in_float(power)),
     27: ("Exp", _in_float("exp")),
     28: ("Log", _in_float("log")),

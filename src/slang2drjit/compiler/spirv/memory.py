@@ -18,7 +18,7 @@ class Place(NamedTuple):
 
     type: Type
     starts: tuple[tuple[Value, int], ...]  # its first leaf, under each of some conditions
-    index: Value | None  # its number within the arrays around it
+    element: Value | None  # its number within the arrays around it
     valid: Value
 
 
@@ -36,7 +36,7 @@ class Memory:
         b = self.build
         scalars = [b.const(t, 0) if defined else b.undefined(t) for t, _ in type_.leaves]
         lengths = (length for _, length in type_.leaves)
-        return tuple(b.pack([x] * n) if n else x for x, n in zip(scalars, lengths, strict=True))
+        return tuple(b.uniform(x, n) if n else x for x, n in zip(scalars, lengths, strict=True))
 
     def construct(self, type_: Type, parts: Sequence[Leaves]) -> Leaves:
         if type_.kind != "array":
@@ -69,15 +69,15 @@ class Memory:
         b, type_ = self.build, place.type
         valid = b("and", place.valid, b("lt", index, type_.count or len(type_.members)))
         if type_.kind == "array":
-            if place.index is not None:
-                index = b("add", b("mul", place.index, type_.count), index)
+            if place.element is not None:
+                index = b("add", b("mul", place.element, type_.count), index)
             return Place(type_.members[0], place.starts, index, valid)
         if type_.kind == "struct":
             if not index.known:
                 raise Malformed("a struct is indexed by a variable")
             skip = sum(len(member.leaves) for member in type_.members[: index.data])
             starts = tuple((condition, start + skip) for condition, start in place.starts)
-            return Place(type_.members[index.data], starts, place.index, valid)
+            return Place(type_.members[index.data], starts, place.element, valid)
         member = type_.members[0]
         numbers = range(len(type_.members))
         starts = tuple(
@@ -86,14 +86,14 @@ class Memory:
             for i in numbers
             if not index.known or index.data == i
         )
-        return Place(member, starts, place.index, valid)
+        return Place(member, starts, place.element, valid)
 
     def load(self, value: Leaves, place: Place) -> Leaves:
         b, count = self.build, len(place.type.leaves)
         result = None
         for condition, start in place.starts:
             part = value[start : start + count]
-            if place.index is not None:
+            if place.element is not None:
                 part = tuple(
                     self._read_part(column, place, length)
                     for column, (_, length) in zip(part, place.type.leaves, strict=True)
@@ -110,11 +110,11 @@ class Memory:
         b, result = self.build, list(value)
         for condition, start in place.starts:
             for at, leaf in enumerate(part, start):
-                if place.index is None:
+                if place.element is None:
                     result[at] = self.choose(condition, leaf, result[at])
                     continue
                 first, valid = (
-                    b("mul", place.index, leaf.length or 1),
+                    b("mul", place.element, leaf.length or 1),
                     b("and", condition, place.valid),
                 )
                 for i, element in enumerate(self.elements(leaf)):
@@ -129,7 +129,7 @@ class Memory:
 
     def _read_part(self, column: Value, place: Place, length: int) -> Value:
         b = self.build
-        first = b("mul", place.index, length or 1)
+        first = b("mul", place.element, length or 1)
         elements = [self._read(column, b("add", first, i), place.valid) for i in range(length or 1)]
         return b.pack(elements) if length else elements[0]
 
@@ -163,6 +163,11 @@ class Memory:
     def choose(self, condition: Value, a: Value, b: Value) -> Value:
         if condition is self.build.true or a is b:
             return a
+        if a.length and (blank := self.build.uniform(self.build.undefined(a.type), a.length)) in (
+            a,
+            b,
+        ):
+            return b if a is blank else a
         if not a.length:
             return self.build("select", condition, a, b)
         pairs = zip(self.elements(a), self.elements(b), strict=True)

@@ -1,6 +1,7 @@
 """Follow all paths through a function at once: join them with selects, and unroll or keep loops."""
 
 from collections.abc import Callable, Hashable
+from itertools import pairwise
 from typing import NamedTuple
 
 from .builder import opposite
@@ -43,7 +44,7 @@ class Paths:
         edges = edges.copy()
         order: dict[Value, int] = {}
         edges.sort(key=lambda edge: [order.setdefault(x, len(order)) for x in edge.mask])
-        shared = [_shared(a.mask, b.mask) for a, b in zip(edges, edges[1:], strict=False)]
+        shared = [_shared(a.mask, b.mask) for a, b in pairwise(edges)]
         while shared:
             i = shared.index(max(shared))
             edges[i : i + 2] = [self._join_two(edges[i], edges[i + 1], shared.pop(i))]
@@ -98,12 +99,12 @@ class Paths:
         """Which scalars a loop changes shows only once its body has been followed: so, repeat."""
         build, changed = self.build, self._changed[key]
         while True:
-            count = build.count
+            count, cells = build.count, {at[0] for at in changed}
             loop = build.new_loop(location)
             loop.entry = build("and", loop.entry, edge.state[key][0])
             carried = {
                 at: build.carry(loop, leaf)
-                for at, leaf in self._scalars(edge.state)
+                for at, leaf in self._scalars({c: v for c, v in edge.state.items() if c in cells})
                 if at in changed
             }
             before = self._replaced(edge.state, {at: v.phi for at, v in carried.items()})
@@ -118,10 +119,10 @@ class Paths:
             build.count = count
         for at, value in new.items():
             if at not in carried:  # set before it is used, so it needs no first value
-                if value.known:
+                if value.known or (value.op == "pack" and value.data):
                     continue
                 first = build.undefined(value.type)
-                first = build.pack([first] * value.length) if value.length else first
+                first = build.uniform(first, value.length) if value.length else first
                 carried[at] = build.carry(loop, first)
             carried[at].next = value
         loop.again = after[key][0]
