@@ -10,6 +10,7 @@ from ...errors import CompileError
 from ...signature import ModuleSignature
 from .. import shipped
 from ..nesting import check_nesting
+from ..derivatives.guard import Guard
 from ..prepare import find_entry_points, prepare
 from ..sources import Snapshot, Unit, cuda_headers
 from . import diagnostics
@@ -46,6 +47,7 @@ class Session:
         self._session = session
         self._builtins: set[str] = set()
         self._add_builtins("attributes", "gradients")
+        self._guard = Guard(self._add_builtins, self._add_builtin_text)
         blob = ctypes.c_void_p()
         method(self._session, _GET_PRELUDE, "int", _CUDA_LANGUAGE, ctypes.byref(blob))
         self._prelude = take_blob(blob.value or 0)
@@ -59,6 +61,9 @@ class Session:
         """Check a module on disk. Returns what it declares, all that it read, and warnings."""
         check_nesting(unit)
         files: Snapshot = {}
+        return self._guard.check(unit, files, lambda: self._describe(unit, files))
+
+    def _describe(self, unit: Unit, files: Snapshot) -> tuple[ModuleSignature, Snapshot, str]:
         try:
             return self._describe(unit, files)
         except CompileError:
@@ -77,8 +82,11 @@ class Session:
     def instantiate(
         self, unit: Unit, files: Snapshot, name: str, argument_types: Sequence[str] | None
     ) -> ModuleSignature:
-        with self._compile(unit, files, ("-target", "cuda", "-no-codegen")) as request:
-            return Instances(self._slang, request, files).find(name, argument_types)
+        def find() -> ModuleSignature:
+            with self._compile(unit, files, ("-target", "cuda", "-no-codegen")) as request:
+                return Instances(self._slang, request, files).find(name, argument_types)
+
+        return self._guard.check(unit, files, find)
 
     def generate(
         self,
@@ -90,6 +98,13 @@ class Session:
     ) -> bytes:
         """Code for the target that `flags` names, with text `appended` to some of the files."""
         self._add_builtins(*builtins)
+        return self._guard.generate(
+            unit, files, appended, builtins, lambda f: self._generate(unit, f, flags, appended)
+        )
+
+    def _generate(
+        self, unit: Unit, files: Snapshot, flags: Sequence[str], appended: Mapping[str, str]
+    ) -> bytes:
         edited = {path: text and text + appended.get(path, "") for path, text in files.items()}
         with self._compile(unit, edited, flags) as request:
             code = take_blob(self._slang.output("spGetTargetCodeBlob", request, 0))
@@ -101,8 +116,11 @@ class Session:
         for name in names:
             if name not in self._builtins:
                 text = (_BUILTINS / f"{name}.slang").read_text(encoding="utf-8")
-                self._slang.integer("spAddBuiltins", self._session, f"s2d_{name}", text)
+                self._add_builtin_text(name, text)
                 self._builtins.add(name)
+
+    def _add_builtin_text(self, name: str, text: str) -> None:
+        self._slang.integer("spAddBuiltins", self._session, f"s2d_{name}", text)
 
     @contextmanager
     def _compile(

@@ -1,0 +1,32 @@
+// What the replacements and rewrites in compiler/derivatives/ call.
+
+[__unsafeForceInlineEarly] [Differentiable]
+public T s2d_real<T : __BuiltinFloatingPointType>(T.Differential d)
+{
+    return __slang_noop_cast<T>(d);
+}
+
+[__unsafeForceInlineEarly] [Differentiable]
+public T.Differential s2d_differential<T : __BuiltinFloatingPointType>(T d)
+{
+    return __slang_noop_cast<T.Differential>(d);
+}
+
+// One step of the chain rule. Zero times infinity is zero, as it is in Dr.Jit.
+[__unsafeForceInlineEarly] [Differentiable]
+public T s2d_chain<T : __BuiltinFloatingPointType>(T slope, T d)
+{
+    T product = slope * d;
+    return select(isnan(product) && (slope == T(0) || d == T(0)), T(0), product);
+}
+
+// `detach`, for a value of any type.
+[__unsafeForceInlineEarly] [Differentiable]
+public T s2d_held<T : IDifferentiable>(T value) { return detach(value); }
+[__unsafeForceInlineEarly] [OverloadRank(-1)]
+public T s2d_held<T>(T value) { return value; }
+
+// Stops the compiler, with the line of the call, if the function that calls it is differentiated.
+[ForwardDerivative(s2d_tripped)] [BackwardDerivative(s2d_tripped)]
+public void s2d_tripwire<let N : int>() {}
+void s2d_tripped<let N : int>() { static_assert(N < 0, "s2d_tripped"); }

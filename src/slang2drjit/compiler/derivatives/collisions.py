@@ -1,0 +1,87 @@
+"""Mend generated CUDA in which two reads of one element would lose a gradient.
+
+For reads `a[i]` and `a[j]`, Slang assigns their gradients into a zeroed array, so that where
+`i == j` the second replaces the first. Such assignments become additions.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+_FUNCTION = re.compile(r"^__device__ void s_bwdProp_\w+\((.*)\)\n\{\n(?s:.*?)^\}", re.M)
+_STRUCT = re.compile(r"^struct (\w+)\n\{\n((?s:.*?))^\};", re.M)
+_DECLARATION = re.compile(r"^ +([\w<>, ]+?) +(\w+)(?: = (.*))?;$", re.M)
+_ARRAY = re.compile(r"FixedArray<(.*?) *, (\d+)> *")
+_NAME = re.compile(r"(?<![\w.])(?<!->)[A-Za-z_]\w*")
+_ZERO = re.compile(r"(?:make\w+(?:<.*>)? ?|__half|[(){}, ]|0\.0[fh]?)+")
+_ELEMENT = r"\*_slang_vector_get_element_ptr\(&(?P<vector>\w+), .*\)|(?P<root>\w+)[\[.].*?"
+_STORE = re.compile(rf" +(?P<place>{_ELEMENT}) = (?P<value>.*);")
+_CONSTANT_PLACE = re.compile(r"\w+(?:\.\w|\[(?:int\()?\d+U?\)?\])")
+_GIVES_GRADIENT = re.compile(r"\b(?:s_bwdProp_\w+|\w+_backward_\d+)\(")
+
+
+def sum_collisions(code: str) -> str:
+    structs = {name: _DECLARATION.findall(body) for name, body in _STRUCT.findall(code)}
+    return _FUNCTION.sub(lambda match: "\n".join(_mended(match, structs)), code)
+
+
+def _mended(function: re.Match[str], structs: dict[str, list[tuple[str, ...]]]) -> Iterator[str]:
+    lines = function[0].split("\n")
+    types = {name: type_ for type_, name, _ in _DECLARATION.findall(function[0])}
+    gradients = _gradients(function[1], lines[2:])
+    zeros: set[str] = set()
+    filling: dict[str, list[str]] = {}  # what began as zero, with the places assigned since
+    for line in lines:
+        if store := _STORE.fullmatch(line):
+            root, place, value = store["vector"] or store["root"], store["place"], store["value"]
+            zeros.discard(root)
+            if root in filling and gradients.intersection(_NAME.findall(value)):
+                places = filling[root]
+                places.append(place)
+                if len(places) > 1 and not all(map(_CONSTANT_PLACE.fullmatch, places)):
+                    array = _ARRAY.fullmatch(types.get(root, ""))
+                    line = " ".join(_sums(place, f"({value})", array[1] if array else "", structs))
+        elif match := re.fullmatch(r" +dzero_\d+\(&(\w+)\);", line):
+            zeros.add(match[1])
+            filling[match[1]] = []
+        elif (match := _DECLARATION.fullmatch(line)) and (value := match[3]):
+            if value in zeros or _ZERO.fullmatch(value) or re.fullmatch(r"dzero_\d+\(\)", value):
+                zeros.add(match[2])
+                filling[match[2]] = []
+        yield line
+
+
+def _sums(
+    place: str, value: str, type_: str, structs: dict[str, list[tuple[str, ...]]]
+) -> Iterator[str]:
+    if array := _ARRAY.fullmatch(type_):
+        for i in range(int(array[2])):
+            yield from _sums(f"{place}[int({i})]", f"{value}[int({i})]", array[1], structs)
+    elif type_ in structs:
+        for field_type, field, _ in structs[type_]:
+            yield from _sums(f"{place}.{field}", f"{value}.{field}", field_type, structs)
+    else:
+        yield f"{place} = {place} + {value};"
+
+
+def _gradients(parameters: str, lines: list[str]) -> set[str]:
+    """The locals that depend on a gradient. The others are values, computed again."""
+    pending = re.findall(r"(\w+)(?=,(?![^<]*>)|$)", parameters)[1:]  # the first is the context
+    users: dict[str, set[str]] = defaultdict(set)
+    for line in lines:
+        target, assigns, value = line.partition(" = ")
+        if assigns:
+            declared = _DECLARATION.fullmatch(line)
+            names = [n for n in _NAME.findall(target) if n != "_slang_vector_get_element_ptr"]
+            written = [declared[2]] if declared else names[:1]
+        else:
+            value, written = line, re.findall(r", &(\w+)(?=[,)])", line)
+        pending += written if _GIVES_GRADIENT.search(value) else ()
+        for name in _NAME.findall(value):
+            users[name].update(written)
+    found = set(pending)
+    while pending:
+        new = users[pending.pop()] - found
+        found |= new
+        pending += new
+    return found

@@ -1,0 +1,95 @@
+"""Stand between a request for code and Slang, so that what comes back has right derivatives."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeVar
+
+from ...errors import CompileError, GradientError
+from ..sources import Snapshot, Unit
+from . import library, refuse
+from .collisions import sum_collisions
+from .program import Program
+from .rewrite import rewrite
+
+_Result = TypeVar("_Result")
+_OPERATOR = re.compile(r"\b(fwd|bwd)_diff\b")
+
+
+class Guard:
+    """One for each compiler session. Checking a replacement takes time, so each waits for a use."""
+
+    def __init__(
+        self, add_file: Callable[[str], None], add_text: Callable[[str, str], None]
+    ) -> None:
+        self._add_file, self._add_text = add_file, add_text
+        self._added: set[str] = set()
+
+    def check(
+        self, unit: Unit, files: Snapshot, compile_: Callable[[], _Result], read_views: bool = False
+    ) -> _Result:
+        """Compile with no derivative. That needs replacements only if Slang misses one of them."""
+        while True:
+            try:
+                return compile_()
+            except CompileError:
+                if not self._provide(unit, files, read_views):
+                    raise
+
+    def _provide(self, unit: Unit, files: Snapshot, read_views: bool) -> bool:
+        """Add the replacements that this source names. Returns whether any of them is new."""
+        names = library.mentioned(_texts(unit, files))
+        if read_views and "loadUniform" in names:
+            names.add(library.READ_VIEW_LOAD)
+        if not (new := names - self._added):
+            return False
+        self._add_file("derivatives")
+        for part, text in library.modules(new)._asdict().items():
+            self._add_text(f"{part}{len(self._added)}", text)
+        self._added |= new
+        return True
+
+    def generate(
+        self,
+        unit: Unit,
+        files: Snapshot,
+        appended: Mapping[str, str],
+        builtins: Sequence[str],
+        compile_: Callable[[Snapshot], bytes],
+    ) -> bytes:
+        asked, read_views = _operators(appended.values()), "read_views" in builtins
+        if not (operators := asked | _operators(_texts(unit, files))):
+            return self.check(unit, files, lambda: compile_(files), read_views)
+
+        self._add_file("derivatives")
+        self._provide(unit, files, read_views)
+        program, forward = Program(files, unit.defines), "fwd" in operators
+        cleared = True
+        if suspects := refuse.suspects(program, forward):
+            try:
+                compile_(files | refuse.with_tripwires(program, suspects))
+            except CompileError as error:
+                refuse.raise_if_tripped(str(error), suspects)
+                cleared = False
+        mended = {path: rewrite(program, outline) for path, outline in program.outlines.items()}
+        try:
+            code = compile_(files | mended)
+        except CompileError as error:
+            refuse.raise_if_remainder(str(error))
+            raise
+        if not cleared:  # the source is sound, but whether a suspect is reached stays unknown
+            raise GradientError(suspects[0].message)
+        if forward:
+            refuse.raise_if_neural(program, code)
+        if b"__device__ void s_bwdProp_" in code:
+            text = sum_collisions(code.decode(errors="surrogateescape"))
+            return text.encode(errors="surrogateescape")
+        return code
+
+
+def _texts(unit: Unit, files: Snapshot) -> list[str]:
+    values = [value for _, value in unit.defines]
+    return [*filter(None, files.values()), *values, *unit.slang_flags]
+
+
+def _operators(texts: Iterable[str]) -> set[str]:
+    return {operator for text in texts for operator in _OPERATOR.findall(text)}

@@ -1,0 +1,118 @@
+"""Find the function definitions in a source file, without preprocessing it."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..tokens import Token, match_brackets, tokenize
+
+_SCOPES = {"struct", "class", "namespace", "extension", "interface", "property", "__subscript"}
+_ACCESSORS = {"get", "set", "ref"}
+
+
+class Definition(NamedTuple):
+    """The numbers are indices of tokens."""
+
+    name: str  # empty for an operator, a constructor or an accessor
+    attributes: frozenset[str]
+    start: int
+    name_index: int
+    parameters: int  # the opening bracket, or `body` if there is none
+    body: int
+    end: int
+    label: str  # what messages call it
+
+
+class Outline:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.tokens = [token for token in tokenize(text) if token.kind != "directive"]
+        self.tokens.append(Token("symbol", ";", len(text)))
+        self.words = [token.text for token in self.tokens]
+        self.partners = match_brackets(self.tokens)
+        self.definitions = list(self._definitions())
+
+    def after(self, index: int) -> int:
+        """The next token, past all that a bracket at `index` encloses."""
+        return self.partners.get(index, index) + 1
+
+    def after_angles(self, index: int) -> int | None:
+        """Past the `<...>` at `index`, unless that is a comparison."""
+        depth = 0
+        while self.words[index] not in (";", "{", "}", ")", "]", "&&", "||"):
+            depth += {"<": 1, ">": -1}.get(self.words[index], 0)
+            index = self.after(index)
+            if depth == 0:
+                return index
+        return None
+
+    def items(self, start: int, end: int) -> list[list[str]]:
+        """The outermost words of each declaration in a list, up to its default value."""
+        found: list[list[str]] = [[]]
+        while start < end:
+            word = self.words[start]
+            found += [[]] if word == "," else []
+            found[-1] += [word] if word != "," and "=" not in found[-1] else []
+            start = (word == "<" and self.after_angles(start)) or self.after(start)
+        return [[word for word in item if word != "="] for item in found if item]
+
+    def parameters(self, definition: Definition) -> list[list[str]]:
+        if definition.parameters == definition.body:
+            return []
+        found = self.items(definition.parameters + 1, self.partners[definition.parameters])
+        return [] if found == [["void"]] else found
+
+    def one_line(self, start: int, end: int, renamed: dict[int, str] | None = None) -> str:
+        """The code of some tokens, with no comment or line break."""
+        pieces = []
+        for i in range(start, end):
+            apart = self.tokens[i].end < self.tokens[i + 1].start
+            pieces += (renamed or {}).get(i, self.words[i]), " " * apart
+        return "".join(pieces)
+
+    def line(self, index: int) -> int:
+        return self.text.count("\n", 0, self.tokens[index].start) + 1
+
+    def _definitions(self) -> Iterator[Definition]:
+        header: list[int] = []
+        index = 0
+        while index < len(self.words):
+            word = self.words[index]
+            if word not in (";", "{", "}"):
+                header.append(index)
+                index = (word == "<" and self.after_angles(index)) or self.after(index)
+                continue
+            words = {self.words[i] for i in header}
+            is_block = word == "{" and index in self.partners and not words & _SCOPES
+            is_function = ("(" in words or words & _ACCESSORS) and "=" not in words
+            if is_block and is_function:
+                yield self._definition(header, index)
+            header, index = [], self.after(index) if is_block else index + 1
+
+    def _definition(self, header: list[int], body: int) -> Definition:
+        words = self.words
+        lists = [i for i in header if words[i] == "[" and i in self.partners]
+        attributes = frozenset(item[0] for i in lists for item in self.items(i + 1, self.after(i)))
+        parameters = max(
+            (i for i in header if words[i] == "(" and i in self.partners), default=body
+        )
+        names = [i for i in header if i < parameters and self.tokens[i].kind == "name"] or header
+        name = words[names[-1]]
+        is_plain = parameters != body and name not in ("operator", "__init", "set")
+        is_plain |= name == "set" and len(names) > 1
+        return Definition(
+            name if is_plain else "",
+            attributes,
+            header[0],
+            names[-1],
+            parameters,
+            body,
+            self.partners[body],
+            name,
+        )
+
+
+def declared_name(item: list[str]) -> str:
+    """The name in `inout float x[3]`, `x : float` or `let N : int`."""
+    before = item[: item.index(":")] if ":" in item else item
+    return next((word for word in reversed(before) if re.match(r"[^\W\d]", word)), "")

@@ -1,0 +1,189 @@
+"""Say the same thing in a way that Slang differentiates correctly. Every line keeps its number."""
+
+from collections.abc import Iterator
+
+from ..tokens import Edit, apply_edits
+from .library import BARRIERS
+from .outline import Definition, Outline, declared_name
+from .program import DERIVED, Program
+
+_JUMPS = {"break", "continue", "return", "discard", "throw"}
+_LABELS = {"case", "default"}
+_CONTROL = {"if", "else", "for", "while", "do", "switch", "?", "&&", "||", "=>", *_LABELS}
+
+
+def rewrite(program: Program, outline: Outline) -> str:
+    edits: list[Edit] = []
+    for definition in outline.definitions:
+        if "TreatAsDifferentiable" in definition.attributes:
+            edits += _keep_value(outline, definition) if definition.name else ()
+        elif not program.is_unmarked(outline, definition):
+            edits += _hold_results(outline, definition)
+            edits += _reverse_barriers(program, outline, definition)
+    text = apply_edits(outline.text, edits)
+    # Afterwards, as it copies statements that the other rewrites may have changed.
+    return _end_cases(Outline(text)) if "switch" in outline.words else text
+
+
+def no_diff_end(outline: Outline, start: int) -> int | None:
+    """Past the expression that the `no_diff` at `start` applies to; None in a declaration."""
+    words, index = outline.words, outline.after(start + 1)
+    while index < len(words) - 2:
+        if words[index] in ("(", "["):
+            index = outline.after(index)
+        elif words[index] in (".", "::"):
+            index += 2
+        elif (
+            words[index] == "<"
+            and (past := outline.after_angles(index))
+            and words[past] in ("(", ".", "::")
+        ):
+            index = past
+        else:
+            is_expression = words[index - 1] in (")", "]") and outline.tokens[index].kind != "name"
+            return index if is_expression else None
+    return None
+
+
+def _statement_start(outline: Outline, index: int) -> int:
+    while outline.words[index - 1] not in (";", "{", "}"):
+        index -= 1
+    return index
+
+
+def _hold_results(outline: Outline, definition: Definition) -> Iterator[Edit]:
+    """Slang ignores `no_diff` on a call that it can differentiate."""
+    words, tokens = outline.words, outline.tokens
+    returns_nothing = "void" in words[definition.start : definition.name_index]
+    for index in range(definition.body, definition.end):
+        if words[index] != "no_diff" or not (end := no_diff_end(outline, index)):
+            continue
+        before = words[_statement_start(outline, index) : index]
+        is_unused = (
+            not before
+            or before[-1] in (")", "else", "do")
+            or (before[-1] == ":" and "?" not in before)
+            or (before[-1] == "return" and returns_nothing)
+        )
+        if not (is_unused and words[end] == ";"):
+            yield tokens[index].start, tokens[index].start, "s2d_held("
+            yield tokens[end - 1].end, tokens[end - 1].end, ")"
+
+
+def _keep_value(outline: Outline, definition: Definition) -> Iterator[Edit]:
+    """In a derivative, Slang makes a `[TreatAsDifferentiable]` function's very value zero.
+
+    So the body moves to a plain function, which a differentiable one calls with `no_diff`.
+    """
+    words, inner = outline.words, f"s2d_value_of_{definition.name}"
+    header = range(definition.start, definition.body)
+    marks = [i for i in header if words[i] in ("TreatAsDifferentiable", *DERIVED)]
+    generics = ""
+    if words[definition.name_index + 1] == "<":
+        items = outline.items(definition.name_index + 2, definition.parameters - 1)
+        generics = f"<{', '.join(map(declared_name, items))}>"
+    parameters = outline.parameters(definition)
+    changed = [declared_name(p) for p in parameters if {"out", "inout"} & set(p)]
+    changed += ["this"] * ("mutating" in definition.attributes)
+    call = f"no_diff {inner}{generics}({', '.join(map(declared_name, parameters))})"
+    held = "".join(f"{name} = s2d_held({name}); " for name in changed)
+    outside = words[definition.start : definition.name_index]
+    outside += words[outline.after(definition.parameters) : definition.body]
+    if "void" in outside or ("func" in outside and "->" not in outside):
+        body = f"{call}; {held}"
+    else:
+        body = f"let s2d_result = {call}; {held}return s2d_held(s2d_result);"
+    renamed = dict.fromkeys(marks, "S2DUnused") | {definition.name_index: inner}
+    renamed |= {i: "" for i in header if words[i] == "override"}
+    for i in marks:
+        name = "Differentiable" if words[i] == "TreatAsDifferentiable" else "S2DUnused"
+        yield outline.tokens[i].start, outline.tokens[i].end, name
+    at = outline.tokens[definition.body].start
+    yield at, at, f"{{ {body} }} {outline.one_line(definition.start, definition.body, renamed)}"
+
+
+def _unconditional(outline: Outline, index: int) -> bool:
+    return not _CONTROL.intersection(outline.words[_statement_start(outline, index) : index])
+
+
+def _certain_barrier(outline: Outline, definition: Definition) -> str | None:
+    """A barrier that every call of the function reaches."""
+    index = definition.body + 1
+    while index < definition.end:
+        if outline.words[index] in BARRIERS and _unconditional(outline, index):
+            reached = outline.words[definition.body : index]
+            return None if "return" in reached else outline.words[index]
+        index = outline.after(index)
+    return None
+
+
+def _reverse_barriers(program: Program, outline: Outline, caller: Definition) -> Iterator[Edit]:
+    """A function that is not differentiable has no reverse sweep to put its barrier in."""
+    for index, callees in program.unmarked_calls(outline, caller):
+        barrier, *others = {_certain_barrier(*callee) for callee in callees}
+        start = _statement_start(outline, index)
+        statement = start
+        while outline.words[statement] not in (";", "}", ")"):
+            statement = outline.after(statement)
+        # Not a piece of an initialiser list, or of a `for` header.
+        is_whole = outline.words[statement] == ";" and "for" not in _previous(outline, start)
+        if barrier and not others and is_whole and _unconditional(outline, index):
+            at = outline.tokens[start].start
+            yield at, at, f" s2d_reversed_{barrier}(); "
+
+
+def _previous(outline: Outline, start: int) -> list[str]:
+    ends_statement = outline.words[start - 1] == ";"
+    return outline.words[_statement_start(outline, start - 1) : start] if ends_statement else []
+
+
+def _end_cases(outline: Outline) -> str:
+    """Reverse mode crashes on a case that falls through, so each gets a copy of what follows."""
+    edits: list[Edit] = []
+    for definition in outline.definitions:
+        for index in (
+            range(definition.body, definition.end) if definition.attributes & DERIVED else ()
+        ):
+            if outline.words[index] == "switch" and outline.after(index + 1) in outline.partners:
+                edits += _end_switch(outline, outline.after(index + 1))
+    return apply_edits(outline.text, edits)
+
+
+def _end_switch(outline: Outline, opening: int) -> Iterator[Edit]:
+    words, tokens, closing = outline.words, outline.tokens, outline.partners[opening]
+    if "#" in outline.text[tokens[opening].start : tokens[closing].start]:
+        return
+    cases: list[list[int]] = []  # where the statements of each start and end
+    index = opening + 1
+    while index < closing:
+        if words[index] in _LABELS:
+            while index < closing and words[index] != ":":
+                index = outline.after(index)
+            cases.append([index + 1, index + 1])
+        elif cases:
+            cases[-1][1] = outline.after(index)
+        index = outline.after(index)
+    rest = ""  # what runs from the label after this case on
+    for start, end in reversed(cases):
+        if start == end:
+            continue
+        if _jumps(outline, start, end):
+            rest = ""
+        elif rest:
+            yield tokens[end - 1].end, tokens[end - 1].end, f" {{ {rest} }} break;"
+        rest = (
+            f"{outline.one_line(start, end)} {{ {rest} }}" if rest else outline.one_line(start, end)
+        )
+
+
+def _jumps(outline: Outline, start: int, end: int) -> bool:
+    """Whether these statements are sure not to run on."""
+    index, words = start, outline.words
+    while index < end:
+        if index == start or words[index - 1] in (";", "}"):
+            if words[index] in _JUMPS:
+                return True
+            if words[index] == "{" and _jumps(outline, index + 1, outline.after(index) - 1):
+                return True
+        index = outline.after(index)
+    return False
