@@ -20,16 +20,20 @@ from .version import __version__ as __version__
 # These load on first use: the compiler's process imports this package, and must not load Dr.Jit.
 _HOMES = {
     "loadBundle": "module",
+    "gradcheck": "gradcheck",
     "loadModule": "module",
     "loadSource": "module",
     "synchronize": "checks",
+    "tune": "kernels.tuning",
     "withBackward": "kernels.by_hand",
 }
 
 if TYPE_CHECKING:
     from . import mitsuba as mitsuba
     from .checks import synchronize
+    from .gradcheck import gradcheck
     from .kernels.by_hand import withBackward
+    from .kernels.tuning import tune
     from .module import loadBundle, loadModule, loadSource
 else:
 
@@ -57,8 +61,10 @@ __all__ = [
     "LaunchError",
     "UnsupportedCapability",
     "loadBundle",
+    "gradcheck",
     "loadModule",
     "loadSource",
     "synchronize",
+    "tune",
     "withBackward",
 ]
