@@ -53,6 +53,9 @@ class _FieldTypes:
     def __get__(self, *_: object) -> dict[str, Any]:
         return self._make()
 
+    def __reduce__(self) -> tuple[Any, ...]:  # Ray's pickler copies a class that a closure holds
+        return dict, (self._make(),)
+
 
 def drjit_type(type_: sig.Type, family: Any) -> Any:
     """The array type in `family`, such as `drjit.cuda.ad`, that stands for a Slang type, if any."""
