@@ -18,6 +18,8 @@ PEERS = {
     "slangtorch": (("cuda",), ("torch", "slangtorch")),
     "slangpy": (("cuda",), ("torch", "slangpy")),
     "copy": (("cuda",), ("torch",)),
+    "torch": (("cuda",), ("torch",)),
+    "torch.compile": (("cuda",), ("torch", "triton")),
     "drjit": (("cuda", "llvm"), ()),
     "warp": (("llvm",), ("warp",)),
 }

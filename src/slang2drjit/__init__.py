@@ -19,6 +19,7 @@ from .version import __version__ as __version__
 
 # These load on first use: the compiler's process imports this package, and must not load Dr.Jit.
 _HOMES = {
+    "capabilities": "features",
     "loadBundle": "module",
     "gradcheck": "gradcheck",
     "loadModule": "module",
@@ -31,6 +32,7 @@ _HOMES = {
 if TYPE_CHECKING:
     from . import mitsuba as mitsuba
     from .checks import synchronize
+    from .features import capabilities
     from .gradcheck import gradcheck
     from .kernels.by_hand import withBackward
     from .kernels.tuning import tune
@@ -60,6 +62,7 @@ __all__ = [
     "GradientWarning",
     "LaunchError",
     "UnsupportedCapability",
+    "capabilities",
     "loadBundle",
     "gradcheck",
     "loadModule",

@@ -17,6 +17,7 @@ from . import signature as sig
 from .errors import UnsupportedCapability
 
 MAX_RANK = 5
+TENSOR_CORE_TARGET = 80  # the first GPUs with `mma` of the shape that Slang uses
 MAX_PARAMETER_BYTES = 32764  # CUDA's own limit
 
 Mode = Literal["primal", "forward", "backward"]
@@ -199,6 +200,7 @@ class Facts:
     draws: tuple[sig.Location, ...]  # the atomics whose results are used
     draws_per_thread: int  # at most; -1 if some are in a loop
     array_sites: tuple[sig.Location, ...]  # where local arrays are indexed; reports refer to these
+    block_threads: int = 0  # if set, the one size of block that its WaveTangledVectors work in
 
 
 @sig.record

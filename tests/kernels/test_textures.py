@@ -141,7 +141,7 @@ def test_wrong_arguments_are_named(module, cpu):
         (lambda: module.fetched(image.tensor(), 0, 0), "Pass a Dr.Jit Texture2f"),
         (lambda: module.fetched(grey, 0, 0), r"3 channels, but got shape \(2, 2, 1\)"),
         (lambda: module.sample1(line, 1, 0.5), "'s' is SamplerState, but got int"),
-        (lambda: module.plain(t=image, output=image), "'output' is TensorView<float>, but got"),
+        (lambda: module.plain(t=image, output=image), "'output' is TensorView<float>.*but got"),
     ):
         with pytest.raises(slang2drjit.ArgumentError, match=message):
             call()

@@ -116,7 +116,7 @@ def compile_library(
     `portable` avoids instructions that other machines of this architecture may lack.
     """
     refuse_if_strict("Building CPU code")
-    compiler = compiler or _best_compiler()
+    compiler = compiler or best_compiler()
     own_code = "\n".join([source, *(text for name, text in headers.items() if name != PRELUDE)])
     converges = cooperative and bool(
         re.search("__activemask|_getActiveMask|_waveIsFirst", own_code)
@@ -157,7 +157,7 @@ def _build(compiler: Compiler, options: list[str], cooperative: bool, folder: Pa
     _run(link, folder)
 
 
-def _best_compiler() -> Compiler:
+def best_compiler() -> Compiler:
     if sys.platform != "linux" or platform.machine() not in ("x86_64", "aarch64"):
         raise UnsupportedCapability(
             "Kernels run on the CPU only under Linux on x86-64 or AArch64, "

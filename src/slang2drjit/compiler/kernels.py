@@ -1,6 +1,7 @@
 """The products that a kernel is built through: generated CUDA, facts, then device code."""
 
 import functools
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,11 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .. import abi
-from ..errors import CompileError
+from ..errors import CompileError, UnsupportedCapability
 from ..signature import Function, from_json, to_json
 from .cuda.analysis import Analysis
 from .cuda.unit import PRELUDE, write_unit
-from .cuda.wrapper import write_wrapper
+from .cuda.wrapper import NEEDS_SHADER, SHADER, write_wrapper
 from .sources import cuda_headers
 
 if TYPE_CHECKING:
@@ -24,8 +25,14 @@ _MAX_PYTHON_DEPTH = 8000
 
 def build_generated(source: "SourceStore", kernel: int, mode: abi.Mode, scalars: bool) -> bytes:
     function = source.signature.functions[kernel]
+    subject, flags = _subject(function, mode), ("-target", "cuda")
     wrapper = {function.module_path: write_wrapper(function, mode, scalars)}
-    return source.slang(_subject(function, mode), "generate", ("-target", "cuda"), wrapper)
+    code = source.slang(subject, "generate", flags, wrapper)
+    if NEEDS_SHADER in code:
+        wrapper = {function.module_path: write_wrapper(function, mode, scalars, for_shader=True)}
+        wrapper[source.path] = wrapper.get(source.path, "") + SHADER
+        code = source.slang(subject, "generate", flags, wrapper)
+    return code
 
 
 def build_prelude(source: "SourceStore") -> bytes:
@@ -42,6 +49,12 @@ def build_cubin(source: "SourceStore", variant: abi.Variant, target: str) -> byt
 
     unit = source.unit
     text, headers, _ = _translation_unit(source, variant)
+    if "Slang_CUDA_WMMA" in text and int(re.sub(r"\D", "", target)) < abi.TENSOR_CORE_TARGET:
+        subject = _subject(source.signature.functions[variant.kernel], variant.mode)
+        raise UnsupportedCapability(
+            f"{subject} uses cooperative matrices, which need sm_{abi.TENSOR_CORE_TARGET} or "
+            f"later, and this GPU is {target}."
+        )
     return compile_cuda(
         text, target=target, headers=headers, flags=unit.cuda_flags, fast_math=unit.fast_math
     )

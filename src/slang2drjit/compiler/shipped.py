@@ -4,6 +4,8 @@ import os
 import re
 from pathlib import Path
 
+from .sources import Unit
+
 FOLDER = str(Path(__file__).absolute().parent / "modules")
 
 # In a snapshot, this path says that the source needs more of textures than ours have.
@@ -15,6 +17,15 @@ _COMMENT = re.compile(r"//.*|/\*[\s\S]*?\*/")
 
 def is_shipped(path: str) -> bool:
     return path.startswith(FOLDER + os.sep)
+
+
+def read(path: str, unit: Unit) -> bytes | None:
+    """Defines reach every module, and a user's `N` or `T` must not change ours."""
+    if not os.path.isfile(path):
+        return None
+    flags = re.findall(r"(?:^| )-D ?(\w+)", " ".join(unit.slang_flags))
+    undefined = "".join(f"#undef {name}\n" for name in (*dict(unit.defines), *flags))
+    return f"#pragma warning(disable: 15401)\n{undefined}#line 1\n".encode() + Path(path).read_bytes()
 
 
 def has_textures(text: str | None) -> bool:

@@ -11,6 +11,14 @@ from ..errors import ArgumentError
 
 # CUDA's limits. They hold on the CPU too, so that what runs there runs on a GPU.
 MAX_BLOCK, MAX_BLOCK_THREADS, MAX_GRID = (1024, 1024, 64), 1024, (2**31 - 1, 65535, 65535)
+MAX_COPIES = 128  # of a gradient that many threads add to
+
+# The block and the grid. `tune` may add a third: the most copies to sum a gradient in.
+Sizes = tuple[Triple, Triple] | tuple[Triple, Triple, int]
+
+
+def unpack(sizes: Sizes) -> tuple[Triple, Triple, int]:
+    return sizes if len(sizes) == 3 else (*sizes, MAX_COPIES)
 
 
 def triple(value: Any, name: str, kernel: str, least: int) -> Triple:
@@ -39,6 +47,14 @@ def check(block: Any, grid: Any, kernel: str) -> tuple[Triple, Triple]:
     return block, grid
 
 
+def check_warps(block: Triple, facts: abi.Facts, kernel: str) -> None:
+    if facts.block_threads not in (0, math.prod(block)):
+        raise ArgumentError(
+            f"{kernel}() declares {facts.block_threads // 32} warps in its WaveTangledVectors, so "
+            f"a block must have {facts.block_threads} threads, but blockSize is {block}."
+        )
+
+
 def covering(block: Any, total: Any, kernel: str) -> tuple[Triple, Triple]:
     block, total = triple(block, "blockSize", kernel, 1), triple(total, "totalSize", kernel, 0)
     return block, (-(-total[0] // block[0]), -(-total[1] // block[1]), -(-total[2] // block[2]))
@@ -56,16 +72,19 @@ def whole_size(shapes: Mapping[str, tuple[int, ...]], kernel: str) -> int:
     return min(distinct)[0]
 
 
-def automatic(total: Any, facts: abi.Facts, kernel: str, on_gpu: bool) -> tuple[Triple, Triple]:
+def total_size(total: Any, kernel: str) -> Triple:
+    parts = list(total) if isinstance(total, Sequence) else [total]
+    if not 1 <= len(parts) <= 3 or not all(isinstance(n, numbers.Integral) for n in parts):
+        raise ArgumentError(f"{kernel}(): totalSize must be n, (w, h) or (w, h, d), not {total!r}.")
+    return triple(parts + [1] * (3 - len(parts)), "totalSize", kernel, 0)
+
+
+def automatic(total: Triple, facts: abi.Facts, kernel: str, on_gpu: bool) -> tuple[Triple, Triple]:
     if facts.block_features:
         raise ArgumentError(
             f"{kernel}() uses {' and '.join(facts.block_features)}, so its result can depend on "
             "the block size. Choose one with launchTotal or launchRaw."
         )
-    parts = list(total) if isinstance(total, Sequence) else [total]
-    if not 1 <= len(parts) <= 3 or not all(isinstance(n, numbers.Integral) for n in parts):
-        raise ArgumentError(f"{kernel}(): totalSize must be n, (w, h) or (w, h, d), not {total!r}.")
-    total = triple(parts + [1] * (3 - len(parts)), "totalSize", kernel, 0)
     if not facts.single_block:
         return covering(_block_for(total, facts, on_gpu), total, kernel)
     if math.prod(total) > MAX_BLOCK_THREADS:

@@ -15,13 +15,14 @@ from ..values.dtypes import DTYPES, array_type_of, array_types, backend_of
 from ..values.scalars import ScalarPacker
 from ..values.views import Form, Shape, check_shape, form_of, wrapper_of
 from . import autodiff, geometry
+from .geometry import Sizes
+from .memo import remember
 from .outputs import SeenAs, as_shape
-from .setup import KEPT, NONE, ZEROS, Request, Setup, setup_for
+from .setup import KEPT, NONE, ZEROS, Request, Setup
+from .tracking import Tracking
 
 if TYPE_CHECKING:
     from .overload import Overload
-
-Sizes = tuple[Triple, Triple]
 
 
 class Plan:
@@ -44,6 +45,7 @@ class Plan:
         self.pass_ = overload.pass_for(overload.mode)
         self.returned = overload.outputs.returned(overload.layout, self.pass_.primal)
         self._readers = [(h, h // 2, form.read) for h, form in self.forms.items() if h % 2 == 0]
+        self._has_shape_options = bool(overload.outputs.allocators or overload.outputs.shapes)
         # The shapes of textures and weights say nothing of an output's.
         models = (s for _, s, _ in self._readers if not isinstance(self.leaves[s].type, sig.Holder))
         self._model = next(models, None)
@@ -59,9 +61,12 @@ class Plan:
             for h in range(2 * overload.layout.slots)
         )
         self._written = [handle for handle in self.forms if self.pass_.facts.uses[handle].written]
+        self._may_alias = len(self._written) > 1
+        self._packs = any(form.packs for form in self.forms.values())
         self.records = self.is_ad and overload.mode == "primal" and not self.has_pairs
-        self._blank: list[Any] = [None] * len(self.roles)
-        self.trackings: dict[tuple[bool, ...], Any] = {}  # see Tracking.of
+        self.automatic_sizes: dict[tuple[Any, ...], Sizes] = {}
+        self._setups: dict[tuple[Any, ...], Setup] = {}
+        self.trackings: dict[tuple[bool, ...], Tracking] = {}
 
     def _title(self, handle: int) -> str:
         title = self.overload.title(self.leaves[handle // 2])
@@ -146,29 +151,30 @@ class Plan:
 
     def read(
         self, views: list[Any], arguments: dict[str, Any]
-    ) -> tuple[list[Any], tuple[Shape, ...]]:
+    ) -> tuple[dict[int, Any], tuple[Shape, ...]]:
         """The flat arrays by handle, and the shapes of all views."""
-        arrays = self._blank.copy()
-        shapes: list[Any] = views.copy()
-        values = self.by_handle(views) if self.has_pairs else None
+        arrays, shapes = {}, views.copy()
+        values = self.by_handle(views)[::2] if self.has_pairs else views
         for handle, slot, read in self._readers:
-            arrays[handle], shapes[slot] = read(values[handle] if values else views[slot])
+            arrays[handle], shapes[slot] = read(values[slot])
         for slot in self._allocated:
             shapes[slot] = self._output_shape(slot, shapes, arguments)
-        for handle in range(1, len(values), 2) if values else ():
-            if values and handle in self.forms:
-                arrays[handle], shape = self.forms[handle].read(values[handle])
-                if shape != shapes[handle // 2]:
-                    raise ArgumentError(
-                        f"{self._title(handle - 1)}, of shape {shapes[handle // 2]}, but its "
-                        f"gradient has shape {shape}."
-                    )
+        if self.has_pairs:
+            self._read_gradients(self.by_handle(views), arrays, shapes)
         return arrays, tuple(shapes)
 
+    def _read_gradients(self, values: list[Any], arrays: dict[int, Any], shapes: list[Shape]) -> None:
+        for handle in self.forms.keys() - arrays.keys():
+            arrays[handle], shape = self.forms[handle].read(values[handle])
+            if shape != shapes[handle // 2]:
+                raise ArgumentError(
+                    f"{self._title(handle - 1)}, of shape {shapes[handle // 2]}, but its "
+                    f"gradient has shape {shape}."
+                )
+
     def _output_shape(self, slot: int, shapes: list[Shape], arguments: dict[str, Any]) -> Shape:
-        options = self.overload.outputs
-        if options.allocators or options.shapes:
-            name = self.leaves[slot].name
+        if self._has_shape_options:
+            options, name = self.overload.outputs, self.leaves[slot].name
             if name in options.allocators:
                 function, wanted = options.allocators[name]
                 inputs = {key: arguments[key] for key in wanted if arguments.get(key) is not None}
@@ -188,19 +194,36 @@ class Plan:
         return shapes[self._model]
 
     def automatic(self, total: Any, shapes: tuple[Shape, ...]) -> Sizes:
+        if total is not None and type(total) is not int:
+            total = geometry.total_size(total, self.name)
+        key = self.device(), total, shapes
+        if (sizes := self.automatic_sizes.get(key)) is None:
+            total = self.total_size(total, shapes)
+            sizes = geometry.automatic(total, self.pass_.primal, self.name, not key[0].waits)
+            if tuned := self.overload.store.recall(self.tuning_key(total, shapes)):
+                sizes = sig.from_json(tuned)
+            remember(self.automatic_sizes, key, sizes)
+        return sizes
+
+    def total_size(self, total: Any, shapes: tuple[Shape, ...]) -> Triple:
         if total is None:
             slots = [*([] if self._model is None else [self._model]), *self.returned]
             total = geometry.whole_size({self.leaves[s].name: shapes[s] for s in slots}, self.name)
-        return geometry.automatic(total, self.pass_.primal, self.name, not self.device().waits)
+        return geometry.total_size(total, self.name)
+
+    def tuning_key(self, total: Triple, shapes: tuple[Shape, ...]) -> tuple[Any, ...]:
+        return self.overload.index, self.overload.mode, self.device().name, total, shapes
 
     def setup(self, shapes: tuple[Shape, ...], sizes: Sizes, taped: bool = False) -> Setup:
-        indirect = bool(self.scalars.indirect)
-        key = (self.device(), self.types, self.roles, shapes, *sizes, indirect, taped)
-        if (setup := self.pass_.setups.get(key)) is None:
+        key = self.device(), shapes, sizes, taped
+        if (setup := self._setups.get(key)) is None:
             for slot, shape in enumerate(shapes):
                 check_shape(shape, abi.element_of(self.leaves[slot].type)[1], self._title(2 * slot))
-            geometry.check(*sizes, self.name)
-            setup = setup_for(self.pass_, Request(*key))
+            geometry.check(*sizes[:2], self.name)
+            geometry.check_warps(sizes[0], self.pass_.facts, self.name)
+            indirect = bool(self.scalars.indirect)
+            request = Request(key[0], self.types, self.roles, shapes, sizes, indirect, taped)
+            setup = remember(self._setups, key, Setup(self.pass_, request))
         return setup
 
     def launch(
@@ -210,27 +233,34 @@ class Plan:
         arguments: dict[str, Any],
         sizes: Sizes | Callable[["Plan", tuple[Shape, ...]], Sizes],
     ) -> Any:
+        """This runs on every launch, so it spends few calls on the usual one."""
         core.leave_recordings(self.jit_backend, self.name)
         arrays, shapes = self.read(views, arguments)
-        if self._written[1:]:
+        if self._may_alias:
             self._refuse_aliases(self.by_handle(views))
-        if callable(sizes):
+        if not isinstance(sizes, tuple):
             sizes = sizes(self, shapes)
         indirect = self.scalars.arrays(scalars) if self.scalars.indirect else []
-        if self.records and dr.grad_enabled(arrays + indirect):
-            setup, results = autodiff.launch(self, arrays, shapes, scalars, indirect, sizes)
+        results = {}
+        for handle, array in arrays.items():
+            results[handle] = dr.detach(array)
+        packed, held = self.pack(scalars, indirect) if scalars else (b"", indirect)
+        if self.records and dr.grad_enabled(*arrays.values(), *indirect):
+            tracking = Tracking.of(self, arrays, indirect)
+            setup = autodiff.launch(tracking, arrays, indirect, results, packed, held, shapes, sizes)
         else:
-            setup, results = self.setup(shapes, sizes), self.detached(arrays)
-            packed, indirect = self.pack(scalars, indirect)
+            setup = self.setup(shapes, sizes)
             setup.run(results, packed)
-        if setup.changed:
-            self._write_back(setup, self.by_handle(views), arrays, results)
-        outputs = [
-            self._allocated[slot](results[2 * slot], shapes[slot])
-            if slot in self._allocated
-            else views[slot][0] if isinstance(views[slot], tuple) else views[slot]
-            for slot in self.returned
-        ]  # fmt: skip
+        for handle in setup.changed:
+            before, after = arrays[handle], results[handle]
+            if after.index != before.index or before.index_ad or after.index_ad or self._packs:
+                self._write_back(handle, self.by_handle(views)[handle], before, after)
+        outputs = []
+        for slot in self.returned:
+            if (view := views[slot]) is None:
+                outputs.append(self._allocated[slot](results[2 * slot], shapes[slot]))
+            else:
+                outputs.append(view[0] if isinstance(view, tuple) else view)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def _refuse_aliases(self, values: list[Any]) -> None:
@@ -243,12 +273,6 @@ class Plan:
                     "are the same array, and the kernel writes to both. Pass two arrays."
                 )
 
-    def detached(self, arrays: list[Any]) -> list[Any]:
-        results = self._blank.copy()
-        for handle in self.forms:
-            results[handle] = dr.detach(arrays[handle])
-        return results
-
     def pack(self, scalars: list[Any], indirect: list[Any]) -> tuple[bytes, list[Any]]:
         """The scalars' bytes, and the arrays that must live as long as those are used."""
         if not indirect:
@@ -257,15 +281,8 @@ class Plan:
         dr.make_opaque(indirect)
         return self.scalars.pack(scalars, list(map(core.address, indirect))), indirect
 
-    def _write_back(
-        self, setup: Setup, values: list[Any], before: list[Any], after: list[Any]
-    ) -> None:
-        for handle in setup.changed:
-            write, new = self.forms[handle].write, after[handle]
-            if write is None:
-                continue
-            # A write that AD does not see leaves the array's place in the graph as it is.
-            seen = self.records and (self.pass_.facts.uses[handle].written or new.index_ad)
-            if before[handle].index_ad and not seen:
-                new = dr.replace_grad(new, before[handle])
-            write(values[handle], new)
+    def _write_back(self, handle: int, value: Any, before: Any, after: Any) -> None:
+        # A write that AD does not see leaves the array's place in the graph as it is.
+        seen = self.records and (self.pass_.facts.uses[handle].written or after.index_ad)
+        if write := self.forms[handle].write:
+            write(value, dr.replace_grad(after, before) if before.index_ad and not seen else after)

@@ -15,6 +15,7 @@ from .flow import ELEMENT, Flow, Instance, Site
 from .resources import declared_operations, staged_networks
 from .syntax import Code, Definition
 from .values import Position
+from .wave_vectors import size_pools
 from .wrapper import ENTRY
 
 # A thread keeps this many elements of one view in registers, at most.
@@ -34,6 +35,7 @@ _BLOCK_FEATURES = {
 class Analysis:
     def __init__(self, text: str, kernel: sig.Function, headers: Mapping[str, str]) -> None:
         self.kernel = kernel
+        text, self._block_threads = size_pools(text, kernel)
         self.code = Code(text)
         self.arguments = Arguments(self.code, kernel)
         self.layout = self.arguments.layout
@@ -128,6 +130,7 @@ class Analysis:
             draws=tuple(sorted(draws, key=str)),
             draws_per_thread=self._draws_per_thread(),
             array_sites=tuple(self.array_sites),
+            block_threads=self._block_threads,
         )
 
     def _draws_per_thread(self) -> int:

@@ -271,9 +271,10 @@ static __device__ __noinline__ S2DFloats<Net::outputs> s2d_lane_forward(int slot
     else return s2d_lane_forward<Net, L + 1>(slot, s2d_lane_layer<Net, L>(S2DStage(slot), x));
 }
 
-template <class Net, int L = 0, class Layer = S2DLayer<Net, L>>
-static __device__ __noinline__ S2DFloats<Net::in(L)> s2d_lane_backward(
-    int slot, S2DWeightSums all, bool wanted, S2DFloats<Net::in(L)> x, S2DFloats<Net::outputs> dy) {
+template <class Net, int L = 0, class X>
+static __device__ __noinline__ X s2d_lane_backward(
+    int slot, S2DWeightSums all, bool wanted, X x, S2DFloats<Net::outputs> dy) {
+    typedef S2DLayer<Net, L> Layer;
     const S2DStage stage(slot);
     S2DFloats<Net::out(L)> d;
     if constexpr (L == Net::last) {
@@ -283,7 +284,7 @@ static __device__ __noinline__ S2DFloats<Net::in(L)> s2d_lane_backward(
         d = s2d_lane_backward<Net, L + 1>(slot, all, wanted, y, dy);
         S2D_ROLLED for (int o = 0; o < Layer::outputs; o++) d[o] = Net::pull_back(y[o], d[o]);
     }
-    S2DFloats<Net::in(L)> dx = {};
+    X dx = {};
     // Each lane starts at another weight, or all would wait for the same sum.
     constexpr uint row = Layer::inputs + 1, count = Layer::outputs * row;
     S2D_ROLLED for (uint step = 0; step < count; step++) {

@@ -156,7 +156,7 @@ class Session:
             standard = path.startswith(self._install + os.sep) and os.path.isfile(path)
             return Path(path).read_bytes() if standard else None
         if shipped.is_shipped(path):
-            return Path(path).read_bytes() if os.path.isfile(path) else None
+            return shipped.read(path, unit)
         if record and path not in files:
             files[path] = unit.read(path)
         if (text := files.get(path)) is None:

@@ -35,3 +35,33 @@ public struct Weights<T, let Count : int> FLOAT
         return DifferentialPtrPair<BindlessAddress<T>>(bindless(), gradient);
     }
 }
+
+// The vectors' own constructors have no derivatives, nor has a WaveTangledVector's subscript.
+#define CONVERSIONS \
+    [BackwardDerivative(fromArrayBackward)] \
+    public static This fromArray(T[N] array) { return This(array); } \
+    static void fromArrayBackward(inout DifferentialPair<T[N]> array, This d) \
+    { \
+        T.Differential[N] gradient; \
+        [ForceUnroll] for (int i = 0; i < N; i++) gradient[i] = d[i]; \
+        array = diffPair(array.p, gradient); \
+    } \
+    [BackwardDerivative(toArrayBackward)] \
+    public T[N] toArray() \
+    { \
+        T[N] array; \
+        [ForceUnroll] for (int i = 0; i < N; i++) array[i] = this[i]; \
+        return array; \
+    } \
+    static void toArrayBackward(inout DifferentialPair<This> self, T.Differential[N] d) \
+    { \
+        var gradient = This(); \
+        [ForceUnroll] for (int i = 0; i < N; i++) gradient[i] = d[i]; \
+        self = DifferentialPair<This>(self.p, gradient); \
+    }
+
+public extension<T, let N : int> InlineVector<T, N> FLOAT { CONVERSIONS }
+
+#undef WaveTangledVector
+public extension<T, S : ISharedMemorySize, let N : int, let Lanes : int, let Warps : int>
+    WaveTangledVector<T, S, N, Lanes, Warps> FLOAT { CONVERSIONS }

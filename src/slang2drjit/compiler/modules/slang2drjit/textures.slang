@@ -4,6 +4,12 @@ module textures;
 
 static const int NEAREST = 0, CLAMP = 1, MIRROR = 2;  // as in values/resources.py
 
+#ifdef TensorView  // renamed, so this is for a plain function, which is best as straight-line code
+#define EACH(count) [ForceUnroll]
+#else
+#define EACH(count) [MaxIters(count)]
+#endif
+
 public struct SamplerState
 {
     internal int s2d_filter;
@@ -77,19 +83,19 @@ float4 sampled<let D : int, let C : int>(
     DiffTensorView<float> texels, SamplerState sampler, float3 position, int3 offset)
 {
     let size = extent(texels);
-    let scaled = position * float3(size) - (sampler.s2d_filter == NEAREST ? 0.0 : 0.5);
+    let blends = sampler.s2d_filter != NEAREST;
+    let scaled = position * float3(size) - (blends ? 0.5 : 0.0);
     let cell = no_diff floor(scaled);
     let low = wrapped<D>(int3(cell) + offset, size, sampler.s2d_wrap);
-    if (sampler.s2d_filter == NEAREST) return fetch<C>(texels, low);
     let high = wrapped<D>(int3(cell) + offset + 1, size, sampler.s2d_wrap);
-    let fraction = scaled - cell;
+    let fraction = (scaled - cell) * (blends ? 1.0 : 0.0);
     float4 sum = 0;
-    [ForceUnroll] for (int corner = 0; corner < 1 << D; corner++)
+    EACH(8) for (int corner = 0; corner < 1 << D; corner++)
     {
         let upper = bool3((corner & 1) != 0, (corner & 2) != 0, (corner & 4) != 0);
         float weight = 1;
         [ForceUnroll] for (int k = 0; k < D; k++) weight *= upper[k] ? fraction[k] : 1 - fraction[k];
-        sum += weight * fetch<C>(texels, select(upper, high, low));
+        if (blends || corner == 0) sum += weight * fetch<C>(texels, select(upper, high, low));
     }
     return sum;
 }
