@@ -51,7 +51,7 @@ def wheel(project, tmp_path_factory):
 
 def install_and_start(location, extras, folder):
     python = folder / "venv" / "bin" / "python"
-    requirement = f"slang2drjit[{','.join(extras)}] @ {location}"
+    requirement = f"slang2drjit[{','.join(extras)}] @ {location}" if extras else location
     try:
         run(sys.executable, "-m", "venv", "venv", cwd=folder)
         run(python, "-m", "pip", "install", "--no-compile", requirement, cwd=folder)
