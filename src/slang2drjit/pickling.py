@@ -45,7 +45,7 @@ class Origin(Members):
     def __reduce__(self) -> tuple[Any, ...]:
         _by_token[self._token] = self
         if isinstance(self.store, BundleStore):
-            code = {"content": self.store.content, "name": self.store.name}
+            code: dict[str, Any] = {"content": self.store.content, "name": self.store.name}
         else:
             assert isinstance(self.store, SourceStore)
             code = {"unit": asdict(with_folders(self.store.unit, str)), "files": self.store.files}

@@ -55,7 +55,7 @@ class Contents(Store):
         functions += list(self._methods_of_generics(functions))
         jobs: list[Job] = [(name, x.get) for name, x in members.items() if isinstance(x, Lazy)]
         for function in dict.fromkeys(functions):
-            # One with a parameter of an interface type is built only for the structs that are named.
+            # One with a parameter of an interface type is built only for the structs named.
             if not any(isinstance(p.type, sig.Opaque) for p in function.parameters):
                 jobs.append((_title(function), partial(self._function, function)))
         for index, kernel in enumerate(self.signature.functions):

@@ -47,7 +47,8 @@ def load(arguments: argparse.Namespace, *, bundles: bool = False) -> "Origin":
         store = BundleStore(bundle_file.read(path), path)
         origin = Origin(store, store.call_options())
     else:
-        defines = dict((*define.split("=", 1), None)[:2] for define in arguments.define)
+        parts = (define.partition("=") for define in arguments.define)
+        defines = {name: value if given else None for name, given, value in parts}
         flags = arguments.slang_flag, arguments.cuda_flag, arguments.cuda_fast_math
         unit = make_unit(path, None, defines, arguments.include_path, *flags, {}, ())
         options = make_call_options(

@@ -48,6 +48,7 @@ def make_parser() -> argparse.ArgumentParser:
         help="for a view, a .npy file or a shape such as 512x512; otherwise JSON",
     )
     add("--total-size", "--totalSize", metavar="N[xN[xN]]", help="as for autoLaunch")
+    add("--backward", action="store_true", help="track each DiffTensorView, and time both passes")
 
     add = command("bundle", "build one file that runs with no compiler", "a .slang file")
     add("-o", "--output", metavar="PATH", help="default: NAME.s2d, beside FILE")

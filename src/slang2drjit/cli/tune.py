@@ -1,7 +1,6 @@
 """`slang2drjit tune`."""
 
 import argparse
-import importlib
 import json
 import math
 import sys
@@ -14,6 +13,7 @@ from .. import abi
 from .. import signature as sig
 from ..devices.select import device_getter
 from ..errors import ArgumentError, suggest
+from ..kernels.tuning import tune
 from ..pickling import restore_member
 from ..values.dtypes import DTYPES, array_types
 from ..values.views import check_shape
@@ -33,14 +33,14 @@ def run(arguments: argparse.Namespace) -> None:
     given = dict(loading.split(a, "=", "An argument is NAME=VALUE") for a in arguments.arguments)
     for unknown in given.keys() - types.keys():
         raise ArgumentError(f"{name}() has no parameter '{unknown}'. {suggest(unknown, types)}")
-    family = array_types(backend, False)
+    family = array_types(backend, arguments.backward)
     values = {key: _value(key, _json(text), types[key], family) for key, text in given.items()}
     total = arguments.total_size and loading.parse_shape(
         arguments.total_size, "--total-size takes N, WxH or WxHxD"
     )
     call = restore_member(origin, (*name.split("."),))(**values)
     print(f"Timing {name}() on {backend} ...", file=sys.stderr, flush=True)
-    print(importlib.import_module("slang2drjit").tune(call, totalSize=total))
+    print(tune(call, totalSize=total))
 
 
 def _json(text: str) -> Any:
@@ -75,4 +75,8 @@ def _value(name: str, value: Any, type_: sig.Type, family: Any) -> Any:
         fill = np.random.default_rng(0).random if scalar.is_float else np.zeros
         array = fill(math.prod(shape) * length).astype(dtype.numpy)
         array = array.reshape(*shape, *[length] * (length > 1))
-    return getattr(family, f"TensorX{dtype.suffix}")(array) if dtype.suffix else array
+    if not dtype.suffix:
+        return array
+    tensor = getattr(family, f"TensorX{dtype.suffix}")(array)
+    dr.set_grad_enabled(tensor, type_.differentiable)  # only the AD types take this up
+    return tensor

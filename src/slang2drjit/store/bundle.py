@@ -1,5 +1,6 @@
 """A module loaded from a bundle: it answers from what was built ahead of time, and never builds."""
 
+import hashlib
 import platform
 import re
 import sys
@@ -40,6 +41,9 @@ class BundleStore(Store):
         self.manifest, self._data = bundle_file.unpack(content, name)
         self.path, self.signature = self.manifest.path, self.manifest.signature
         self._entries = {entry.request: entry for entry in self.manifest.entries}
+
+    def identity(self) -> str:
+        return hashlib.sha256(self.content).hexdigest()
 
     def call_options(self, host_alloc: object = None, backend: str | None = None) -> CallOptions:
         """Those that it was built with, and those that a file cannot hold."""
