@@ -26,7 +26,12 @@ public T s2d_held<T : IDifferentiable>(T value) { return detach(value); }
 [__unsafeForceInlineEarly] [OverloadRank(-1)]
 public T s2d_held<T>(T value) { return value; }
 
+// Its argument, in a way that Slang does not see through while it differentiates.
+[Differentiable] public T s2d_same<T : IDifferentiable>(T value) { return value; }
+[OverloadRank(-1)] [__readNone] public T s2d_same<T>(T value) { return value; }
+
 // Stops the compiler, with the line of the call, if the function that calls it is differentiated.
+// The barriers are side effects, without which a call that returns nothing would be dropped.
 [ForwardDerivative(s2d_tripped)] [BackwardDerivative(s2d_tripped)]
-public void s2d_tripwire<let N : int>() {}
-void s2d_tripped<let N : int>() { static_assert(N < 0, "s2d_tripped"); }
+public void s2d_tripwire<let N : int>() { GroupMemoryBarrier(); }
+void s2d_tripped<let N : int>() { GroupMemoryBarrier(); static_assert(N < 0, "s2d_tripped"); }

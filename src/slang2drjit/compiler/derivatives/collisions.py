@@ -13,7 +13,7 @@ _STRUCT = re.compile(r"^struct (\w+)\n\{\n((?s:.*?))^\};", re.M)
 _DECLARATION = re.compile(r"^ +([\w<>, ]+?) +(\w+)(?: = (.*))?;$", re.M)
 _ARRAY = re.compile(r"FixedArray<(.*?) *, (\d+)> *")
 _NAME = re.compile(r"(?<![\w.])(?<!->)[A-Za-z_]\w*")
-_ZERO = re.compile(r"(?:make\w+(?:<.*>)? ?|__half|[(){}, ]|0\.0[fh]?)+")
+_ZERO = re.compile(r"(?:make\w+(?:<.*>)? ?|__half|[(){}, ]|0\.0[fh]?)+|dzero_\d+\(\)")
 _ELEMENT = r"\*_slang_vector_get_element_ptr\(&(?P<vector>\w+), .*\)|(?P<root>\w+)[\[.].*?"
 _STORE = re.compile(rf" +(?P<place>{_ELEMENT}) = (?P<value>.*);")
 _CONSTANT_PLACE = re.compile(r"\w+(?:\.\w|\[(?:int\()?\d+U?\)?\])")
@@ -44,10 +44,11 @@ def _mended(function: re.Match[str], structs: dict[str, list[tuple[str, ...]]]) 
         elif match := re.fullmatch(r" +dzero_\d+\(&(\w+)\);", line):
             zeros.add(match[1])
             filling[match[1]] = []
-        elif (match := _DECLARATION.fullmatch(line)) and (value := match[3]):
-            if value in zeros or _ZERO.fullmatch(value) or re.fullmatch(r"dzero_\d+\(\)", value):
-                zeros.add(match[2])
-                filling[match[2]] = []
+        elif (match := _DECLARATION.fullmatch(line)) and (
+            match[3] in zeros or _ZERO.fullmatch(match[3] or "")
+        ):
+            zeros.add(match[2])
+            filling[match[2]] = []
         yield line
 
 

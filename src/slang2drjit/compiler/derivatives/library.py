@@ -160,10 +160,7 @@ def _barrier(name: str) -> Replacement:
         f"void s2d_stock_{name}() {{ {name}(); }}\n",
         f"[OverloadRank(1)] [ForwardDerivative(s2d_again_{name})]"
         f" [BackwardDerivative(s2d_again_{name})] void {name}() {{ s2d_stock_{name}(); }}\n"
-        f"void s2d_again_{name}() {{ s2d_stock_{name}(); }}\n"
-        # For a barrier inside a function that is not differentiable: see rewrite.py.
-        f"[ForwardDerivative(s2d_skip_{name})] [BackwardDerivative(s2d_again_{name})]"
-        f" void s2d_reversed_{name}() {{}}\nvoid s2d_skip_{name}() {{}}\n",
+        f"void s2d_again_{name}() {{ s2d_stock_{name}(); }}\n",
     )
 
 

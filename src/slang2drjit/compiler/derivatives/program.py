@@ -59,6 +59,6 @@ class Program:
             is_builtin = outline.words[index - 1] == "." and outline.words[index].startswith(
                 ("load", "store")
             )
-            if outline.words[bracket] == "(" and not is_builtin:
-                if all(self.is_unmarked(*callee) for callee in callees):
-                    yield index, callees
+            is_call = outline.words[bracket] == "(" and not is_builtin
+            if is_call and all(self.is_unmarked(*callee) for callee in callees):
+                yield index, callees

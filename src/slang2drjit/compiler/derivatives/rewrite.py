@@ -1,5 +1,6 @@
 """Say the same thing in a way that Slang differentiates correctly. Every line keeps its number."""
 
+import re
 from collections.abc import Iterator
 
 from ..tokens import Edit, apply_edits
@@ -8,6 +9,7 @@ from .outline import Definition, Outline, declared_name
 from .program import DERIVED, Program
 
 _JUMPS = {"break", "continue", "return", "discard", "throw"}
+_STEP = re.compile(r"(?:\+\+|--) (\w+)|(\w+) (?:\+\+|--|[-+]= \w+)")
 _LABELS = {"case", "default"}
 _CONTROL = {"if", "else", "for", "while", "do", "switch", "?", "&&", "||", "=>", *_LABELS}
 
@@ -19,6 +21,7 @@ def rewrite(program: Program, outline: Outline) -> str:
             edits += _keep_value(outline, definition) if definition.name else ()
         elif not program.is_unmarked(outline, definition):
             edits += _hold_results(outline, definition)
+            edits += _hide_counters(outline, definition)
             edits += _reverse_barriers(program, outline, definition)
     text = apply_edits(outline.text, edits)
     # Afterwards, as it copies statements that the other rewrites may have changed.
@@ -70,6 +73,37 @@ def _hold_results(outline: Outline, definition: Definition) -> Iterator[Edit]:
             yield tokens[end - 1].end, tokens[end - 1].end, ")"
 
 
+def _hide_counters(outline: Outline, definition: Definition) -> Iterator[Edit]:
+    """Reverse mode makes invalid code for a counter whose start is not a constant.
+
+    It works such a counter out from the number of the trip. One that it cannot follow, it stores.
+    """
+    words = outline.words
+    code = " ".join(words[definition.body : definition.end])
+    for index in range(definition.body, definition.end):
+        if words[index] != "MaxIters":
+            continue
+        while words[index] not in ("for", "while", "do", ";"):
+            index = outline.after(index)
+        block = outline.after(index + 1) if words[index] == "while" else index + 1
+        if words[index] == ";" or block not in outline.partners:
+            continue
+        start = block + 1
+        for end in range(start, outline.after(block)):
+            if words[end] not in ((";", ",", ")") if words[index] == "for" else (";", "{", "}")):
+                continue
+            step = _STEP.fullmatch(" ".join(words[start:end]))
+            start = end + 1
+            if not step or (words[index] == "for" and ";" in words[end : outline.after(block)]):
+                continue
+            name = step[1] or step[2]
+            scope = " ".join(words[block:end]) if words[index] == "for" else code
+            starts = re.findall(rf"(?<!\w){name} = ([^;,]*)", scope)
+            if not starts or not all(re.fullmatch(r"(?:- )?\d[\w.]*", s.strip()) for s in starts):
+                at = outline.tokens[end - 1].end
+                yield at, at, f", {name} = s2d_same({name})"
+
+
 def _keep_value(outline: Outline, definition: Definition) -> Iterator[Edit]:
     """In a derivative, Slang makes a `[TreatAsDifferentiable]` function's very value zero.
 
@@ -118,7 +152,7 @@ def _certain_barrier(outline: Outline, definition: Definition) -> str | None:
 
 
 def _reverse_barriers(program: Program, outline: Outline, caller: Definition) -> Iterator[Edit]:
-    """A function that is not differentiable has no reverse sweep to put its barrier in."""
+    """A function that is not differentiable has no reverse sweep, so its caller waits too."""
     for index, callees in program.unmarked_calls(outline, caller):
         barrier, *others = {_certain_barrier(*callee) for callee in callees}
         start = _statement_start(outline, index)
@@ -129,7 +163,7 @@ def _reverse_barriers(program: Program, outline: Outline, caller: Definition) ->
         is_whole = outline.words[statement] == ";" and "for" not in _previous(outline, start)
         if barrier and not others and is_whole and _unconditional(outline, index):
             at = outline.tokens[start].start
-            yield at, at, f" s2d_reversed_{barrier}(); "
+            yield at, at, f" {barrier}(); "
 
 
 def _previous(outline: Outline, start: int) -> list[str]:
