@@ -160,8 +160,13 @@ float odd(float x) { return x * x; }
 DifferentialPair<float> oddForward(DifferentialPair<float> x) { return diffPair(x.p * x.p, 7 * x.d); }
 void oddBackward(inout DifferentialPair<float> x, float d) { x = diffPair(x.p, 7 * d); }
 
-[Differentiable] [ForwardDerivative(anyForward)] T any7<T : __BuiltinFloatingPointType>(T x) { return x * x; }
-[Differentiable] DifferentialPair<T> anyForward<T : __BuiltinFloatingPointType>(DifferentialPair<T> x)
+[ForwardDerivative(anyForward)] [BackwardDerivative(anyBackward)]
+T anyType<T : __BuiltinFloatingPointType>(T x) { return x * x; }
+void anyBackward<T : __BuiltinFloatingPointType>(inout DifferentialPair<T> x, T.Differential d)
+{
+    x = diffPair(x.p, T.dadd(d, d));
+}
+DifferentialPair<T> anyForward<T : __BuiltinFloatingPointType>(DifferentialPair<T> x)
 {
     return diffPair(x.p * x.p, T.dadd(x.d, x.d));
 }
@@ -173,12 +178,13 @@ struct Pair { float a; no_diff float b; float product() { return a * b; } }
 [Differentiable] float marked(float x) { return odd(x) + detach(x) * x; }
 float custom(float x) { return x > 0 ? odd(x) : odd(2 * x); }
 float looped(float x) { float y = 0; for (int i = 0; i < 40; i++) y += odd(x) / 40; return y; }
-float generic(float x) { return any7(x); }
+float generic(float x) { return anyType(x); }
 float detached(float x) { return detach(x) * x; }
 float parameter(float x) { return partly(x, x); }
 float field(float x) { return Pair(x, x).product(); }
 float expression(float x) { float y; cut(x, y); return y; }
 float dropped(float x) { return x > 0 ? sqrt(x) : 0; }
+float flat(float x) { return x + sqrt(x * floor(x / 100 + 0.5)); }
 [Differentiable] float opaque(Pair p, float x) { return p.a * x; }
 """
 
@@ -195,6 +201,7 @@ float dropped(float x) { return x > 0 ? sqrt(x) : 0; }
         ("field", [4, -3]),
         ("expression", [16, 9]),
         ("dropped", [0.25, 0]),
+        ("flat", [1, 1]),
     ],
 )
 def test_derivative_attributes_are_honoured(ad, name, slopes):

@@ -25,6 +25,7 @@ from .spirv.limits import Refusal
 from .spirv.lower import lower, own_errors, poisoned
 from .spirv.prune import prune
 from .spirv.reader import Function
+from .spirv.tidy import fuse
 
 if TYPE_CHECKING:
     from ..store.source import SourceStore
@@ -41,6 +42,7 @@ _BUFFERS = (
     *(f"-D{rw}ByteAddressBuffer=S2DReadBytes" for rw in ("", "RW")),
     "-DDescriptorHandle=S2DReadHandle",
 )
+_GAVE_UP = re.compile("crashed|InternalError|internal error")
 _SEE_CALLS = ("-DForceInline=S2DCall", "-Ddetach=s2d_detach")
 
 
@@ -49,7 +51,7 @@ def build_function(source: SourceStore, function: sig.Function, mode: str) -> by
     with _named(function):
         lowering = Lowering(source, function)
         program = lowering.program(mode)
-        return emit(program, lowering.sites, derivative=mode != "primal").encode()
+        return emit(fuse(program), lowering.sites, derivative=mode != "primal").encode()
 
 
 def build_constant(source: SourceStore, constant: sig.Constant) -> bytes:
@@ -132,8 +134,8 @@ class Lowering:
             try:
                 return self._slang_derivative(mode, checked)
             except CompileError as error:
-                # As on a switch that falls through. Our own derivative is the same, if plain.
-                if "crashed" not in str(error) or callees.is_special(function.name, ""):
+                # As on some nested switches. Our own derivative is the same, if plain.
+                if not _GAVE_UP.search(str(error)) or callees.is_special(function.name, ""):
                     raise
                 callees.inline(function)
         program = self.lower(entries.primal(function), _SEE_CALLS, checked, callees.intercept)

@@ -84,7 +84,9 @@ class Trace:
 
     def branch(self, condition: Any, body: Callable[[], Any], types: Sequence[Any]) -> Any:
         """The results of `body` where `condition` holds, and zero elsewhere."""
-        results = dr.if_stmt((), condition & self.lanes, body, lambda: tuple(t(0) for t in types))
+        results = dr.if_stmt(
+            (), condition & self.lanes, body, lambda: tuple(t(0) for t in types), mode="symbolic"
+        )
         # Where both sides give zero, Dr.Jit returns a literal that is defined only in one of them.
         return [type(x)(x[0]) if x.state == dr.VarState.Literal else x for x in results]
 
@@ -98,7 +100,7 @@ class Trace:
             private((entry & self.lanes, *firsts)),
             lambda again, *_: again,
             lambda _, *variables: private(body(*variables)),
-            compress=False,
+            mode="symbolic",
         )[1:]
 
     # A column of a local array is a `dr.Local`, or else a list. `write` may change its argument.

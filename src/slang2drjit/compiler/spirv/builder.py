@@ -49,6 +49,8 @@ class Builder:
         """An operation. A Python number takes the type of the last operand that is a value."""
         like = next(x for x in reversed(operands) if isinstance(x, Value)).type
         args = tuple(x if isinstance(x, Value) else self.const(like, x) for x in operands)
+        if self.when:
+            args = tuple(map(self._on_this_path, args))
         type = type or ("bool" if op in COMPARISONS else like)
         if all(arg.known for arg in args):
             number = fold(op, type, [(arg.type, arg.data) for arg in args])
@@ -69,6 +71,14 @@ class Builder:
             self._made[key] = value
         self.add(value)
         return value
+
+    def _on_this_path(self, x: Value) -> Value:
+        """Floats only: an integer may guard a division in the lanes of other paths."""
+        while (
+            x.op == "select" and x.type in FLOATS and (way := self.decided(x.args[0])) is not None
+        ):
+            x = x.args[1 if way else 2]
+        return x
 
     def add(self, node: Node) -> None:
         self.count += 1

@@ -88,3 +88,13 @@ class Copier:
     def loop_body(self, old: Loop, new: Loop) -> None:
         with self.build.inside(new):
             self.body(old.body)
+
+
+class Refolder(Copier):
+    """Keeps calls whole."""
+
+    def call(self, old: Call) -> None:
+        results = self.build.call(
+            old.callee, [self[x] for x in old.args], [x.type for x in old.results]
+        )
+        self.values.update(zip(old.results, results, strict=True))

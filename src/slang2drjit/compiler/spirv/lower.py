@@ -5,6 +5,7 @@ mend       mend.py     gradients that Slang would overwrite are summed
 order      flow.py     blocks to sequences and loops
 inline     inline.py   calls inlined, values split into scalars, constants folded, loops unrolled
 count      trips.py    bounds of loops; checks that cannot fail are dropped
+tidy       tidy.py     loops carry less; last of all, multiply-adds are fused
 derive     derive.py   forward or reverse mode, for code that Slang does not differentiate
 prune      prune.py    dead code dropped
 emit       emit.py     Python source
@@ -17,13 +18,14 @@ from contextlib import contextmanager
 
 from ...errors import CompileError, Error
 from .builder import Builder
-from .copier import Copier
+from .copier import Copier, Refolder
 from .inline import Context, Inliner
-from .ir import Call, Program
+from .ir import Program
 from .limits import Malformed, Refusal
 from .mend import mend
 from .prune import prune
 from .reader import read
+from .tidy import tidy_loops
 from .trips import count_trips
 
 # The passes do not check each id and type before they use it; bad ones end in one of these.
@@ -56,8 +58,8 @@ def lower(binary: bytes, context: Context) -> Program:
     with own_errors():
         program = prune(Inliner(mend(read(binary)), context).run())
         if facts := count_trips(program):
-            program = prune(_Refolder(Builder(), facts).program(program))
-        return program
+            program = prune(Refolder(Builder(), facts).program(program))
+        return tidy_loops(program)
 
 
 def poisoned(program: Program) -> Program:
@@ -67,11 +69,3 @@ def poisoned(program: Program) -> Program:
     passed = b("eq", copy.fault[0], 0)
     outputs = [x if x.known else b("select", passed, x, math.nan) for x in copy.outputs]
     return Program(b.body, outputs, copy.fault)
-
-
-class _Refolder(Copier):
-    def call(self, old: Call) -> None:
-        results = self.build.call(
-            old.callee, [self[x] for x in old.args], [x.type for x in old.results]
-        )
-        self.values.update(zip(old.results, results, strict=True))

@@ -44,6 +44,8 @@ OPERATIONS = {
     "div": Operation("{0} / {1}", operator.truediv, 4),
     "neg": Operation("-{0}", operator.neg),
     "fma": Operation("dr.fma({0}, {1}, {2})", lambda a, b, c: float(a) * float(b) + float(c)),
+    "fms": Operation("dr.fma({0}, {1}, -{2})"),
+    "fnma": Operation("dr.fma(-{0}, {1}, {2})"),
     "quotient": Operation("{0} // {1}", _quotient, 20),
     "remainder": Operation("{0} % {1}", lambda a, b: int(a) - _quotient(a, b) * (int(b) or 1), 20),
     "and": Operation("{0} & {1}", operator.and_),

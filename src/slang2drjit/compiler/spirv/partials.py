@@ -76,6 +76,7 @@ def scaled(b: Builder, derivative: Value, partial: Any) -> Value:
         return b("select", partial, derivative, 0)
     product = b("mul", derivative, partial)
     if partial.known and math.isfinite(partial.data):
-        return product
-    # As in Dr.Jit, zero wins over infinity and NaN: a path that was not taken adds nothing.
-    return b("select", b("eq", derivative, 0), 0, product)
+        return product if partial.data else partial
+    # Zero wins over infinity and NaN. So a path that was not taken adds nothing, as in Dr.Jit, and
+    # both modes agree on sqrt(x * y) where y is zero.
+    return b("select", b("or", b("eq", derivative, 0), b("eq", partial, 0)), 0, product)

@@ -42,7 +42,7 @@ def _simulate(loop: Loop) -> dict[Value, bool]:
             return {test: x.pop() for test, x in seen.items() if x in ({True}, {False})}
         if not any(test in known for test in seen) or trip > (loop.declared_bound or MAX_TRIPS):
             break
-        _assume(known, loop.again, True)  # only the lanes that go on matter from here
+        assume(known, loop.again, True)  # only the lanes that go on matter from here
         _run(steps, known)
         known = {v.phi: x for v in loop.carried if (x := _get(known, v.next)) is not None}
     return {}
@@ -72,7 +72,7 @@ def _run(steps: list[Value], known: dict[Value, Any]) -> None:
             known[step] = result
 
 
-def _assume(known: dict[Value, Any], condition: Value, outcome: bool) -> None:
+def assume(known: dict[Value, Any], condition: Value, outcome: bool) -> None:
     pending, done = [(condition, outcome)], set()
     while pending:
         condition, outcome = pending.pop()
