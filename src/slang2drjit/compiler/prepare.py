@@ -12,12 +12,13 @@ from typing import NamedTuple
 from .. import signature as sig
 from ..errors import CompileError
 from .entry_points import EntryParser, kind_of
-from .sources import Snapshot
+from .sources import Snapshot, Unit
 from .tokens import Edit, Token, apply_edits, match_brackets, tokenize
 
 OVERLOAD_MARK = "_s2d_overload"
 ENTRY_POINT, ENTRY_MARK = "DrJitEntryPoint", "_s2d_entry"
 _MODIFIERS = ("public", "internal", "static", "export", "__extern_cpp")
+_DEFINED = re.compile(r"#[ \t]*define[ \t]+(?!CUDAKernel|DiffTensorView)(\w+)")
 _KERNEL = {"CUDAKernel", "CudaKernel"}
 
 
@@ -45,6 +46,14 @@ def prepare(text: str) -> str:
     for found in declarations(tokens, {ENTRY_POINT}):
         edits += _entry_point_stub(text, tokens, found)
     return apply_edits(text, [*edits, *_tell_overloads_apart(tokens, bodies)])
+
+
+def without_macros(code: str, unit: Unit, files: Snapshot) -> str:
+    """Code of ours that follows the user's, where a macro such as `d` must not touch it."""
+    macros = {name for text in files.values() for name in _DEFINED.findall(text or "")}
+    macros |= {name for name, _ in unit.defines}
+    clashes = sorted(macros.intersection(re.findall(r"\w+", code)))
+    return "".join(f"\n#undef {name}\n" for name in clashes) + code
 
 
 def _entry_point_stub(text: str, tokens: list[Token], found: Declaration) -> Iterator[Edit]:

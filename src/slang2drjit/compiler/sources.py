@@ -19,6 +19,8 @@ _MARKS = (
 )
 # In Slang the directive sits inside a string, where its quotes may be escaped.
 _CUDA_INCLUDE = re.compile(r'#[ \t]*include[ \t]*\\?["<]([^"<>\\\n]+)\\?[">]')
+_AWKWARD = '"?\\'.replace(os.sep, "")
+_STAND_INS = 0xF000  # Unicode's private use area
 
 # The text of every path that the compiler asked for. None records that nothing was there, so
 # that a new file which would shadow an import counts as a change.
@@ -121,6 +123,17 @@ def _strings(text: str) -> str:
 
     tokens = (token.text for token in tokenize(text) if token.kind in ("string", "directive"))
     return "\n".join(token for token in tokens if not _CUDA_INCLUDE.match(token))
+
+
+def disguise(path: str) -> str:
+    """A path as Slang is told it, which splits at backslashes and pastes paths into `#line`."""
+    return path.translate({ord(c): _STAND_INS + ord(c) for c in _AWKWARD})
+
+
+def reveal(text: str) -> str:
+    if text.isascii():
+        return text
+    return text.translate({_STAND_INS + ord(c): ord(c) for c in _AWKWARD})
 
 
 def digest(value: object) -> str:

@@ -68,6 +68,9 @@ class SourceStore(Store):
             self.files = {path: snapshot.get(path) for path in (*self.files, *snapshot)}
         self._identity = digest((manifest, sorted(self.files.items())))
 
+    def identity(self) -> str:
+        return self._identity
+
     def _recall(self, manifest: str) -> tuple[ModuleSignature, Snapshot] | None:
         """The last description of this unit, if every path that it read is as it was then."""
         if (entry := cache.read(manifest)) is None:

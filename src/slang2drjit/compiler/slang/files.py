@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_uint, c_void_p
 
+from ..sources import reveal
 from .binding import Binding, decode
 
 _NO_INTERFACE = -0x7FFFBFFE
@@ -19,7 +20,7 @@ class FileSystem:
 
         def load_file(_: int, path: bytes, blob: "ctypes._Pointer[c_void_p]") -> int:
             try:
-                data = load(os.path.abspath(decode(path)))
+                data = load(os.path.abspath(reveal(decode(path).replace("\\", "/"))))
             except Exception as error:
                 self.error, data = self.error or error, None
             if data is None:

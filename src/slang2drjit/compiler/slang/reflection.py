@@ -11,7 +11,7 @@ from ... import signature as sig
 from ...errors import CompileError
 from ..limits import MAX_TYPE_DEPTH, MAX_TYPE_FIELDS
 from ..prepare import OVERLOAD_MARK, no_diff_parameters
-from ..sources import Snapshot
+from ..sources import Snapshot, reveal
 from .binding import Binding, SourceLocation, decode, method, release, take_blob
 from .resources import buffer_named, holder_named
 
@@ -70,7 +70,7 @@ class Reflection:
         count = method(self._session, _MODULE_COUNT, "size")
         loaded = [method(self._session, _MODULE_AT, "pointer", i) for i in range(count)]
         for module in dict.fromkeys((main, *loaded)):
-            path = decode(method(module, _MODULE_PATH, "text"))
+            path = reveal(decode(method(module, _MODULE_PATH, "text")))
             self._path = next(iter(self._files)) if module == main else os.path.abspath(path)
             if self._files.get(self._path) is not None:
                 self._walk(method(module, _MODULE_DECL, "pointer"), (), in_struct=False)
@@ -136,7 +136,7 @@ class Reflection:
     def _location(self, decl: int) -> sig.Location:
         found = SourceLocation()
         method(self._session, _DECL_LOCATION, "int", decl, ctypes.byref(found))
-        path = os.path.abspath(decode(found.path)) if found.path else self._path
+        path = os.path.abspath(reveal(decode(found.path))) if found.path else self._path
         return sig.Location(path, found.line)
 
     def _declare_type(self, decl: int, name: str, scope: tuple[str, ...]) -> None:

@@ -11,8 +11,8 @@ from ...signature import ModuleSignature
 from .. import shipped
 from ..nesting import check_nesting
 from ..derivatives.guard import Guard
-from ..prepare import find_entry_points, prepare
-from ..sources import Snapshot, Unit, cuda_headers
+from ..prepare import find_entry_points, prepare, without_macros
+from ..sources import Snapshot, Unit, cuda_headers, disguise
 from . import diagnostics
 from .binding import Binding, encode, method, take_blob
 from .files import FileSystem
@@ -105,7 +105,8 @@ class Session:
     def _generate(
         self, unit: Unit, files: Snapshot, flags: Sequence[str], appended: Mapping[str, str]
     ) -> bytes:
-        edited = {path: text and text + appended.get(path, "") for path, text in files.items()}
+        ours = {path: without_macros(text, unit, files) for path, text in appended.items()}
+        edited = {path: text and text + ours.get(path, "") for path, text in files.items()}
         with self._compile(unit, edited, flags) as request:
             code = take_blob(self._slang.output("spGetTargetCodeBlob", request, 0))
             if not code:
@@ -131,16 +132,17 @@ class Session:
         request = slang.pointer("spCreateCompileRequest", self._session)
         try:
             slang.integer("spSetFileSystem", request, file_system.address)
-            words = [encode(word) for word in (*flags, *_FLAGS, *unit.slang_flags)]
+            own = (disguise(flag) if flag[:2] == "-I" else flag for flag in unit.slang_flags)
+            words = [encode(word) for word in (*flags, *_FLAGS, *own)]
             array = (ctypes.c_char_p * len(words))(*words)
             if slang.integer("spProcessCommandLineArguments", request, array, len(words)) < 0:
                 raise CompileError(f"extraSlangFlags: {self._diagnostics(request, unit)}")
             for name, value in (*_RENAMED.items(), *unit.defines):
                 slang.integer("spAddPreprocessorDefine", request, name, value)
             for folder in (*unit.include_paths, shipped.FOLDER):
-                slang.integer("spAddSearchPath", request, folder)
+                slang.integer("spAddSearchPath", request, disguise(folder))
             index = slang.integer("spAddTranslationUnit", request, _SLANG_LANGUAGE, "s2d_main")
-            slang.integer("spAddTranslationUnitSourceFile", request, index, unit.path)
+            slang.integer("spAddTranslationUnitSourceFile", request, index, disguise(unit.path))
             failed = slang.integer("spCompile", request) < 0
             if file_system.error:
                 raise file_system.error
