@@ -97,7 +97,9 @@ def write_chart(path: Path, results: Results, subtitle: str) -> None:
     axes.set_yticks(range(len(bars)), [label for label, *_ in bars])
     axes.axvline(1, color="black", linewidth=0.8)
     axes.invert_yaxis()
-    axes.set(xscale="log", title=subtitle)
-    axes.use_sticky_edges = False
+    marks = [1, *(x for _, speed, limit, _ in bars for x in (speed, 1 / (limit or 1)))]
+    axes.set(xscale="log", xlim=(min(marks) / 2, max(marks) * 2), title=subtitle)
+    axes.xaxis.set_major_formatter("{x:g}×")
+    axes.xaxis.set_minor_formatter("")
     axes.set_xlabel("their time over ours (| is the target; orange misses it)")
     figure.savefig(path, dpi=130)

@@ -21,10 +21,13 @@ def resident_bytes() -> int:
 
 
 def measure(context: Context) -> dict[str, Any]:
+    if OURS in context.failed:
+        return {"sides": {OURS: {"failure": context.failed[OURS]}}, "checks": []}
     trial = kernel_sides.ours(SQUARE, "sum", context, SQUARE.problem(SMALL))
     calls = LAUNCHES // BATCHES
 
     def batch() -> tuple[float, int, int]:
+        context.announce(OURS)
         start = time.perf_counter()
         for _ in range(calls):
             trial.step(trial.settings[0])
