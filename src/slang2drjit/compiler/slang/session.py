@@ -9,8 +9,8 @@ from pathlib import Path
 from ...errors import CompileError
 from ...signature import ModuleSignature
 from .. import shipped
-from ..nesting import check_nesting
 from ..derivatives.guard import Guard
+from ..nesting import check_nesting
 from ..prepare import find_entry_points, prepare, without_macros
 from ..sources import Snapshot, Unit, cuda_headers, disguise
 from . import diagnostics
@@ -61,16 +61,14 @@ class Session:
         """Check a module on disk. Returns what it declares, all that it read, and warnings."""
         check_nesting(unit)
         files: Snapshot = {}
-        return self._guard.check(unit, files, lambda: self._describe(unit, files))
-
-    def _describe(self, unit: Unit, files: Snapshot) -> tuple[ModuleSignature, Snapshot, str]:
         try:
-            return self._describe(unit, files)
+            return self._guard.check(unit, files, lambda: self._describe(unit, files))
         except CompileError:
             if not any(map(shipped.has_textures, files.values())):
                 raise
         # A library that wants more of textures than ours have still loads, for its other parts.
-        return self._describe(unit, {unit.path: unit.read(unit.path), shipped.STOCK_TEXTURES: None})
+        files = {unit.path: unit.read(unit.path), shipped.STOCK_TEXTURES: None}
+        return self._guard.check(unit, files, lambda: self._describe(unit, files))
 
     def _describe(self, unit: Unit, files: Snapshot) -> tuple[ModuleSignature, Snapshot, str]:
         with self._compile(unit, files, ("-target", "cuda", "-no-codegen"), record=True) as request:
