@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, Literal, TypeVar
 
@@ -201,6 +202,10 @@ class Location:
 
     def __str__(self) -> str:
         return f"{self.path}:{self.line}"
+
+    @property
+    def short(self) -> str:
+        return f"{os.path.basename(self.path)}:{self.line}"
 
 
 @record

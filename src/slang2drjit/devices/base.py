@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 Triple = tuple[int, int, int]
-Start = Callable[[bytes], None]  # runs a grid on packed S2DArgs
 
 
 class Program(ABC):
@@ -15,13 +14,18 @@ class Program(ABC):
     max_block_threads = 1024
 
     @abstractmethod
-    def starter(self, entry: str, block: Triple, grid: Triple, workers: int) -> Start: ...
+    def starter(
+        self, entry: str, block: Triple, grid: Triple, workers: int, arguments: int
+    ) -> Callable[[], None]:
+        """A function that runs a grid on whatever S2DArgs is then at the address `arguments`."""
 
 
 class Device(ABC):
     backend: Any  # a dr.JitBackend
     product: str  # what to ask a store for
     target: str
+    name: str  # what tuning results are kept under
+    memory_bytes: int
     waits: bool  # a launch has finished when it returns
 
     @abstractmethod
@@ -37,6 +41,3 @@ class Device(ABC):
     def workers(self) -> int:
         """How many blocks run at once, where each has a copy of a sum to itself; else 0."""
         return 0
-
-    def check_memory(self, size: int, kernel: str) -> None:  # noqa: B027
-        """Refuse an allocation that Dr.Jit would not survive failing."""

@@ -5,6 +5,7 @@ cannot pass through ctypes, so call these only where Dr.Jit has no reason to thr
 """
 
 import ctypes
+from collections.abc import Iterable, Mapping
 from ctypes import byref, c_void_p
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,8 @@ def _function(library: str, symbol: str, result: Any) -> Any:
             f"slang2drjit cannot work with this Dr.Jit ({dr.__version__}). "
             'Install one that it can with: pip install "drjit>=1.5,<1.6"'
         )
-    function = getattr(ctypes.CDLL(str(path)), symbol)
+    # These return at once, so they keep the GIL, as Dr.Jit's own bindings do; it halves the cost.
+    function = getattr(ctypes.PyDLL(str(path)), symbol)
     function.restype = result
     return function
 
@@ -44,11 +46,18 @@ wait_for_task = _function("nanothread", "task_wait_and_release", None)
 _SYMBOLIC, _FREEZING = int(dr.JitFlag.SymbolicScope), int(dr.JitFlag.FreezingScope)
 
 
+def store_addresses(arrays: Mapping[int, Any], places: Iterable[tuple[int, Any]]) -> None:
+    """For each key and `byref` place, write the address of that array there; null if it is empty.
+
+    The arrays must be flat, and have been through `dr.make_opaque`.
+    """
+    for key, place in places:
+        _release(_data(arrays[key].index, place))
+
+
 def address(array: Any) -> int:
-    """Of a flat array that `dr.make_opaque` has been through; 0 if it is empty."""
     pointer = c_void_p()
-    if index := _data(array.index, byref(pointer)):
-        _release(index)
+    store_addresses({0: array}, [(0, byref(pointer))])
     return pointer.value or 0
 
 

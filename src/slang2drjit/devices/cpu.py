@@ -3,13 +3,15 @@
 import ctypes
 import itertools
 import os
+import platform
 import tempfile
+from collections.abc import Callable
 
 import drjit as dr
 
 from ..errors import LaunchError, warn
 from . import core
-from .base import Device, Program, Start, Triple
+from .base import Device, Program, Triple
 
 OLDEST_LLVM = 16
 
@@ -29,12 +31,15 @@ class CpuProgram(Program):
         except OSError as error:
             raise LaunchError(f"{kernel}(): its CPU code could not be loaded: {error}") from None
 
-    def starter(self, entry: str, block: Triple, grid: Triple, workers: int) -> Start:
+    def starter(
+        self, entry: str, block: Triple, grid: Triple, workers: int, arguments: int
+    ) -> Callable[[], None]:
         function, sizes = getattr(self._library, entry), (ctypes.c_uint32 * 6)(*grid, *block)
+        passed = ctypes.c_void_p(arguments), sizes, workers, core.submit_task, core.wait_for_task
 
-        def start(arguments: bytes) -> None:
+        def start() -> None:
             dr.sync_thread()  # Dr.Jit's own kernels run in the background
-            if status := function(arguments, sizes, workers, core.submit_task, core.wait_for_task):
+            if status := function(*passed):
                 raise LaunchError(f"{self._kernel}() failed: {_FAILURES[status]}.")
 
         return start
@@ -66,10 +71,15 @@ class Cpu(Device):
         )
         if not dr.has_backend(self.backend):
             raise LaunchError(f"Dr.Jit found no LLVM, which it needs for CPU arrays. {advice}")
+        self.memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         if (version := dr.detail.llvm_version()[0]) in range(OLDEST_LLVM):
             warn(
                 f"With LLVM {version}, some of Dr.Jit's operations abort. {advice}", RuntimeWarning
             )
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return f"{platform.machine()} CPU, {self.workers()} threads"
 
     def load(self, code: bytes, kernel: str) -> Program:
         return CpuProgram(code, kernel)
@@ -82,11 +92,3 @@ class Cpu(Device):
 
     def workers(self) -> int:
         return max(dr.thread_count(), 1)
-
-    def check_memory(self, size: int, kernel: str) -> None:
-        if hasattr(os, "sysconf") and size > os.sysconf("SC_PHYS_PAGES") * os.sysconf(
-            "SC_PAGE_SIZE"
-        ):
-            raise LaunchError(
-                f"{kernel}() needs {size / 2**30:.1f} GiB, more than this machine has."
-            )

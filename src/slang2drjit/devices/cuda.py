@@ -4,7 +4,7 @@ This uses ctypes, not cuda-bindings, so that a bundle needs nothing but the driv
 """
 
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
 
@@ -13,7 +13,7 @@ import drjit as dr
 from ..errors import LaunchError
 from ..platforms import CUDA_DRIVER
 from . import core
-from .base import Device, Program, Start, Triple
+from .base import Device, Program, Triple
 
 _MAX_THREADS_PER_BLOCK = 0  # CUfunction_attribute
 _PORTABLE_AND_MAPPED = 3  # flags of cuMemHostAlloc
@@ -50,6 +50,12 @@ class Gpu(Device):
         self.last_kernel = ""
         self._context = c_void_p(core.cuda_context())
         self._pinned = range(0)
+        device, total, name = c_int(), c_size_t(), ctypes.create_string_buffer(128)
+        with self.current():
+            self.driver.cuCtxGetDevice(byref(device))
+        self.driver.cuDeviceGetName(name, len(name), device)
+        self.driver.cuDeviceTotalMem_v2(byref(total), device)
+        self.name, self.memory_bytes = name.value.decode(), total.value
 
     @contextmanager
     def current(self) -> Iterator[None]:
@@ -72,8 +78,7 @@ class Gpu(Device):
         if status in _FAULTS and status not in _ADVICE:
             raise LaunchError(
                 f"The GPU faulted in or before {self.last_kernel or kernel}(): {problem}. CUDA "
-                "cannot "
-                'be used again in this process. boundsCheck="raise" finds the very launch.'
+                'cannot be used again in this process. boundsCheck="raise" finds the very launch.'
             )
         raise LaunchError(f"{kernel}() could not run: {problem}. {_ADVICE.get(status, '')}".strip())
 
@@ -118,13 +123,14 @@ class GpuProgram(Program):
         self._gpu.check(status, self._kernel)
         return function
 
-    def starter(self, entry: str, block: Triple, grid: Triple, workers: int) -> Start:
-        gpu, kernel, function = self._gpu, self._kernel, self._function(entry)
+    def starter(
+        self, entry: str, block: Triple, grid: Triple, workers: int, arguments: int
+    ) -> Callable[[], None]:
+        gpu, kernel, launch = self._gpu, self._kernel, self._gpu.driver.cuLaunchKernelEx
         config = byref(_LaunchConfig((*grid, *block), 0, gpu.stream))
-        launch = gpu.driver.cuLaunchKernelEx
+        function, parameters = self._function(entry), byref(c_void_p(arguments))
 
-        def start(arguments: bytes) -> None:
-            parameters = byref(c_char_p(arguments))
+        def start() -> None:
             # Checking the context first would cost a call each time; it is nearly always right.
             if launch(config, function, parameters, None):
                 with gpu.current():

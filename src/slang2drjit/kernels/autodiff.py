@@ -8,55 +8,55 @@ from .. import abi
 from ..devices import core
 from ..errors import GradientError
 from ..values.views import Shape
-from .setup import GIVEN, KEPT, LITERAL, NONE, ZEROS, Request, Setup, setup_for
+from .geometry import Sizes
+from .memo import remember
+from .setup import GIVEN, KEPT, LITERAL, ZEROS, Setup
 from .tracking import Tracking
 
 if TYPE_CHECKING:
-    from .plan import Plan, Sizes
+    from .plan import Plan
 
 # Atomics in a loop get this many words of tape between all threads, and at least this many each.
 _TAPE_WORDS, _LEAST_TAPE_DEPTH = 1 << 22, 16
 
 
 def launch(
-    plan: "Plan",
-    arrays: list[Any],
-    shapes: tuple[Shape, ...],
-    scalars: list[Any],
+    tracking: Tracking,
+    arrays: dict[int, Any],
     indirect: list[Any],
-    sizes: "Sizes",
-) -> tuple[Setup, list[Any]]:
-    """Launch with some input tracked. Returns the buffers by handle, with outputs tracked."""
-    tracking = Tracking.of(plan, arrays, indirect)
+    buffers: dict[int, Any],
+    packed: bytes,
+    held: list[Any],
+    shapes: tuple[Shape, ...],
+    sizes: Sizes,
+) -> Setup:
+    """Launch with some of `arrays` or `indirect` tracked, and track the outputs in `buffers`.
+
+    `buffers` and `held` start as their detached twins; `packed` has the addresses of the latter.
+    """
+    plan = tracking.plan
     tracking.warn(arrays)
-    results = plan.detached(arrays)
-    packed, indirect_values = plan.pack(scalars, indirect)
+    taped = tracking.is_differentiated and bool(plan.pass_.facts.draws)
+    setup = plan.setup(shapes, sizes, taped)
     if not tracking.is_differentiated:
-        setup = plan.setup(shapes, sizes)
-        setup.run(results, packed)
-        return setup, results
+        setup.run(buffers, packed)
+        return setup
 
-    facts = plan.pass_.facts
-    setup = plan.setup(shapes, sizes, taped=bool(facts.draws))
-    tape = _new_tape(plan, setup.threads) if facts.draws and setup.threads else None
-    # Holding on to a starting value makes the launch write to a copy, so it stays as it is.
-    dr.make_opaque(results)
-    saved = results.copy()
-    for handle in tracking.final_handles:
-        saved[handle] = None
+    tape = _new_tape(plan, setup.threads) if taped and setup.threads else None
+    saved = {}
     for handle in tracking.starting_handles:
-        saved[handle] = dr.detach(results[handle])
-    setup.run(results, packed, tape)
+        saved[handle], buffers[handle] = buffers[handle], dr.opaque(buffers[handle])
+    setup.run(buffers, packed, tape)
     for handle in tracking.final_handles:
-        saved[handle] = dr.detach(results[handle])
+        saved[handle] = dr.detach(buffers[handle])
 
-    record = _Record(tracking, setup.request, saved, packed, indirect_values, tape)
+    record = _Record(tracking, setup, saved, packed, held, tape)
     inputs = [arrays[2 * slot] for slot in tracking.inputs]
     inputs += [indirect[place] for place in tracking.scalar_places]
-    record.results = [results[2 * slot] for slot in tracking.outputs]
+    record.results = [buffers[2 * slot] for slot in tracking.outputs]
     for slot, output in zip(tracking.outputs, dr.custom(_Launch, inputs, record), strict=True):
-        results[2 * slot] = output
-    return setup, results
+        buffers[2 * slot] = output
+    return setup
 
 
 def _new_tape(plan: "Plan", threads: int) -> Any:
@@ -73,44 +73,54 @@ def _new_tape(plan: "Plan", threads: int) -> Any:
 class _Record:
     """What the derivative passes of one launch need. It refers to no tracked array."""
 
-    __slots__ = ("indirect", "packed", "request", "results", "saved", "tape", "tracking")
+    __slots__ = ("indirect", "packed", "results", "saved", "setup", "tape", "tracking")
 
     def __init__(
         self,
         tracking: Tracking,
-        request: Request,
-        saved: list[Any],
+        setup: Setup,
+        saved: dict[int, Any],
         packed: bytes,
         indirect: list[Any],
         tape: Any,
     ) -> None:
-        self.tracking, self.request, self.saved = tracking, request, saved
+        self.tracking, self.setup, self.saved = tracking, setup, saved
         self.packed, self.indirect, self.tape = packed, indirect, tape
         self.results: list[Any] | None = None
 
     def run(self, mode: abi.Mode, seeds: dict[int, Any], wanted: list[int]) -> list[Any]:
         """One pass. `seeds` and the result are derivatives, by slot and in the order `wanted`."""
-        tracking, request = self.tracking, self.request
-        plan = tracking.plan
+        plan = self.tracking.plan
         core.leave_recordings(plan.jit_backend, plan.name)
-        roles, buffers = list(tracking.value_roles), self.saved.copy()
-        for slot in wanted:
-            roles[2 * slot + 1] = KEPT if slot in seeds else ZEROS
+        buffers, literals = self.saved.copy(), []
         for slot, seed in seeds.items():
             buffers[2 * slot + 1] = seed
-            if roles[2 * slot + 1] == NONE:
-                roles[2 * slot + 1] = LITERAL if seed.state == dr.VarState.Literal else GIVEN
-        pass_ = plan.overload.pass_for(mode, True, bool(tracking.scalar_places))
-        setup = setup_for(pass_, Request(request[0], request[1], "".join(roles), *request[3:]))
+            if seed.state == dr.VarState.Literal:
+                literals.append(slot)
+        key = (self.setup, mode, *literals)
+        setup = self.tracking.setups.get(key) or remember(
+            self.tracking.setups, key, self._new_setup(mode, seeds, literals, wanted)
+        )
         setup.run(buffers, self.packed, self.tape)
         if self.tape is not None and self.tape[0]:
             raise GradientError(
                 f"{plan.name}(): the {mode} pass could not be given the results that the launch "
-                f"got from its atomics ({', '.join(map(str, pass_.primal.draws))}). A thread used "
-                f"more than {(len(self.tape) - 1) // setup.threads - 1}, or a custom derivative "
-                "repeats them."
+                f"got from its atomics ({', '.join(map(str, plan.pass_.facts.draws))}). A thread "
+                f"used more than {(len(self.tape) - 1) // setup.threads - 1}, or a custom "
+                "derivative repeats them."
             )
         return [buffers[2 * slot + 1] for slot in wanted]
+
+    def _new_setup(
+        self, mode: abi.Mode, seeds: dict[int, Any], literals: list[int], wanted: list[int]
+    ) -> Setup:
+        tracking, roles = self.tracking, list(self.tracking.value_roles)
+        for slot in seeds:
+            roles[2 * slot + 1] = LITERAL if slot in literals else GIVEN
+        for slot in wanted:
+            roles[2 * slot + 1] = KEPT if slot in seeds else ZEROS
+        pass_ = tracking.plan.overload.pass_for(mode, True, bool(tracking.scalar_places))
+        return Setup(pass_, self.setup.request._replace(roles="".join(roles)))
 
 
 class _Launch(dr.CustomOp):

@@ -1,9 +1,6 @@
 """Read what a kernel's checks found, and put it into words."""
 
-import ctypes
 import itertools
-import os
-import struct
 
 from .. import abi
 from .. import signature as sig
@@ -27,14 +24,14 @@ class Mailbox:
         self.words = device.shared_words(abi.REPORT.size // 4)
         self._views, self._sites, self._checks = views, facts.array_sites, variant.checks
         derivative = "" if variant.mode == "primal" else f", in its {variant.mode} pass"
-        self._title = f"{kernel.name}() ({os.path.basename(kernel.location.path)}:{kernel.location.line}){derivative}"
+        self._title = f"{kernel.name}() ({kernel.location.short}){derivative}"
         self._open()
         if not device.waits:
             reports.watch(self.poll)
 
     def _open(self) -> None:
         self.words[0] = 0
-        self.arguments = struct.pack("<QQ", ctypes.addressof(self.words), next(_epochs))
+        self.epoch = next(_epochs)
 
     def poll(self) -> None:
         if self.words[0]:
@@ -51,7 +48,8 @@ class Mailbox:
                 "The gradient is wrong until that bound is raised."
             )
         if kind == abi.LOCAL_ARRAY:
-            return f"index {index[0]} is out of range for an array of {index[1]}, at {self._sites[subject]}."
+            place = self._sites[subject]
+            return f"index {index[0]} is out of range for an array of {index[1]}, at {place}."
         name, shape = self._views[subject].name, numbers[6 : 6 + numbers[5]]
         if kind == abi.TOO_FEW_INDICES:
             return (
@@ -59,5 +57,5 @@ class Mailbox:
                 "first column; index every axis, or pass it flat."
             )
         if kind == abi.REPEATED:
-            return f"loadOnce or storeOnce is repeated on '{name}' at {index}. Use load or store there."
+            return f"loadOnce or storeOnce is repeated on '{name}' at {index}. Use load or store."
         return f"index {index} is out of range for '{name}', of shape {shape}."

@@ -65,7 +65,7 @@ class Kernel:
 
     @functools.cached_property
     def _overloads(self) -> list[Overload]:
-        """Made on first use, so that a kernel that cannot be called does not stop its module loading."""
+        """Made on first use, so that a kernel that cannot be called does not stop a load."""
         store, indices, options, outputs = self._made_from
         return [Overload(store, index, self._mode, options, outputs) for index in indices]
 

@@ -7,7 +7,8 @@ from typing import Any
 from ..errors import warn
 from ..values.views import Shape
 from . import geometry
-from .plan import Plan, Sizes
+from .geometry import Sizes
+from .plan import Plan
 
 SizeRule = Sizes | Callable[[Plan, tuple[Shape, ...]], Sizes]
 

@@ -1,6 +1,5 @@
 """One declaration of a kernel: take its arguments apart, and find the plan for their types."""
 
-import os
 from typing import Any
 
 from .. import abi
@@ -22,6 +21,7 @@ class Overload:
         self.options, self.outputs = options, outputs
         self.kernel = store.signature.functions[index]
         self.name = self.kernel.name + {"primal": "", "forward": ".fwd", "backward": ".bwd"}[mode]
+        self.place = self.kernel.location.short
         self.layout = abi.Layout(self.kernel)
         parameters = self.kernel.parameters
         self._names = {parameter.name for parameter in parameters}
@@ -30,10 +30,6 @@ class Overload:
         self._is_plain = len(self._view_names) + len(self._scalar_names) == len(parameters)
         self._plans: dict[tuple[Any, ...], Plan] = {}
         self._passes: dict[tuple[abi.Mode, bool, bool], Pass] = {}
-
-    @property
-    def place(self) -> str:
-        return f"{os.path.basename(self.kernel.location.path)}:{self.kernel.location.line}"
 
     def title(self, leaf: abi.Leaf) -> str:
         return f"{self.name}(): '{leaf.name}' is {leaf.type.name} ({self.place})"
@@ -80,6 +76,10 @@ class Overload:
             plan = self._plans.get(key) or self._plans.setdefault(key, Plan(self, views, scalars))
         return plan, views, scalars
 
+    def forget_sizes(self) -> None:
+        for plan in self._plans.values():
+            plan.automatic_sizes.clear()
+
     def _flatten(self, arguments: dict[str, Any]) -> tuple[list[Any], list[Any]]:
         views: list[Any] = []
         scalars: list[Any] = []
@@ -96,6 +96,7 @@ class Overload:
     def missing(self, name: str, advice: str = "") -> ArgumentError:
         if any(p.name == name and p.has_default for p in self.kernel.parameters):
             advice = "A kernel's default values are not applied."
+        place = f"{self.kernel} ({self.place})"
         return ArgumentError(
-            f"{self.name}() is missing the argument '{name}' of {self.kernel} ({self.place}). {advice}".strip()
+            f"{self.name}() is missing the argument '{name}' of {place}. {advice}".strip()
         )

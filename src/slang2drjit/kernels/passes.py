@@ -1,7 +1,6 @@
 """A kernel in one mode, and the programs that are built of it."""
 
 from dataclasses import replace
-from typing import Any
 
 from .. import abi
 from .. import signature as sig
@@ -30,7 +29,6 @@ class Pass:
             index, mode, replay, checks, False, scalar_derivatives, False, False, None, None
         )
         self.dropped = abi.dropped_handles(self.variant, self.facts, self.primal)
-        self.setups: dict[tuple[Any, ...], Any] = {}  # see setup.setup_for
         self._programs: dict[tuple[Device, abi.Variant], tuple[Program, Mailbox]] = {}
 
     def program(

@@ -1,7 +1,9 @@
 """All that can be decided about a launch from its shapes and sizes, and the launch itself."""
 
+import ctypes
 import math
 import struct
+import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -11,10 +13,11 @@ import drjit as dr
 from .. import abi
 from .. import signature as sig
 from ..devices import core
-from ..devices.base import Device, Triple
+from ..devices.base import Device
 from ..errors import LaunchError
 from ..values.dtypes import DTYPES
 from ..values.views import Shape
+from .geometry import Sizes, unpack
 from .passes import Pass
 
 # What a launch is told of each buffer, as one letter for each handle.
@@ -24,8 +27,6 @@ GIVEN = "g"
 LITERAL = "l"  # given, and one number throughout
 KEPT = "k"  # given, and wanted back as the code leaves it
 
-_MAX_SETUPS = 256  # for each pass; sizes may differ at every launch
-_NO_TAPE = bytes(8)
 _SCALAR_DERIVATIVES = abi.Leaf(("scalars",), sig.Scalar("double"), True, False)
 
 
@@ -34,8 +35,7 @@ class Request(NamedTuple):
     types: Any  # the Dr.Jit module whose arrays new buffers are
     roles: str
     shapes: tuple[Shape, ...]  # by view
-    block: Triple
-    grid: Triple
+    sizes: Sizes
     indirect_scalars: bool
     taped: bool
 
@@ -46,7 +46,8 @@ class Setup:
         self._name, self._device = pass_.kernel.name, request.device
         self._leaves = [*pass_.layout.views, _SCALAR_DERIVATIVES]
         self._shapes = [*request.shapes, (len(pass_.layout.scalars),)]
-        self._extent = [b * g for b, g in zip(request.block, request.grid, strict=True)]
+        self._block, self._grid, self._max_copies = unpack(request.sizes)
+        self._extent = [b * g for b, g in zip(self._block, self._grid, strict=True)]
         self.threads = math.prod(self._extent)
         self._workers = request.device.workers()
         unused_axes = [n for axis, n in enumerate(self._extent) if axis not in pass_.facts.axes]
@@ -54,7 +55,7 @@ class Setup:
         checks = pass_.variant.checks
         # A failed call, and a derivative pass, leave the caller's arrays as they were.
         self._always_copy = pass_.variant.replay or checks == "raise"
-        self._waits = request.device.waits or checks == "raise"
+        self._must_wait = checks == "raise" and not request.device.waits
 
         self._new: list[tuple[int, Any, int, bool]] = []  # handle, type, size, needs no fill
         self._constants: list[tuple[int, struct.Struct]] = []
@@ -65,20 +66,13 @@ class Setup:
         flags = [self._plan_buffer(handle) for handle in range(len(request.roles))]
         self._present = sorted({*self._given, *(new[0] for new in self._new)})
         sums = [self._plan_scratch(slot) for slot in range(len(self._leaves))]
-        self._shape_bytes = b"".join(
-            abi.SHAPE.pack(
-                *(*shape, 1, 1, 1, 1, 1)[: abi.MAX_RANK],
-                len(shape),
-                math.prod(shape),
-                flags[2 * slot] | flags[2 * slot + 1] << abi.GRADIENT_FLAGS_SHIFT,
-                *sums[slot],
-            )
-            for slot, shape in enumerate(self._shapes)
-        )
-        self._blank = [0] * (3 * len(self._leaves) + 1)
-        self._pointers = struct.Struct(f"<{len(self._blank)}Q")
+        self._lay_out(flags, sums)
         sizes = (size * dr.itemsize_v(type_) for _, type_, size, _ in self._new)
-        request.device.check_memory(sum(sizes) + 8 * self._scratch_words, self._name)
+        # On the CPU, Dr.Jit does not survive a failed allocation.
+        if (needed := sum(sizes) + 8 * self._scratch_words) > request.device.memory_bytes:
+            raise LaunchError(
+                f"{self._name}() is out of memory: it needs {needed / 2**30:.1f} GiB."
+            )
         if self.threads:
             self._load(
                 [math.prod(s) for s, (copies, _) in zip(self._shapes, sums, strict=True) if copies]
@@ -134,12 +128,32 @@ class Setup:
         elif gradient.summed and 2 * slot + 1 in self._present and count:
             if not (self._owned and gradient.ownership):
                 is_half = abi.element_of(self._leaves[slot].type)[0].name == "half"
-                copies = _copies(count, self.threads, self._workers, is_half)
+                copies = _copies(count, self.threads, self._workers, self._max_copies, is_half)
                 words = copies * pitch
         if words:
             self._scratch.append((2 * len(self._leaves) + slot, 8 * self._scratch_words))
             self._scratch_words += words
-        return copies, pitch
+        return copies, pitch if copies else 0
+
+    def _lay_out(self, flags: Sequence[int], sums: Sequence[tuple[int, int]]) -> None:
+        """One S2DArgs serves every launch, which fills in only the addresses and scalars."""
+        layout = self._pass.layout
+        self._words, self._lock = (ctypes.c_uint64 * (layout.size // 8))(), threading.RLock()
+        self._places = [(h, ctypes.byref(self._words, 8 * h)) for h in self._present]
+        self._tape_place = 3 * layout.slots
+        self._tape_depth_place = self._tape_place + 1 + len(layout.scalars) + layout.mask_words
+        scalar_words = memoryview(self._words).cast("B")
+        self._scalar_bytes = scalar_words[8 * self._tape_place + 8 : 8 * self._tape_depth_place]
+        for slot, shape in enumerate(self._shapes):
+            abi.SHAPE.pack_into(
+                self._words,
+                8 * self._tape_depth_place + 8 + slot * abi.SHAPE.size,
+                *(*shape, 1, 1, 1, 1, 1)[: abi.MAX_RANK],
+                len(shape),
+                math.prod(shape),
+                flags[2 * slot] | flags[2 * slot + 1] << abi.GRADIENT_FLAGS_SHIFT,
+                *sums[slot],
+            )
 
     def _load(self, striped_counts: Sequence[int]) -> None:
         request, constants = self.request, [handle for handle, _ in self._constants]
@@ -154,79 +168,69 @@ class Setup:
                     h in self._present or h in constants for h in range(1, len(request.roles), 2)
                 ),
             )
-        program, self._mailbox = self._pass.program(self._device, variant, math.prod(request.block))
-        self._starts = [program.starter("s2d_run", request.block, request.grid, self._workers)]
+        program, self._mailbox = self._pass.program(self._device, variant, math.prod(self._block))
+        self._words[-2] = ctypes.addressof(self._mailbox.words)
+        shared = self._workers, ctypes.addressof(self._words)
+        self._starts = [program.starter("s2d_run", self._block, self._grid, *shared)]
         if striped_counts:
             threads, run = (1, 4096) if self._workers else (64, 1)
             blocks = -(-max(striped_counts) // (threads * run))
             self._starts.append(
-                program.starter("s2d_fold", (threads, 1, 1), (blocks, 1, 1), self._workers)
+                program.starter("s2d_fold", (threads, 1, 1), (blocks, 1, 1), *shared)
             )
 
-    def run(self, buffers: list[Any], scalars: bytes, tape: Any = None) -> None:
+    def run(self, buffers: dict[int, Any], scalars: bytes, tape: Any = None) -> None:
         """Launch. `buffers` has, by handle, detached arrays that are ours to replace.
 
         Afterwards it also has the new ones, and for each in `changed` the one that was written:
-        the same storage if only the caller and this list referred to it, else a copy.
+        the same storage if only the caller and this dict referred to it, else a copy.
         """
-        pointers = self._blank.copy()
-        try:
-            for handle, packer in self._constants:
-                value = buffers[handle][0] if len(buffers[handle]) else 0
-                pointers[handle], buffers[handle] = (
-                    int.from_bytes(packer.pack(value), "little"),
-                    None,
-                )
-            for handle, type_, size, fresh in self._new:
-                buffers[handle] = dr.empty(type_, size) if fresh else dr.opaque(type_, 0, size)
-            dr.make_opaque(buffers)
-            for handle in self.changed:
-                if self._always_copy or core.references(buffers[handle].index) > 2:
-                    buffers[handle] = dr.opaque(buffers[handle])
-            if self._scratch_words:
-                scratch = dr.opaque(self.request.types.Float64, 0, self._scratch_words)
-                for place, offset in self._scratch:
-                    pointers[place] = core.address(scratch) + offset
-        except RuntimeError as error:
-            raise LaunchError(
-                f"{self._name}(): its arrays could not be made ready: {error.__cause__ or error}"
-            ) from error
-        if not self.threads:
-            return
-        for handle in self._present:
-            pointers[handle] = core.address(buffers[handle])
-        depth = _NO_TAPE
-        if tape is not None:
-            pointers[-1] = core.address(tape)
-            depth = struct.pack("<Q", (len(tape) - 1) // self.threads - 1)
-        mailbox = self._mailbox
-        arguments = b"".join(
-            (self._pointers.pack(*pointers), scalars, depth, self._shape_bytes, mailbox.arguments)
-        )
-        for start in self._starts:
-            start(arguments)
-        if self._waits:
+        words = self._words
+        with self._lock:
+            try:
+                for handle, packer in self._constants:
+                    constant = buffers.pop(handle)
+                    packer.pack_into(words, 8 * handle, constant[0] if len(constant) else 0)
+                for handle, type_, size, fresh in self._new:
+                    buffers[handle] = dr.empty(type_, size) if fresh else dr.opaque(type_, 0, size)
+                dr.make_opaque(*buffers.values())
+                for handle in self.changed:
+                    if self._always_copy or core.references(buffers[handle].index) > 2:
+                        buffers[handle] = dr.opaque(buffers[handle])
+                if self._scratch_words:
+                    scratch = dr.opaque(self.request.types.Float64, 0, self._scratch_words)
+                    for place, offset in self._scratch:
+                        words[place] = core.address(scratch) + offset
+            except RuntimeError as error:
+                cause = error.__cause__ or error
+                raise LaunchError(
+                    f"{self._name}(): its arrays could not be made: {cause}"
+                ) from error
+            if not self.threads:
+                return
+            core.store_addresses(buffers, self._places)
+            if scalars:
+                self._scalar_bytes[:] = scalars
+            if tape is not None:
+                words[self._tape_place] = core.address(tape)
+                words[self._tape_depth_place] = (len(tape) - 1) // self.threads - 1
+            mailbox = self._mailbox
+            words[-1] = mailbox.epoch
+            for start in self._starts:
+                start()
+        if self._must_wait:
             self._device.synchronize()
         if mailbox.words[0]:
             mailbox.poll()
 
 
-def setup_for(pass_: Pass, request: Request) -> Setup:
-    if request not in pass_.setups:
-        if len(pass_.setups) >= _MAX_SETUPS:
-            pass_.setups.clear()
-        setup = pass_.setups[request] = Setup(pass_, request)
-        return setup
-    return pass_.setups[request]
-
-
-def _copies(count: int, threads: int, workers: int, is_half: bool) -> int:
+def _copies(count: int, threads: int, workers: int, most: int, is_half: bool) -> int:
     """How many copies, in double, a gradient of `count` elements is summed in. None if 0.
 
     Halves always get one, since a sum of them stops growing at 2048 equal terms.
     """
     if workers:
-        worthwhile = count * workers <= min(4 * threads + 4096, 1 << 24)
+        worthwhile = most and count * workers <= min(4 * threads + 4096, 1 << 24)
         return workers if worthwhile or (is_half and count * workers <= 1 << 27) else 0
-    wanted = min(threads // (32 * count), (1 << 17) // count, 128) if threads >= 8192 else 0
+    wanted = min(threads // (32 * count), (1 << 17) // count, most) if threads >= 8192 else 0
     return 1 << wanted.bit_length() - 1 if wanted > 1 else int(is_half)

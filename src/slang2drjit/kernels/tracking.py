@@ -8,7 +8,7 @@ from .. import abi
 from .. import signature as sig
 from ..devices import core
 from ..errors import GradientWarning, warn
-from .setup import GIVEN, NONE, ZEROS
+from .setup import GIVEN, NONE, ZEROS, Setup
 
 if TYPE_CHECKING:
     from .plan import Plan
@@ -22,12 +22,17 @@ def _may_hold_floats(view: sig.View | sig.Scalar) -> bool:
 
 class Tracking:
     @staticmethod
-    def of(plan: "Plan", arrays: list[Any], indirect: list[Any]) -> "Tracking":
-        key = tuple(map(dr.grad_enabled, arrays[::2] + indirect))
-        return plan.trackings.get(key) or plan.trackings.setdefault(key, Tracking(plan, key))
+    def of(plan: "Plan", arrays: dict[int, Any], indirect: list[Any]) -> "Tracking":
+        key = tuple(map(dr.grad_enabled, (*arrays.values(), *indirect)))
+        if key not in plan.trackings:
+            slots = [handle // 2 for handle, is_on in zip(arrays, key, strict=False) if is_on]
+            places = [place for place, is_on in enumerate(key[len(arrays) :]) if is_on]
+            plan.trackings[key] = Tracking(plan, slots, places)
+        return plan.trackings[key]
 
-    def __init__(self, plan: "Plan", tracked: tuple[bool, ...]) -> None:
+    def __init__(self, plan: "Plan", tracked_views: list[int], tracked_places: list[int]) -> None:
         self.plan = plan
+        self.setups: dict[tuple[Any, ...], Setup] = {}  # of its derivative passes
         layout, uses = plan.overload.layout, plan.pass_.facts.uses
         views, self.scalar_slot = layout.views, len(layout.views)
         named = plan.returned if plan.overload.outputs.names else ()
@@ -38,22 +43,23 @@ class Tracking:
         ]
         differentiable = plan.overload.kernel.differentiable
         self.outputs = [slot for slot in written if views[slot].differentiable and differentiable]
-        tracked_views = [slot for slot in range(len(views)) if tracked[slot]]
         self.inputs = [slot for slot in tracked_views if views[slot].differentiable]
-        scalars = {p: k for p, k in enumerate(plan.scalars.indirect) if tracked[layout.slots + p]}
+        scalars = {place: plan.scalars.indirect[place] for place in tracked_places}
         self.scalar_places = [p for p, k in scalars.items() if layout.scalars[k].differentiable]
         self.scalar_numbers = [scalars[place] for place in self.scalar_places]
         self.is_differentiated = bool(self.outputs and (self.inputs or self.scalar_places))
 
         # What a derivative pass sees of each view.
         handles = range(0, 2 * len(views), 2)
-        self.final_handles = [h for h in handles if uses[h].replayable]
         changed = [h for h in handles if uses[h].written or uses[h].does(abi.ADDRESS)]
-        self.starting_handles = [h for h in changed if h in plan.forms and not uses[h].replayable]
-        self.value_roles = [
-            NONE if h not in handles else GIVEN if h in plan.forms or h in self.final_handles else ZEROS
-            for h in range(len(uses))
-        ]  # fmt: skip
+        restarted = [h for h in changed if not uses[h].replayable]
+        self.final_handles = [h for h in handles if h not in restarted]
+        self.starting_handles = [h for h in restarted if h in plan.forms]
+        self.value_roles = [NONE] * len(uses)
+        for handle in handles:
+            self.value_roles[handle] = (
+                ZEROS if handle in restarted and handle not in plan.forms else GIVEN
+            )
 
         self._overwritten = [
             slot for slot in tracked_views if slot in written and not views[slot].no_diff
@@ -79,10 +85,10 @@ class Tracking:
         if not leaf.differentiable:
             return "it is in a struct that is not IDifferentiable"
         if not self.outputs:
-            return "the kernel stores to no DiffTensorView (for one written by address, use outputArgs)"
+            return "the kernel stores to no DiffTensorView (if it does by address, use outputArgs)"
         return None
 
-    def warn(self, arrays: list[Any]) -> None:
+    def warn(self, arrays: dict[int, Any]) -> None:
         for message in self._lost:
             warn(message, GradientWarning)
         for slot in self._overwritten:

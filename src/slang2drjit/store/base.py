@@ -2,7 +2,9 @@
 
 from abc import ABC, abstractmethod
 
+from ..compiler.sources import digest
 from ..signature import ModuleSignature
+from . import cache
 
 
 class Store(ABC):
@@ -13,3 +15,14 @@ class Store(ABC):
     @abstractmethod
     def fetch(self, product: str, *arguments: object) -> bytes:
         """One built thing. `source.PRODUCTS` lists the kinds; the arguments are records."""
+
+    def identity(self) -> str:
+        """Equal for stores that hold the same code. Only those that code is run from need one."""
+        raise NotImplementedError
+
+    def keep(self, key: object, data: bytes) -> None:
+        """Put something that was measured of this module, such as a tuning result, in the cache."""
+        cache.write(digest((self.identity(), "kept", key)), data)
+
+    def recall(self, key: object) -> bytes | None:
+        return cache.read(digest((self.identity(), "kept", key)))

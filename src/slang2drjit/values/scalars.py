@@ -37,7 +37,7 @@ class ScalarPacker:
     def _check(self, k: int, type_: type) -> None:
         dtype = DTYPES[self._leaves[k].type.name]
         if backend_of(type_):
-            fits = dtype_of(type_) == dtype and dr.depth_v(type_) == 1
+            fits = dtype_of(type_) == dtype and (dr.is_tensor_v(type_) or dr.depth_v(type_) == 1)
             advice = f"Pass a {dtype.flat} of one element, or a Python number"
         elif dtype.code in "efd":
             fits, advice = issubclass(type_, numbers.Real), "Pass a number"

@@ -21,6 +21,7 @@ class Form(NamedTuple):
     read: Reader  # the flat array, and the shape as the kernel sees it
     write: Callable[[Any, Any], None] | None  # make the Python object show a new flat array
     is_tensor: bool = False
+    packs: bool = False  # the flat array is a copy, so a change in place must be written back too
 
 
 def _read_flat(array: Any) -> tuple[Any, Shape]:
@@ -61,7 +62,7 @@ def _write_nested(value: Any, new: Any) -> None:
 
 _FLAT = Form(_read_flat, _write_flat)
 _TENSOR = Form(_read_tensor, _write_tensor, is_tensor=True)
-_NESTED = Form(_read_nested, _write_nested)
+_NESTED = Form(_read_nested, _write_nested, packs=True)
 
 
 def form_of(type_: type, leaf: abi.Leaf, types: Any, title: str) -> Form:

@@ -39,6 +39,7 @@ public typealias S2DDiffTensorView<
     = DiffTensorView<T, S2DGradient<T>>;
 
 // What generated wrappers take their arguments from, and hand the derivatives of scalars to.
+public struct S2DBox<T> { public T value; }  // an intrinsic cannot return a bare array
 public T s2d_argument<T>(int parameter) S2D_CUDA("s2d_argument<$TR>($0)")
 public T s2d_scalar_tangent<T>(int scalar) S2D_CUDA("s2d_scalar_tangent<$TR>(s2d, $0)")
 public void s2d_scalar_gradient<T>(int scalar, T d) S2D_CUDA("s2d_scalar_gradient(s2d, $0, $1)")

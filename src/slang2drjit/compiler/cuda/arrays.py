@@ -8,12 +8,16 @@ from .flow import SHAPE_MEMBERS
 from .syntax import Code, Definition
 
 _CONSTANT = re.compile(r"\(*(?:\w+\()?\d+[uUlL]*\)*")
+_COMPONENTS = {
+    "_slang_vector_get_element": "component",
+    "_slang_vector_get_element_ptr": "component_address",
+}
 
 
 class Access(NamedTuple):
     """A whole chain such as `a[i].b[j]`, which must be skipped if any of its indices is bad."""
 
-    use: str  # READ, ADDRESS (the chain starts with &), OBJECT (of a method), or WRITE
+    use: str  # READ, ADDRESS (it starts with &), OBJECT (of a method), WRITE; or of a vector
     chain: Node
     subscripts: list[Node]  # innermost first
 
@@ -30,14 +34,16 @@ def find_accesses(code: Code, definition: Definition) -> dict[Node, Access]:
         ):
             if link.kind == "index":
                 pending.append((link.children[1], "READ", link.children[1]))
-                index, base = link.children[1], link.children[0].bare()
-                constant = _CONSTANT.fullmatch(code.text[index.start : index.end])
-                if not constant and base.text not in SHAPE_MEMBERS:
+                base, index = link.children[:2]
+                if not _is_constant(code, index) and base.bare().text not in SHAPE_MEMBERS:
                     subscripts.insert(0, link)
             link = link.children[0]
         if subscripts:
             is_address = node.bare().kind == "prefix" and node.bare().text == "&"
             found[owner] = Access("ADDRESS" if is_address else use, node, subscripts)
+        if link.kind == "call" and (kind := _COMPONENTS.get(link.children[0].text)):
+            if not _is_constant(code, link.children[2]):
+                found[link] = Access(kind, link, [])
         for place, child in enumerate(link.children):
             if place == 0 and link.kind == "assign":
                 pending.append((child, "WRITE", link))
@@ -46,6 +52,10 @@ def find_accesses(code: Code, definition: Definition) -> dict[Node, Access]:
             else:
                 pending.append((child, "READ", child))
     return found
+
+
+def _is_constant(code: Code, index: Node) -> bool:
+    return bool(_CONSTANT.fullmatch(code.text[index.start : index.end]))
 
 
 def is_checkpoint(subscript: Node) -> bool:

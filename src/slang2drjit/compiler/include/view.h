@@ -19,7 +19,7 @@ typedef uint S2DOffset;  // in elements, of which a Dr.Jit array has fewer than 
 #endif
 
 enum : uint { S2D_FRESH = 1, S2D_CONSTANT = 2, S2D_WRITABLE = 4 };
-enum : uint { S2D_OUT_OF_RANGE = 1, S2D_TOO_FEW_INDICES, S2D_REPEATED };
+enum : uint { S2D_OUT_OF_RANGE = 1, S2D_TOO_FEW_INDICES, S2D_REPEATED, S2D_LOCAL_ARRAY };
 
 struct S2DShape {
     uint sizes[5];  // 1 past the rank
@@ -268,12 +268,29 @@ S2D_FUNCTION void s2d_mark_once(S2DThread& s2d, int handle, S2DIndex<N> index, u
 
 template <size_t N> struct S2DLength { static constexpr size_t value = N; };
 template <class T, size_t N> __device__ S2DLength<N> s2d_length(const FixedArray<T, N>&);
+template <class T, int N> __device__ S2DLength<N> s2d_length(const T (&)[N]);  // a matrix's rows
 template <class T> __device__ S2DLength<0> s2d_length(const T&);
 template <class T> __device__ T s2d_plain(const T&);
+template <class V> __device__ constexpr int s2d_components(int, decltype(V::w)* = 0) { return 4; }
+template <class V> __device__ constexpr int s2d_components(long) {
+    return sizeof(V) / sizeof(V::x) < 3 ? sizeof(V) / sizeof(V::x) : 3;  // a half3 is padded
+}
 
 template <size_t length> S2D_FUNCTION bool s2d_inside(S2DThread& s2d, uint kind, uint site, uint i) {
     if (length) s2d_note(s2d, i >= length, kind, site, s2d_index(i, length));
     return !length || i < length;
+}
+
+template <class V> S2D_FUNCTION auto s2d_component(S2DThread& s2d, uint site, V vector, uint i) {
+    typedef decltype(vector.x) T;
+    const bool inside = s2d_inside<s2d_components<V>(0)>(s2d, S2D_LOCAL_ARRAY, site, i);
+    return inside ? _slang_vector_get_element(vector, i) : T();
+}
+
+template <class V>
+S2D_FUNCTION auto s2d_component_address(S2DThread& s2d, uint site, const V* vector, uint i) {
+    const bool inside = s2d_inside<s2d_components<V>(0)>(s2d, S2D_LOCAL_ARRAY, site, i);
+    return inside ? _slang_vector_get_element_ptr(vector, i) : s2d_spare<decltype(vector->x)>();
 }
 
 #define S2D_INSIDE(kind, site, i, ...) \
