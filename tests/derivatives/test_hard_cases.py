@@ -83,6 +83,16 @@ DifferentialPair<float> halveForward(DifferentialPair<float> v) { return diffPai
 [ForwardDifferentiable] [BackwardDerivative(tripleBackward)] float triple(float v) { return 3 * v; }
 void tripleBackward(inout DifferentialPair<float> v, float d) { v = diffPair(v.p, 3 * d); }
 [BackwardDerivative(tripleBackward)] float neverCalled(float v) { return 3 * v; }
+[Differentiable] void stop(inout float v) { v = detach(v); }
+[Differentiable] float stopped(float v) { float w = v; stop(w); return v * w; }
+[Differentiable] void reset(inout float2 v, uint n) { v.y = float(n); }
+[Differentiable] float parts(float2 v, uint n)
+{
+    float total = 0;
+    [ForceUnroll] for (uint k = 0; k < 2; k++) total += v[k] * v[1];
+    reset(v, n);
+    return total + v.x * v.y;
+}
 [Differentiable] float held(float v)
 {
     float2 w = v; int n;
@@ -101,6 +111,8 @@ RIGHT = {
     "dot(layer(x, { 1, x[1], x[2], x[3] }), 1)": (180, [180, 15, 18, 21]),
     "dot(gather(x, x.size(0) - 1), 1)": (32, [5, 7, 9, 0]),
     "fallThrough(x[2], x.size(0))": (36, [0, 0, 24, 0]),
+    "stopped(x[2])": (9, [0, 0, 3, 0]),
+    "parts(float2(x[0], x[1]), x.size(0))": (10, [6, 5, 0, 0]),
     "held(x[0])": (17, [17, 0, 0, 0]),
     "x[1] * no_diff x[1] + no_diff x.load(2)": (7, [0, 2, 0, 0]),
     "halve(x[0]) * triple(x[1])": (3, [3, 1.5, 0, 0]),

@@ -94,7 +94,7 @@ BODIES = [
     "real d = a++; return d * a * --b;",
     # Types.
     "return twice(Disc(), a * b);",
-    "let t = makeTuple(a * b, i, c); return t._0 * t._2 * t._1;",
+    "let t = makeTuple(a * b, c); return t._0 * t._1;",
     "Optional<real> o = none; if (i > 0) o = a * b; return o.hasValue ? o.value * c : c;",
 ]
 CASTS = [

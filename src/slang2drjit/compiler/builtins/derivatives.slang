@@ -20,15 +20,15 @@ public T s2d_chain<T : __BuiltinFloatingPointType>(T slope, T d)
     return select(isnan(product) && (slope == T(0) || d == T(0)), T(0), product);
 }
 
-// `detach`, for a value of any type.
-[__unsafeForceInlineEarly] [Differentiable]
-public T s2d_held<T : IDifferentiable>(T value) { return detach(value); }
-[__unsafeForceInlineEarly] [OverloadRank(-1)]
-public T s2d_held<T>(T value) { return value; }
-
 // Its argument, in a way that Slang does not see through while it differentiates.
 [Differentiable] public T s2d_same<T : IDifferentiable>(T value) { return value; }
 [OverloadRank(-1)] [__readNone] public T s2d_same<T>(T value) { return value; }
+
+// `detach`, for a value of any type. Assigning a bare `detach` leaves the old derivative in place.
+[__unsafeForceInlineEarly] [Differentiable]
+public T s2d_held<T : IDifferentiable>(T value) { return s2d_same(detach(value)); }
+[__unsafeForceInlineEarly] [OverloadRank(-1)]
+public T s2d_held<T>(T value) { return value; }
 
 // Stops the compiler, with the line of the call, if the function that calls it is differentiated.
 // The barriers are side effects, without which a call that returns nothing would be dropped.

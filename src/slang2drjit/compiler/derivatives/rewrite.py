@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from ..tokens import Edit, apply_edits
+from .elements import clear_overwritten, sign_indices
 from .library import BARRIERS
 from .outline import Definition, Outline, declared_name
 from .program import DERIVED, Program
@@ -21,6 +22,8 @@ def rewrite(program: Program, outline: Outline) -> str:
             edits += _keep_value(outline, definition) if definition.name else ()
         elif not program.is_unmarked(outline, definition):
             edits += _hold_results(outline, definition)
+            edits += clear_overwritten(outline, definition)
+            edits += sign_indices(outline, definition)
             edits += _hide_counters(outline, definition)
             edits += _reverse_barriers(program, outline, definition)
     text = apply_edits(outline.text, edits)
