@@ -134,7 +134,9 @@ def test_what_cannot_be_passed_says_why(module, cpu):
             kernel(input=x)
     with pytest.raises(slang2drjit.UnsupportedCapability, match="is a pointer"):
         module.viaPointer(x)
-    with pytest.raises(slang2drjit.ArgumentError, match=r"'scales' is StructuredBuffer<float>.*UInt"):
+    with pytest.raises(
+        slang2drjit.ArgumentError, match=r"'scales' is StructuredBuffer<float>.*UInt"
+    ):
         module.scaled(input=x, scales=cpu.UInt(1))
     for points in (x, dr.ones(cpu.TensorXf, (3, 4))):
         with pytest.raises(slang2drjit.ArgumentError, match="elements are 3 numbers each"):

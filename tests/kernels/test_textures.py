@@ -111,7 +111,9 @@ def test_values_and_derivatives_match_drjit(module, ad, modes, route):
 
 def test_loads_and_dimensions_of_a_texture_in_the_devices_own_memory(module, ad):
     texels = np.random.default_rng(3).random(SHAPES[2], "f4")
-    found = module.fetched(ad.Texture2f(ad.TensorXf(texels)), ad.Int(2, 0, 3, -1), ad.Int(1, 3, 0, 0))
+    found = module.fetched(
+        ad.Texture2f(ad.TensorXf(texels)), ad.Int(2, 0, 3, -1), ad.Int(1, 3, 0, 0)
+    )
     expected = np.column_stack([[texels[1, 2], texels[3, 0], [0] * 3, [0] * 3], [34] * 4])
     assert_close(found, expected.T)
 

@@ -1,5 +1,7 @@
 """The networks of slang2drjit.mlp."""
 
+from pathlib import Path
+
 import drjit as dr
 import numpy as np
 import pytest
@@ -11,9 +13,9 @@ import slang2drjit
 
 pytestmark = pytest.mark.parity
 
-# The type, its sizes and its activation. The barrier gives the CPU warps, as a GPU always has.
+# The type, its sizes and its activation. A barrier makes the CPU run the GPU's code for warps.
 NETWORKS = {
-    "single": ("MLP<3, 10, 2>", (3, 10, 10, 2), "ReLU"),
+    "single": ("MLP<3, 6, 2>", (3, 6, 6, 2), "ReLU"),
     "singleInWarps": ("MLP<5, 35, 3, 1, Activation.Tanh>", (5, 35, 3), "Tanh"),
     "tiled": ("HalfMLP<16, 32, 16>", (16, 32, 32, 16), "ReLU"),
     "tiledOdd": ("HalfMLP<3, 21, 5, 1, Activation.Sigmoid>", (3, 21, 5), "Sigmoid"),
@@ -26,11 +28,19 @@ struct Field { MLP<2, 4, 2, 2, Activation.Tanh> net; };
 float[2] unmarked(Field field, float[2] x) { return field.net.eval(x); }
 [Differentiable] float[2] marked(HalfMLP<2, 4, 2, 2, Activation.Tanh> net, float[2] x)
 { return net.eval(x); }
+
+struct Neural
+{
+    MLP<2, 4, 2, 2, Activation.Tanh> net;
+    float eval(float3 wi, float3 wo) { return net.eval({wi.z, wo.z})[0]; }
+    float pdf(float3 wi, float3 wo) { return 1; }
+    float3 sample(float3 wi, float2 u) { return wi; }
+}
 """ + "".join(
     f"""
 [CUDAKernel] [Differentiable] void {name}({type_} net, DiffTensorView x, DiffTensorView y)
 {{
-    {THREAD} {"GroupMemoryBarrierWithGroupSync();" * name.endswith("Warps")}
+    {THREAD} {"GroupMemoryBarrierWithGroupSync();" * (name != "single")}
     if (i >= x.size(1)) return;
     float input[{sizes[0]}];
     [ForceUnroll] for (int k = 0; k < {sizes[0]}; k++) input[k] = x[k, i];
@@ -94,7 +104,28 @@ def test_as_a_plain_function(ad, name):
     )
 
 
-@pytest.mark.parametrize("name", ["single", "tiled"])
+@pytest.mark.mitsuba
+def test_inside_a_mitsuba_bsdf(backend):
+    mi = pytest.importorskip("mitsuba")
+    mi.set_variant(f"{backend}_ad_rgb")
+    flags = mi.BSDFFlags.GlossyReflection
+    slang2drjit.mitsuba.registerBSDF("neural", load(SOURCE).Neural, flags=flags)
+    sizes, rng = (2, 4, 4, 2), np.random.default_rng(4)
+    w, z = oracle.random_weights(sizes, rng), rng.uniform(0.1, 1, (2, 9))
+    bsdf = mi.load_dict({"type": "neural", "net": mi.Float(w)})
+    weights = tracked(mi.traverse(bsdf)["net"])
+    hit = dr.zeros(mi.SurfaceInteraction3f, 9)
+    hit.wi, wo = (mi.Vector3f(np.sqrt(1 - row**2), 0, row) for row in z)
+    # By pointer, as in a render, so that the call is symbolic.
+    pointers = dr.gather(mi.BSDFPtr, mi.BSDFPtr(bsdf), dr.opaque(mi.UInt, 0, 9))
+    value = pointers.eval(mi.BSDFContext(), hit, wo)[0]
+    dr.backward(dr.sum(value))
+    y, gradient, _ = oracle.run(sizes, w, z, np.array([[1.0] * 9, [0.0] * 9]), "Tanh")
+    assert_close(value, y[0], 1e-4)
+    assert_close(dr.grad(weights), gradient, 1e-4)
+
+
+@pytest.mark.parametrize("name", ["singleInWarps", "tiled"])
 def test_training(ad, name):
     sizes, rng = NETWORKS[name][1], np.random.default_rng(3)
     x = rng.uniform(-1, 1, (sizes[0], 64))
@@ -109,7 +140,16 @@ def test_training(ad, name):
 
 
 def test_weights_of_the_wrong_length(cpu):
-    with pytest.raises(slang2drjit.ArgumentError, match="'net' is MLP<3.*172 weights, but got 171"):
-        apply("single", dr.ones(cpu.Float, 171), dr.ones(cpu.TensorXf, (3, 4)))
+    with pytest.raises(slang2drjit.ArgumentError, match="'net' is MLP<3.*80 weights, but got 79"):
+        apply("single", dr.ones(cpu.Float, 79), dr.ones(cpu.TensorXf, (3, 4)))
     with pytest.raises(slang2drjit.ArgumentError, match="42 weights, but got 43"):
         load(SOURCE).marked(dr.ones(cpu.Float, 43), [0, 0])
+
+
+def test_the_neural_texture_example_converges(ad):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(Path(__file__).parents[2] / "examples")
+        import neural_texture
+        import pictures
+    _, losses = neural_texture.fit(ad, pictures.landscape(32), steps=100)
+    assert pictures.decibels(losses[-1]) > 25

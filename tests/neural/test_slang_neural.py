@@ -88,7 +88,7 @@ def test_training(ad, case):
     target = ad.TensorXf(np.stack([np.abs(x[0]) + x[1], np.sin(x[2]) - 1]))
     optimiser, losses = Adam(lr=0.03, params={"w": ad.Float(oracle.random_weights(SIZES, rng))}), []
     for _ in range(150):
-        error = apply(case, ad, optimiser["w"], ad.TensorXf(x)) - target
+        error = apply(case, ad, optimiser["w"], tracked(ad.TensorXf(x))) - target
         losses.append(dr.sum(dr.square(error), axis=None))
         dr.backward(losses[-1])
         optimiser.step()
@@ -105,22 +105,21 @@ def test_bad_input_is_refused(cpu):
         apply("wave-pointer-float", cpu, weights, x, block=1024, warps=32)
     y = apply("inline-pointer-float", cpu, weights, x)
     dr.set_grad(weights, 1)
-    with pytest.raises(RuntimeError) as raised:
+    with pytest.raises(slang2drjit.GradientError, match="no forward derivative"):
         dr.forward_to(y)
-    assert "no forward derivative" in f"{raised.value} {raised.value.__cause__}"
 
 
 COOPERATIVE = """
-using namespace linalg;
-typealias Tile<T : __BuiltinArithmeticType, let Use : CoopMatMatrixUse> =
-    CoopMat<T, MemoryScope.Subgroup, 16, 16, Use>;
+static const linalg.CoopMatMatrixLayout ROWS = linalg.CoopMatMatrixLayout.RowMajor;
+typealias Tile<T : __BuiltinArithmeticType, let Use : linalg.CoopMatMatrixUse> =
+    linalg.CoopMat<T, MemoryScope.Subgroup, 16, 16, Use>;
 
 [CUDAKernel] void product(StructuredBuffer<half> a, half* b, RWStructuredBuffer<float> c)
 {
-    let left = Tile<half, CoopMatMatrixUse.MatrixA>.Load<CoopMatMatrixLayout.RowMajor>(a, 0, 16);
-    let right = Tile<half, CoopMatMatrixUse.MatrixB>.Load<CoopMatMatrixLayout.RowMajor>(b, 0, 16);
-    let one = Tile<float, CoopMatMatrixUse.MatrixAccumulator>(1.0);
-    coopMatMulAdd<float, false>(left, right, one).Store<CoopMatMatrixLayout.RowMajor>(c, 0, 16);
+    let left = Tile<half, linalg.CoopMatMatrixUse.MatrixA>.Load<ROWS>(a, 0, 16);
+    let right = Tile<half, linalg.CoopMatMatrixUse.MatrixB>.Load<ROWS>(b, 0, 16);
+    let one = Tile<float, linalg.CoopMatMatrixUse.MatrixAccumulator>(1.0);
+    linalg.coopMatMulAdd<float, false>(left, right, one).Store<ROWS>(c, 0, 16);
 }
 
 [CUDAKernel] void vectors(TensorView<float> x, TensorView<float> y)

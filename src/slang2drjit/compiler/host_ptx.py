@@ -5,7 +5,7 @@ import re
 _STATEMENT = re.compile(
     r'\basm(?:\s+volatile)?\s*\((?P<text>(?:\s*"(?:\\.|[^"\\])*")+)(?P<operands>\s*:[^;]*?)\)\s*;'
 )
-_OPERAND = re.compile(r'"[=+]?[a-z]"\s*\(((?:[^()]|\((?:[^()]|\([^()]*\))*\))*)\)')
+_OPERAND = re.compile(r'"[=+]?[a-z]"\s*(\([^"]*\))')
 _INSTRUCTIONS = {
     r"mma\.sync\.aligned\.m16n8k16\.row\.col\.(f16|f32)\.f16\.f16\.\1": r"mma_\1",
     r"mma\.sync\.aligned\.m16n8k16\.row\.col\.s32\.([su]8)\.\1\.s32": r"mma_\1",
@@ -30,11 +30,13 @@ def _call(statement: re.Match[str]) -> str:
     if "\\\n" in statement[0]:  # inside a macro
         return statement[0]
     if _LANE_ID.fullmatch(ptx) and operands:
-        return f"({operands[0]}) = s2d::lane_id();{lines}"
+        return f"{operands[0]} = s2d::lane_id();{lines}"
     if found := _ONE_INSTRUCTION.fullmatch(ptx):
         numbers = list(map(int, re.findall(r"%(\d+)", found[2])))
         for pattern, name in _INSTRUCTIONS.items():
-            if (known := re.fullmatch(pattern, found[1])) and 0 <= max(numbers, default=-1) < len(operands):
-                arguments = ", ".join(f"({operands[number]})" for number in numbers)
+            if (known := re.fullmatch(pattern, found[1])) and 0 <= max(numbers, default=-1) < len(
+                operands
+            ):
+                arguments = ", ".join(operands[number] for number in numbers)
                 return f"s2d::ptx::{known.expand(name)}({arguments});{lines}"
     return statement[0]

@@ -25,7 +25,9 @@ def read(path: str, unit: Unit) -> bytes | None:
         return None
     flags = re.findall(r"(?:^| )-D ?(\w+)", " ".join(unit.slang_flags))
     undefined = "".join(f"#undef {name}\n" for name in (*dict(unit.defines), *flags))
-    return f"#pragma warning(disable: 15401)\n{undefined}#line 1\n".encode() + Path(path).read_bytes()
+    return (
+        f"#pragma warning(disable: 15401)\n{undefined}#line 1\n".encode() + Path(path).read_bytes()
+    )
 
 
 def has_textures(text: str | None) -> bool:

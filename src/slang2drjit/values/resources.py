@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import drjit as dr
-import numpy as np
 
 from .. import signature as sig
 from ..errors import ArgumentError
@@ -21,6 +20,8 @@ _WRAPS = {dr.WrapMode.Repeat: 0, dr.WrapMode.Clamp: 1, dr.WrapMode.Mirror: 2}
 
 def as_words(value: Any) -> Any:
     """The bytes of a NumPy array of any type, records included."""
+    import numpy as np  # only here, since a first load has no other use for it
+
     if isinstance(value, np.ndarray) and not value.nbytes % 4 and not value.dtype.hasobject:
         return np.frombuffer(value.tobytes(), np.uint32)
     return value
@@ -64,7 +65,8 @@ def texture_reader(type_: type, holder: sig.Holder, types: Any, title: str) -> R
     wanted = f"Texture{dimensions}f"
     if not is_texture(type_) or type_.__name__.removeprefix(wanted) not in ("", "16", "8u"):
         raise ArgumentError(
-            f"{title}, but got {type_name(type_)}. Pass a Dr.Jit {wanted}, {wanted}16 or {wanted}8u."
+            f"{title}, but got {type_name(type_)}. "
+            f"Pass a Dr.Jit {wanted}, {wanted}16 or {wanted}8u."
         )
 
     def read(texture: Any) -> tuple[Any, Shape]:

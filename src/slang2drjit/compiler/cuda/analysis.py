@@ -12,7 +12,7 @@ from .arguments import Arguments
 from .arrays import find_accesses
 from .expressions import Node
 from .flow import ELEMENT, Flow, Instance, Site
-from .resources import declared_operations, staged_networks
+from .resources import declared_operations
 from .syntax import Code, Definition
 from .values import Position
 from .wave_vectors import size_pools
@@ -124,9 +124,7 @@ class Analysis:
             axes,
             tuple(features),
             single_block="threadIdx" in self.live_text and "blockIdx" not in self.live_text,
-            cooperative=bool(
-                set(features) - {"shared memory"} or staged_networks(self.layout, self.live_text)
-            ),
+            cooperative=bool(set(features) - {"shared memory"}),
             draws=tuple(sorted(draws, key=str)),
             draws_per_thread=self._draws_per_thread(),
             array_sites=tuple(self.array_sites),

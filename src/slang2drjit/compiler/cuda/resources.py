@@ -27,8 +27,8 @@ def declared_operations(layout: abi.Layout, code: str) -> Iterator[tuple[int, st
                 yield 2 * slot + 1, abi.ACCUMULATE
 
 
-def staged_networks(layout: abi.Layout, code: str) -> dict[int, sig.Holder]:
-    """The HalfMLPs, by slot. Their threads cooperate, though any block size will do."""
+def _staged_networks(layout: abi.Layout, code: str) -> dict[int, sig.Holder]:
+    """The HalfMLPs, by slot."""
     types = (leaf.type for leaf in layout.views) if _MLP_CALL.search(code) else ()
     return {
         slot: type_
@@ -53,7 +53,7 @@ def additions(kernel: sig.Function, layout: abi.Layout, code: str) -> Additions:
     has_buffers = "Buffer" in code or "s2d_memory" in code
     headers = [*["buffer.h"] * has_buffers, "view.h", "gradient.h"]
     headers += ["mlp.h"] * bool(_MLP_CALL.search(code))
-    if not (networks := staged_networks(layout, code)):
+    if not (networks := _staged_networks(layout, code)):
         return Additions([], headers, "", "")
     words, staged, sums = 0, {}, {}
     for slot, network in networks.items():
@@ -75,13 +75,10 @@ def additions(kernel: sig.Function, layout: abi.Layout, code: str) -> Additions:
     for name, places in (("AT", staged), ("SUMS_AT", sums)):
         choices = "".join(f"(slot) == {slot} ? {place} : " for slot, place in places.items())
         defines.append(f"#define S2D_STAGED_{name}(slot) ({choices}0)")
-    before, after = (
-        " ".join(
-            f"s2d_{step}_network<S2DNetwork<{', '.join(map(str, network.sizes[:4]))}, 0>, {slot}>(s2d);"
-            for slot, network in networks.items()
-        )
-        for step in ("stage", "flush")
-    )
+    # Staging does not depend on the activation, so any will do.
+    which = [f"<S2DNetwork<{str(n.sizes[:4])[1:-1]}, 0>, {slot}>" for slot, n in networks.items()]
+    before = " ".join(f"s2d_stage_network{arguments}(s2d);" for arguments in which)
+    after = " ".join(f"s2d_flush_network{arguments}(s2d);" for arguments in which)
     return Additions(defines, headers, before, after)
 
 

@@ -167,7 +167,8 @@ S2D_FUNCTION S2DFloats<Net::in(L)> s2d_layers_backward(
 
 // ---- What mlp.slang calls
 
-#if defined(S2D_STAGED_WORDS) && (defined(S2D_HOST) || __CUDA_ARCH__ >= 800)
+// Float is faster on the CPU, so only a kernel that has warps anyway gets emulated tensor cores.
+#if defined(S2D_STAGED_WORDS) && S2D_HAS_WARPS && (defined(S2D_HOST) || __CUDA_ARCH__ >= 800)
 #include "mlp_tiles.h"
 #else
 template <class Net, int slot> S2D_FUNCTION void s2d_stage_network(const S2DThread&) {}

@@ -83,12 +83,14 @@ S2D_FUNCTION S2DFloats<N> s2d_from_tiles(const S2DWideTiles<s2d_padded(N)>& tile
 // `sums` has the same in floats: a tile's even columns, then its odd ones, so that no bank is hit twice.
 struct S2DStage {
     const uint* staged;
-    float* sums;  // null if they do not fit, or are not wanted
+    float* sums;
+    bool has_sums;  // not if they do not fit, or are not wanted
     uint lane;
 
     __device__ __forceinline__ explicit S2DStage(int slot)
         : staged(s2d_staged + S2D_STAGED_AT(slot)),
-          sums(S2D_STAGED_SUMS_AT(slot) ? (float*)s2d_staged + S2D_STAGED_SUMS_AT(slot) : nullptr),
+          sums((float*)s2d_staged + S2D_STAGED_SUMS_AT(slot)),
+          has_sums(S2D_STAGED_SUMS_AT(slot)),
           lane(s2d_thread_in_block() % 32) {}
 };
 
@@ -109,9 +111,8 @@ template <class Net, int L> struct S2DLayer {
         const S2DPair pair = s2d_wide(stage.staged[staged_at + word(o, i)]);
         return i % 2 ? pair.y : pair.x;
     }
-    // Input number I stands for the bias.
     S2D_FUNCTION void add(S2DStage stage, S2DWeightSums all, uint o, uint i, bool is_bias, float term) {
-        if (stage.sums) atomicAdd(stage.sums + sums_at + (is_bias ? O * I + o : sum(o, i)), term);
+        if (stage.has_sums) atomicAdd(stage.sums + sums_at + (is_bias ? O * I + o : sum(o, i)), term);
         else if (o < outputs && (is_bias || i < inputs))
             all.add(first + (is_bias ? outputs * inputs + o : o * inputs + i), term);
     }
@@ -133,8 +134,8 @@ template <class Net, int slot, int L = 0> S2D_FUNCTION void s2d_stage_network(co
                               o < outputs && i + 1 < inputs && !is_bias ? at[1] : 0};
         staged[is_bias ? k : Layer::word(o, i)] = is_bias ? __float_as_uint(pair.x) : s2d_narrow(pair);
     }
-    if (float* sums = S2DStage(slot).sums)
-        S2D_ROLLED for (uint k = thread; k < O * I + O; k += threads) sums[Layer::sums_at + k] = 0;
+    if (const S2DStage stage(slot); stage.has_sums)
+        S2D_ROLLED for (uint k = thread; k < O * I + O; k += threads) stage.sums[Layer::sums_at + k] = 0;
     if constexpr (L < Net::last) s2d_stage_network<Net, slot, L + 1>(s2d);
     else __syncthreads();
 }
@@ -142,14 +143,14 @@ template <class Net, int slot, int L = 0> S2D_FUNCTION void s2d_stage_network(co
 template <class Net, int slot, int L = 0> S2D_FUNCTION void s2d_flush_network(const S2DThread& s2d) {
     typedef S2DLayer<Net, L> Layer;
     constexpr uint inputs = Layer::inputs, matrix = Layer::outputs * inputs;
-    const float* sums = S2DStage(slot).sums;
-    if (!sums || !s2d_present(s2d, 2 * slot + 1)) return;
+    const S2DStage stage(slot);
+    if (!stage.has_sums || !s2d_present(s2d, 2 * slot + 1)) return;
     if (L == 0) __syncthreads();
     const S2DWeightSums all(s2d, 2 * slot);
     const uint threads = blockDim.x * blockDim.y * blockDim.z;
     S2D_ROLLED for (uint k = s2d_thread_in_block(); k < matrix + Layer::outputs; k += threads) {
         const uint place = k < matrix ? Layer::sum(k / inputs, k % inputs) : Layer::O * Layer::I + k - matrix;
-        all.add(Layer::first + k, sums[Layer::sums_at + place]);
+        all.add(Layer::first + k, stage.sums[Layer::sums_at + place]);
     }
     if constexpr (L < Net::last) s2d_flush_network<Net, slot, L + 1>(s2d);
 }

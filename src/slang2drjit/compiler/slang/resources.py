@@ -7,7 +7,8 @@ from ... import signature as sig
 
 _MEMORY = re.compile(
     r"(?:DescriptorHandle<)?(?P<writable>RW)?(?P<kind>Ptr|StructuredBuffer|ByteAddressBuffer)\b"
-    r"(?:<(?P<element>.*?)(?:, Access\.(?P<access>\w+), AddressSpace\.Device)?, DefaultDataLayout>)?>?"
+    r"(?:<(?P<element>.*?)(?:, Access\.(?P<access>\w+), AddressSpace\.Device)?"
+    r", DefaultDataLayout>)?>?"
 )
 _KINDS = {"Ptr": "pointer", "StructuredBuffer": "structured", "ByteAddressBuffer": "bytes"}
 _WORD = sig.Scalar("uint")
