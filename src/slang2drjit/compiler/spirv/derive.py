@@ -11,11 +11,12 @@ from collections.abc import Iterable, Sequence
 from ...errors import GradientError
 from .builder import Builder
 from .copier import Copier
-from .ir import FLOATS, Call, Loop, Node, Program, Value, walk
+from .ir import FLOATS, Call, Loop, Mask, Node, Program, Value, walk
 from .partials import PARTIALS, scaled
 from .trips import MAX_TRIPS
 
-_Terms = defaultdict[Value, list[Value]]  # what has yet to be summed into each value's gradient
+# What has yet to be summed into each value's gradient, and the path on which each term is valid.
+_Terms = defaultdict[Value, list[tuple[Mask, Value]]]
 
 
 def _varying(program: Program, inputs: Sequence[bool]) -> set[Value]:
@@ -140,21 +141,29 @@ class _Reverse(_Derivative):
                 if any(x in terms for x in node.results):
                     self._sweep_call(node, terms)
             elif node in terms:
-                gradient = self.total(node, terms.pop(node))
+                gradient = self.take(terms, node)
                 if node.op == "load":
                     view, offset, valid = (self[x] for x in node.args)
                     b("accumulate", view, offset, b("and", b.active(), valid), gradient)
                 else:
                     for x, partial in self.partials(node):
-                        terms[x].append(scaled(b, gradient, partial))
+                        self.give(terms, x, scaled(b, gradient, partial))
         b.when = base
 
     def give(self, terms: _Terms, old: Value, gradient: Value) -> None:
         if old in self.varying and old.type != "view":
-            terms[old].append(gradient)
+            terms[old].append((self.build.when, gradient))
+
+    def take(self, terms: _Terms, old: Value) -> Value:
+        """A value's gradient. Off its own path, a term may hold anything."""
+        b, by_path = self.build, defaultdict(list)
+        for path, term in terms.pop(old, ()):
+            by_path[tuple(x for x in path if x not in b.when)].append(term)
+        sums = [b("select", b.all(path), self.total(old, x), 0) for path, x in by_path.items()]
+        return self.total(old, sums)
 
     def _sweep_call(self, old: Call, terms: _Terms) -> None:
-        seeds = [self.total(x, terms.pop(x, ())) for x in old.results]
+        seeds = [self.take(terms, x) for x in old.results]
         results = self.inline(old.callee.program("backward"), [self[x] for x in old.args], seeds)
         for x, gradient in zip(old.args, self.unless_all_zero(seeds, results), strict=True):
             self.give(terms, x, gradient)
@@ -170,7 +179,7 @@ class _Reverse(_Derivative):
         new.entry = b("and", new.entry, b("lt", 0, trips))
         left = b.carry(new, trips)
         varying = [v for v in old.carried if v.phi in self.varying]
-        pairs = [(v, b.carry(new, self.total(v.phi, terms.pop(v.result, ())))) for v in varying]
+        pairs = [(v, b.carry(new, self.take(terms, v.result))) for v in varying]
         inner: _Terms = defaultdict(list)
         with b.inside(new):
             left.next = b("sub", left.phi, 1)
@@ -183,11 +192,11 @@ class _Reverse(_Derivative):
                 self.give(inner, variable.next, gradient.phi)
             self.sweep(old.body, inner)
             for variable, gradient in pairs:
-                gradient.next = self.total(variable.phi, inner.pop(variable.phi, ()))
-            for outer, parts in inner.items():
+                gradient.next = self.take(inner, variable.phi)
+            for outer in list(inner):
                 sum_ = b.carry(new, self.total(outer, ()))
-                sum_.next = self.total(outer, (sum_.phi, *parts))
-                terms[outer].append(sum_.result)
+                sum_.next = self.total(outer, (sum_.phi, self.take(inner, outer)))
+                terms[outer].append((new.when, sum_.result))
         b.add(new)
         for variable, gradient in pairs:
             self.give(terms, variable.first, gradient.result)
@@ -209,6 +218,6 @@ def backward(program: Program, inputs: Sequence[bool]) -> Program:
             seed = Value("seed", output.type, data=number)
             derivative.give(terms, output, b("select", b("eq", copy.fault[0], 0), seed, math.nan))
     derivative.sweep(program.body, terms)
-    gradients = {x.data: derivative.total(x, parts) for x, parts in terms.items()}
+    gradients = {x.data: derivative.take(terms, x) for x in list(terms)}
     zero = b.const("f32", 0)
     return Program(b.body, [gradients.get(i, zero) for i in range(len(inputs))], copy.fault)
