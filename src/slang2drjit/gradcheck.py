@@ -189,7 +189,9 @@ class _Check:
             last = top
             for step in steps:
                 seen = self._difference(which, direction, step)
-                yield seen._replace(doubt=seen.doubt + np.abs(seen.slope - last.slope))
+                # The larger of two steps is the worse one, by a little more than they differ.
+                change = np.abs(seen.slope - last.slope) * (2 if step > first else 1)
+                yield seen._replace(doubt=seen.doubt + change)
                 last = seen
 
     def _probe(self, which: int, direction: Numbers) -> dict[str, _Finding]:

@@ -122,7 +122,7 @@ def refract(i, n, eta):
 
 
 SPACE = [(0.5, -1.25, 2), (-0.25, 0, 0.5), (0.125, 0.25, -0.125)]
-SHORT = [*SPACE, (1e-5, -2e-5, 3e-5), (1e9, 0, -2e9)]
+SHORT = [*SPACE, (2e-5, 1e-5, -3e-5), (1e9, 0, -2e9)]
 norm = np.linalg.norm
 # expression: oracle, points
 OTHERS = {
