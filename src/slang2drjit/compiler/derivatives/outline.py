@@ -64,7 +64,7 @@ class Outline:
 
     def one_line(self, start: int, end: int, renamed: dict[int, str] | None = None) -> str:
         """The code of some tokens, with no comment or line break."""
-        pieces = []
+        pieces: list[str] = []
         for i in range(start, end):
             apart = self.tokens[i].end < self.tokens[i + 1].start
             pieces += (renamed or {}).get(i, self.words[i]), " " * apart
