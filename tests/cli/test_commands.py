@@ -182,3 +182,13 @@ def test_a_failure_is_one_message_and_changes_no_file(run, words, message):
     error = run(*words.split(), status=1)
     assert error.startswith("slang2drjit: error: ") and message in error
     assert {path.name: path.read_text() for path in Path().iterdir()} == files
+
+
+def test_a_drjit_of_another_series_is_refused_with_its_fix():
+    program = (
+        "import sys, drjit; drjit.__version__ = '1.6.0';"
+        f"from slang2drjit.cli.main import main; sys.exit(main(['inspect', {MODEL!r}]))"
+    )
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.returncode == 1
+    assert re.fullmatch(r"slang2drjit: error: .*Dr.Jit \(1.6.0\).*pip install.*\n", done.stderr)
