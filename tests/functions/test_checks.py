@@ -185,6 +185,7 @@ float field(float x) { return Pair(x, x).product(); }
 float expression(float x) { float y; cut(x, y); return y; }
 float dropped(float x) { return x > 0 ? sqrt(x) : 0; }
 float flat(float x) { return x + sqrt(x * floor(x / 100 + 0.5)); }
+float cancels(float x) { return x + sqrt(max(x, 0) + max(-x, 0) - abs(x)); }
 [Differentiable] float opaque(Pair p, float x) { return p.a * x; }
 """
 
@@ -202,6 +203,7 @@ float flat(float x) { return x + sqrt(x * floor(x / 100 + 0.5)); }
         ("expression", [16, 9]),
         ("dropped", [0.25, 0]),
         ("flat", [1, 1]),
+        ("cancels", [1, 1]),
     ],
 )
 def test_derivative_attributes_are_honoured(ad, name, slopes):

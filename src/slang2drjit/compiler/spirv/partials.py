@@ -46,7 +46,8 @@ PARTIALS: dict[str, Callable[..., tuple[Any, ...]]] = {
     "fmin": _extreme,
     "fmax": _extreme,
     "abs": lambda b, y, x: (b("select", b("lt", x, 0), b.const(x.type, -1), 1),),
-    "sqrt": lambda b, y, x: (b("div", 0.5, y),),
+    # At zero there is no derivative. Infinity would make that of sqrt(abs(x) - x) NaN for x > 0.
+    "sqrt": lambda b, y, x: (b("select", b("eq", y, 0), 0, b("div", 0.5, y)),),
     "rsqrt": lambda b, y, x: (b("mul", b("mul", y, y), b("mul", y, -0.5)),),
     "sin": lambda b, y, x: (b("cos", x),),
     "cos": lambda b, y, x: (b("neg", b("sin", x)),),
