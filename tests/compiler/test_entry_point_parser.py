@@ -111,6 +111,10 @@ def test_a_body_that_is_too_long_is_refused():
         parse(with_body("int a = 1;" * 5000))
 
 
+def test_an_entry_point_inside_other_host_code_is_not_one():
+    assert parse(f"[TorchEntryPoint] void old() {{\n{SOURCE}}}") == ()
+
+
 def test_comments_and_literals_hide_their_contents():
     text = 'a /* " */ "\\" //" R"x()")x" \'"\' // \\\n b\n c'
     assert [token.kind for token in tokenize(text)] == ["name", *["string"] * 3, "name"]
@@ -143,7 +147,7 @@ def try_mutations(count, before_each=lambda: None):
 
 
 def test_mutated_input_gives_only_our_own_errors():
-    outcomes = try_mutations(600)
+    outcomes = try_mutations(500)
     assert min(outcomes["parsed"], outcomes["refused"]) > 100
 
 

@@ -52,9 +52,8 @@ def project(folder, name, part="return x * x;"):
     (folder / "the kernel é.h").write_bytes(
         SAVED["bom"]("""// é
         [CUDAKernel] [Differentiable] void k(DiffTensorView x, int i, DiffTensorView y) {
-            float local[2] = { 1, 2 };
-            float factor = local[i];
-            y[0] = square(x[0]) * factor;
+
+            float local[2] = { 1, 2 }; y[0] = square(x[0]) * local[i];
         }""")
     )
     return main

@@ -19,6 +19,7 @@ OVERLOAD_MARK = "_s2d_overload"
 ENTRY_POINT, ENTRY_MARK = "DrJitEntryPoint", "_s2d_entry"
 _MODIFIERS = ("public", "internal", "static", "export", "__extern_cpp")
 _DEFINED = re.compile(r"#[ \t]*define[ \t]+(?!CUDAKernel|DiffTensorView)(\w+)")
+_HOST_CODE = {ENTRY_POINT, "TorchEntryPoint"}
 _KERNEL = {"CUDAKernel", "CudaKernel"}
 
 
@@ -36,16 +37,15 @@ def prepare(text: str) -> str:
     if "EntryPoint" not in text and sum(map(text.count, _KERNEL)) < 2:
         return text
     tokens = tokenize(text)
-    # Host code for PyTorch is never run, and not all of it passes the pinned compiler.
-    edits = [
-        (tokens[found.body].start, tokens[found.end].end, ";")
-        for found in declarations(tokens, {"TorchEntryPoint"})
-    ]
-    hidden = declarations(tokens, {"TorchEntryPoint", ENTRY_POINT})
-    bodies = {index for found in hidden for index in range(found.body, found.end)}
-    for found in declarations(tokens, {ENTRY_POINT}):
-        edits += _entry_point_stub(text, tokens, found)
-    return apply_edits(text, [*edits, *_tell_overloads_apart(tokens, bodies)])
+    edits: list[Edit] = []
+    hidden: set[int] = set()
+    for found in declarations(tokens, _HOST_CODE):
+        hidden.update(range(found.attribute, found.end))
+        if tokens[found.attribute].text == ENTRY_POINT:
+            edits += _entry_point_stub(text, tokens, found)
+        else:  # code for PyTorch is never run, and not all of it passes the pinned compiler
+            edits.append((tokens[found.body].start, tokens[found.end].end, ";"))
+    return apply_edits(text, [*edits, *_tell_overloads_apart(tokens, hidden)])
 
 
 def without_macros(code: str, unit: Unit, files: Snapshot) -> str:
@@ -101,7 +101,7 @@ def find_entry_points(module: sig.ModuleSignature, files: Snapshot) -> sig.Modul
     @functools.cache
     def declared(path: str) -> tuple[list[Token], dict[str, Declaration]]:
         tokens = tokenize(files.get(path) or "")
-        return tokens, {str(found.name): found for found in declarations(tokens, {ENTRY_POINT})}
+        return tokens, {str(found.name): found for found in declarations(tokens, _HOST_CODE)}
 
     entries = [
         _entry_point(
@@ -154,7 +154,7 @@ def _entry_point(
 
 def _tell_overloads_apart(tokens: list[Token], hidden: set[int]) -> Iterator[Edit]:
     """Kernels may differ only in parameter names or in rank, which Slang calls a redefinition."""
-    names = [tokens[found.name] for found in declarations(tokens, _KERNEL)]
+    names = [tokens[k.name] for k in declarations(tokens, _KERNEL) if k.name not in hidden]
     declared = Counter(name.text for name in names)
     mentioned = Counter(token.text for index, token in enumerate(tokens) if index not in hidden)
     for number, name in enumerate(names):
