@@ -67,12 +67,8 @@ def leaves(function: sig.Function, variable: sig.Variable) -> list[Leaf]:
         elif isinstance(type_, sig.Buffer) and type_.kind == "pointer":
             raise refuse(f"'{path}' is a pointer. Declare it as a StructuredBuffer")
         elif isinstance(type_, sig.Buffer):
-            yield Leaf(
-                path,
-                type_,
-                (element_of(type_)[0].is_float or type_.kind == "bytes") and not waived,
-                waived,
-            )
+            by_drjit = element_of(type_)[0].is_float and not function.differentiable
+            yield Leaf(path, type_, (type_.paired or by_drjit) and not waived, waived)
         elif isinstance(type_, sig.View) and isinstance(type_.element, sig.Scalar | sig.Vector):
             yield Leaf(path, type_, type_.differentiable and not waived, waived)
         elif isinstance(type_, sig.Struct):

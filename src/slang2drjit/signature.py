@@ -128,6 +128,7 @@ class Buffer(View):
     writable: bool
     width: int
     raw: bool  # its scalars are of several types, so it takes the bytes of any array
+    paired: bool = False  # Slang gives every scalar of an element a derivative
 
     @property
     def name(self) -> str:

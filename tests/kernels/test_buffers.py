@@ -14,6 +14,7 @@ pytestmark = pytest.mark.parity
 SOURCE = f"""
 struct Light : IDifferentiable {{ float3 position; float power; }};
 struct Mixed {{ float weight; uint id; }};
+struct Plain {{ float a; }};
 struct Padded {{ float a; float4 b; }};
 struct Node {{ float value; Node* next; }};
 struct Scene {{ float* scale; StructuredBuffer<float>.Handle tables[3]; }};
@@ -26,10 +27,12 @@ struct Scene {{ float* scale; StructuredBuffer<float>.Handle tables[3]; }};
 {{ {THREAD} if (i < which.getCount()) output[i] = scene.tables[which[i]][i] * scene.scale[0]; }}
 
 [CUDAKernel] void elements(StructuredBuffer<float3> points, StructuredBuffer<Mixed> mixed,
-                           RWStructuredBuffer<Light> lights)
+                           StructuredBuffer<float3x3> turn,
+                           RWStructuredBuffer<Atomic<uint>> count, RWStructuredBuffer<Light> lights)
 {{
     {THREAD}
-    lights[i].position = points.Load(i) * mixed[i].weight;
+    count[0].add(2);
+    lights[i].position = mul(turn[0], points.Load(i)) * mixed[i].weight;
     lights[i].power = lights.Load(i).power + mixed[i].id;
 }}
 
@@ -58,6 +61,8 @@ void scaled(DiffTensorView input, StructuredBuffer<float> scales, DiffTensorView
 float unmarked(StructuredBuffer<float3>.Handle points[2], StructuredBuffer<uint> order, uint i)
 {{ return dot(points[i % 2][order[i]], points[0].Load(i)); }}
 float fields(StructuredBuffer<Mixed> mixed, uint i) {{ return mixed[i].weight + mixed[i].id; }}
+[Differentiable] float unpaired(StructuredBuffer<Plain> input, float x) {{ return input[0].a * x; }}
+float3 turned(StructuredBuffer<float3x3> turns, uint i) {{ return mul(turns[i], float3(1, 2, 3)); }}
 float viaPointer(float* input) {{ return input[0]; }}
 """
 RNG = np.random.default_rng(0)
@@ -93,8 +98,13 @@ def test_an_array_of_handles_in_a_struct(module, ad):
 
 def test_buffers_of_vectors_and_structs(module, ad):
     points, lights = RNG.random((3, 3), "f4"), dr.ones(ad.TensorXf, (3, 4))
-    module.elements(points=ad.Array3f(points.T), mixed=MIXED, lights=lights).launchRaw(**threads(3))
-    assert_close(lights, np.column_stack([points * MIXED["weight"][:, None], 1 + MIXED["id"]]))
+    turn, count = RNG.random((1, 3, 3), "f4"), ad.UInt(0)
+    given = {"points": ad.Array3f(points.T), "mixed": MIXED, "turn": turn, "count": count}
+    module.elements(**given, lights=lights).launchRaw(**threads(3))
+    positions = points @ turn[0].T * MIXED["weight"][:, None]
+    assert_close(lights, np.column_stack([positions, 1 + MIXED["id"]]))
+    assert count[0] == 6
+    assert_close(module.turned(turn, ad.UInt(0)), turn[0] @ [[1], [2], [3]])
 
 
 def test_byte_addresses_with_atomics_of_two_types(module, ad):
@@ -140,7 +150,8 @@ def test_what_cannot_be_passed_says_why(module, cpu):
         module.scaled(input=x, scales=cpu.UInt(1))
     for points in (x, dr.ones(cpu.TensorXf, (3, 4))):
         with pytest.raises(slang2drjit.ArgumentError, match="elements are 3 numbers each"):
-            module.elements(points=points, mixed=MIXED, lights=x).launchRaw(**threads(1))
+            call = module.elements(points=points, mixed=MIXED, turn=x, count=cpu.UInt(0), lights=x)
+            call.launchRaw(**threads(1))
 
 
 def test_slang_differentiates_a_function_through_buffers(module, ad):
@@ -166,3 +177,8 @@ def test_drjit_differentiates_a_function_through_handles(module, ad):
 
 def test_a_function_reads_records(module, ad):
     assert_close(module.fields(MIXED, ad.UInt(2, 0)), [10, 7.5])
+
+
+def test_a_struct_without_derivatives_warns_in_a_differentiable_function(module, ad):
+    with pytest.warns(slang2drjit.GradientWarning, match="'input' is tracked"):
+        module.unpaired(tracked(ad.Float(3)), ad.Float(2))

@@ -21,6 +21,7 @@ NETWORKS = {
     "tiledOdd": ("HalfMLP<3, 21, 5, 1, Activation.Sigmoid>", (3, 21, 5), "Sigmoid"),
     "tiledLarge": ("HalfMLP<2, 64, 1, 3, Activation.LeakyReLU>", (2, 64, 64, 64, 1), "LeakyReLU"),
 }
+WAITS = {"single": "", "tiledOdd": "GroupMemoryBarrierWithGroupSync();"}
 SOURCE = """
 import slang2drjit.mlp;
 
@@ -40,8 +41,9 @@ struct Neural
     f"""
 [CUDAKernel] [Differentiable] void {name}({type_} net, DiffTensorView x, DiffTensorView y)
 {{
-    {THREAD} {"GroupMemoryBarrierWithGroupSync();" * (name != "single")}
+    {THREAD}
     if (i >= x.size(1)) return;
+    {WAITS.get(name, "GroupMemoryBarrierWithWaveSync();")}
     float input[{sizes[0]}];
     [ForceUnroll] for (int k = 0; k < {sizes[0]}; k++) input[k] = x[k, i];
     let output = net.eval(input);

@@ -122,6 +122,14 @@ typealias Tile<T : __BuiltinArithmeticType, let Use : linalg.CoopMatMatrixUse> =
     linalg.coopMatMulAdd<float, false>(left, right, one).Store<ROWS>(c, 0, 16);
 }
 
+[CUDAKernel] void integers(int8_t* a, int8_t* b, RWStructuredBuffer<int> c)
+{
+    let left = Tile<int8_t, linalg.CoopMatMatrixUse.MatrixA>.Load<ROWS>(a, 0, 16);
+    let right = Tile<int8_t, linalg.CoopMatMatrixUse.MatrixB>.Load<ROWS>(b, 0, 16);
+    let one = Tile<int, linalg.CoopMatMatrixUse.MatrixAccumulator>(1);
+    linalg.coopMatMulAdd<int, false>(left, right, one).Store<ROWS>(c, 0, 16);
+}
+
 [CUDAKernel] void vectors(TensorView<float> x, TensorView<float> y)
 {
     CoopVec<float, 3> v;
@@ -132,9 +140,11 @@ typealias Tile<T : __BuiltinArithmeticType, let Use : linalg.CoopMatMatrixUse> =
 """
 
 
-def test_a_cooperative_matrix_product(ad):
-    a, b = np.random.default_rng(2).normal(size=(2, 16, 16)).astype(np.float16)
-    call = load(COOPERATIVE).product(a=ad.TensorXf16(a), b=ad.TensorXf16(b))
+@pytest.mark.parametrize("name, dtype", [("product", "f2"), ("integers", "i1")])
+def test_a_cooperative_matrix_product(ad, name, dtype):
+    a, b = np.random.default_rng(2).uniform(-128, 128, (2, 16, 16)).astype(dtype)
+    tensor = ad.TensorXf16 if dtype == "f2" else ad.TensorXi8
+    call = getattr(load(COOPERATIVE), name)(a=tensor(a), b=tensor(b))
     c = call.launchRaw(blockSize=(32, 1, 1), gridSize=(1, 1, 1))
     assert_close(c, (a.astype(float) @ b + 1).ravel())
 

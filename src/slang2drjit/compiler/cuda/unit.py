@@ -20,7 +20,7 @@ def write_unit(
     layout = analysis.layout
     code, entry = rewrite(analysis, variant, primal.draws)
     code = retype_atomics(code)
-    added = additions(analysis.kernel, layout, code)
+    added = additions(analysis.kernel, layout, code + analysis.foreign_text)
     elements = [leaf.type.element for leaf in layout.views if isinstance(leaf.type, sig.View)]
     types = [*map(cuda_type, elements), "double"]
     present = [

@@ -145,9 +145,10 @@ S2D_FUNCTION S2DFloats<Net::outputs> s2d_layers(const float* weights, const S2DF
     else return s2d_layers<Net, L + 1>(weights, s2d_layer<Net, L>(weights, x));
 }
 
-template <class Net, int L = 0>
-S2D_FUNCTION S2DFloats<Net::in(L)> s2d_layers_backward(
-    const S2DThread& s2d, int handle, const S2DFloats<Net::in(L)>& x, const S2DFloats<Net::outputs>& dy) {
+// X is S2DFloats<Net::in(L)>, which NVRTC cannot substitute twice in one signature.
+template <class Net, int L = 0, class X>
+S2D_FUNCTION X s2d_layers_backward(const S2DThread& s2d, int handle, const X& x,
+                                   const S2DFloats<Net::outputs>& dy) {
     constexpr int I = Net::in(L), O = Net::out(L);
     const float* weights = (const float*)s2d.args.buffers[handle];
     S2DFloats<O> d;

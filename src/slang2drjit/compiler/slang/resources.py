@@ -21,7 +21,7 @@ def buffer_named(name: str, find: Callable[[str], sig.Type | None]) -> sig.Type 
     kind = _KINDS[found["kind"]]
     writable = bool(found["writable"]) or found["access"] == "ReadWrite"
     if kind == "bytes":
-        return sig.Buffer(_WORD, False, name, kind, writable, 1, True)
+        return sig.Buffer(_WORD, False, name, kind, writable, 1, True, True)
     element = found["element"] and find(re.sub(r"^Atomic<(.*)>$", r"\1", found["element"]))
     if not element:
         return None
@@ -29,7 +29,7 @@ def buffer_named(name: str, find: Callable[[str], sig.Type | None]) -> sig.Type 
     name = re.sub(r"vector<(\w+), ?([234])>", r"\1\2", name)
     scalars = _packed(element)
     if scalars and len(set(scalars)) == 1:
-        return sig.Buffer(scalars[0], False, name, kind, writable, len(scalars), False)
+        return sig.Buffer(scalars[0], False, name, kind, writable, len(scalars), False, _paired(element))
     if scalars and not (size := sum(scalar.size for scalar in scalars)) % 4:
         return sig.Buffer(_WORD, False, name, kind, writable, size // 4, True)
     return sig.Opaque(name)
@@ -59,6 +59,12 @@ def _packed(type_: sig.Type) -> list[sig.Scalar] | None:
         return alignment if alignment and not start % alignment + size % alignment else 0
 
     return scalars if place(type_) else None
+
+
+def _paired(type_: sig.Type) -> bool:
+    if isinstance(type_, sig.Struct) and any(field.no_diff for field in type_.fields):
+        return False
+    return sig.is_differentiable(type_) and all(map(_paired, set(_members(type_))))
 
 
 def _members(type_: sig.Type) -> Iterator[sig.Type]:

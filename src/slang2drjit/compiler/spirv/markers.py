@@ -93,6 +93,8 @@ def _addresses(run: Inliner, handle: Any, indices: Leaves) -> Iterator[tuple[Val
 
 def _read(run: Inliner, type_: Type, handle: Any, what: int, indices: Leaves) -> Leaves:
     b, result = run.build, run.memory.filled(type_, defined=False)
+    if any(length for _, length in type_.leaves):
+        raise Refusal("it reads a buffer whose elements hold arrays")
     op, varies = "tangent" if what == _TANGENT else "load", what == _DIFFERENTIABLE
     for view, offset, valid in _addresses(run, handle, indices):
         first = b("mul", offset, len(result))
