@@ -5,37 +5,59 @@ is lost. Such stores are turned into additions.
 """
 
 from collections import defaultdict
+from collections.abc import Iterable
 
-from .reader import ACCESS_CHAIN, CALL, VARIABLE, Function, Module
+from .reader import ACCESS_CHAIN, CALL, VARIABLE, Function, Instruction, Module
 
 LOAD, STORE = 61, 62
+_CONSTANTS, _COMPOSITES = (43, 46), (44, 80)
 STORE_SUM = -1  # an opcode of our own
 _ID_OPERANDS = {79: slice(2, 4), 81: slice(2, 3), 82: slice(2, 4), 12: slice(4, None)}
 
 
 def mend(module: Module) -> Module:
+    constants = _zeros(module.globals.values(), set())
     for function in module.functions.values():
         if function.name.startswith("s_bwdProp"):
-            _sum_gradients(function)
+            _sum_gradients(function, constants)
     return module
 
 
-def _sum_gradients(function: Function) -> None:
+def _zeros(instructions: Iterable[Instruction], known: set[int]) -> set[int]:
+    """A call with no arguments counts, since that is how Slang makes a struct's or array's zero."""
+    found = set(known)
+    for opcode, words, _ in instructions:
+        if (
+            (opcode in _CONSTANTS and not any(words[2:]))
+            or (opcode in _COMPOSITES and found.issuperset(words[2:]))
+            or (opcode == CALL and len(words) == 3)
+        ):
+            found.add(words[1])
+    return found
+
+
+def _sum_gradients(function: Function, constants: set[int]) -> None:
     instructions = [i for block in function.blocks.values() for i in block]
+    zeros = _zeros(instructions, constants)
     roots: dict[int, int] = {}
     for opcode, words, _ in instructions:
         if opcode == ACCESS_CHAIN:
             roots[words[1]] = roots.get(words[2], words[2])
     gradients = _gradients(function, roots)
     for block in function.blocks.values():
-        zeroed: set[int] = set()  # only zero can start a gradient without being one
+        zeroed: set[int] = set()
+        summed: set[int] = set()  # a later term may be a plain zero, which must not replace these
         for i, (opcode, words, _) in enumerate(block):
             if opcode == LOAD:
                 zeroed.discard(words[2])
             elif opcode == STORE and words[0] not in roots:
-                (zeroed.discard if words[1] in gradients else zeroed.add)(words[0])
-            elif opcode == STORE and roots[words[0]] in zeroed and words[1] in gradients:
-                block[i] = block[i]._replace(opcode=STORE_SUM)
+                (zeroed.add if words[1] in zeros else zeroed.discard)(words[0])
+                summed.discard(words[0])
+            elif opcode == STORE:
+                root = roots[words[0]]
+                if root in zeroed and (words[1] in gradients or root in summed):
+                    block[i] = block[i]._replace(opcode=STORE_SUM)
+                    summed.add(root)
 
 
 def _gradients(function: Function, roots: dict[int, int]) -> set[int]:
