@@ -1,0 +1,42 @@
+"""The examples of inlined functions converge, and write their pictures."""
+
+import importlib
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+
+
+@pytest.fixture
+def run(backend, tmp_path, monkeypatch):
+    """Runs an example, and returns the squared errors of its start and its fit in the picture."""
+
+    def run(name, options):
+        output = tmp_path / "picture.png"
+        monkeypatch.syspath_prepend(EXAMPLES)
+        arguments = [name, "--backend", backend, "-o", str(output), *options.split()]
+        monkeypatch.setattr(sys, "argv", arguments)
+        importlib.import_module(name).main()
+        with Image.open(output) as picture:
+            start, fit, target = np.hsplit(np.float64(picture), 3)
+        return np.mean((start - target) ** 2), np.mean((fit - target) ** 2)
+
+    return run
+
+
+def test_the_shape_converges(run):
+    start, fit = run("sdf", "--balls 20 --steps 80 --rays 512")
+    assert fit < start / 4
+
+
+@pytest.mark.mitsuba
+def test_the_material_converges(run, capsys):
+    pytest.importorskip("mitsuba")
+    start, fit = run("material", "--size 32 --steps 40")
+    assert fit < start / 10
+    roughness = capsys.readouterr().out.partition(" to ")[2].partition(";")[0]
+    assert float(roughness) == pytest.approx(0.2, abs=0.05)
