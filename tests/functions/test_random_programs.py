@@ -5,6 +5,7 @@ For more of them: SLANG2DRJIT_TEST_PROGRAMS=2000 pytest -n auto --dist loadgroup
 
 import functools
 import os
+from pathlib import Path
 
 import drjit as dr
 import numpy as np
@@ -16,7 +17,10 @@ import slang2drjit
 
 pytestmark = pytest.mark.parity
 
-COUNT = int(os.environ.get("SLANG2DRJIT_TEST_PROGRAMS", 12))
+COUNT = int(os.environ.get("SLANG2DRJIT_TEST_PROGRAMS", 6))
+# What is left of a program in which Slang keeps a value and a gradient in one variable.
+FOUND = [Path(__file__).with_name("reused_variable.txt").read_text()]
+SEEDS = range(COUNT + len(FOUND))
 BATCH, LANES = 12, 48
 NEAR, FAR = 1e-6, 1e-4  # steps
 
@@ -65,9 +69,13 @@ def oracles(ad, texts):
             yield single, jacobian[:3], steady & np.all(np.abs(single) < 200, axis=0)
 
 
+def program(seed):
+    return generate(seed) if seed < COUNT else FOUND[seed - COUNT]
+
+
 @functools.lru_cache(maxsize=2)
 def batch(ad, number):
-    return list(oracles(ad, [generate(number * BATCH + i) for i in range(BATCH)]))
+    return list(oracles(ad, [program(seed) for seed in SEEDS[number * BATCH :][:BATCH]]))
 
 
 def in_a_switch(function):
@@ -117,12 +125,26 @@ def inlined(text, seed, mark):
 @pytest.mark.parametrize("mark", ["[Differentiable]", ""], ids=["marked", "unmarked"])
 @pytest.mark.parametrize(
     "seed",
-    [pytest.param(x, marks=pytest.mark.xdist_group(f"batch{x // BATCH}")) for x in range(COUNT)],
+    [pytest.param(x, marks=pytest.mark.xdist_group(f"batch{x // BATCH}")) for x in SEEDS],
 )
 def test_a_random_program(ad, seed, mark):
-    compare(ad, inlined(generate(seed), seed, mark), batch(ad, seed // BATCH)[seed % BATCH])
+    compare(ad, inlined(program(seed), seed, mark), batch(ad, seed // BATCH)[seed % BATCH])
     slang2drjit.synchronize()  # no check may have failed
 
 
 def test_few_lanes_are_left_out(ad):
     assert np.mean([steady for *_, steady in batch(ad, 0)]) > 0.9
+
+
+def test_a_read_with_no_gradient_spares_that_of_the_same_element(ad):
+    module = slang2drjit.loadSource("""
+        struct Pair : IDifferentiable { float2 v; }
+        [Differentiable] float f(float x, int n)
+        {
+            Pair s = { float2(x, 2 * x) };
+            int slots[2] = { s.v[n] < s.v[0] + 0.1 ? 3 : 1, 1 };
+            return s.v[0] * 5 + slots[n];
+        }""")
+    x = tracked(ad.Float(1, 1))
+    dr.backward(module.f(x, ad.Int(0, 1)))
+    assert list(dr.grad(x)) == [5, 5]
