@@ -59,7 +59,7 @@ def surfaces(count: int) -> dict[str, np.ndarray]:
     wo = 1.1 * random((3, count)) - np.float32([[0.55], [0.55], [0.1]])
     wi, wo = (w / np.linalg.norm(w, axis=0) for w in (wi, wo))
     material = {"albedo": random((3, count)), "roughness": 0.4 + 0.5 * random(count)}
-    return {"wi": wi, "wo": wo, **material, "metal": random(count)}
+    return {"wi": wi, "wo": wo, **material, "metal": random(count), "seed": random((3, count))}
 
 
 @functools.lru_cache(maxsize=1)
@@ -87,6 +87,9 @@ def on_device(context: Context, data: dict[str, np.ndarray], bits: str = "") -> 
 
 def trial(function: Callable[..., Any], mode: str, arrays: dict[str, Any]) -> Trial:
     """Backward includes tracing the call. Only the gradients are evaluated."""
+    arrays = {**arrays}
+    # With one number for all of it, Dr.Jit would see that the channels' gradients are the same.
+    seed = arrays.pop("seed", 1)
     values = list(arrays.values())
 
     def forward(_: None) -> dict[str, Any]:
@@ -98,7 +101,10 @@ def trial(function: Callable[..., Any], mode: str, arrays: dict[str, Any]) -> Tr
     def backward(_: None) -> dict[str, Any]:
         leaves = {name: dr.detach(x) for name, x in arrays.items() if name in TRACKED}
         dr.enable_grad(leaves)
-        dr.backward_from(function(*(arrays | leaves).values()))
+        result = function(*(arrays | leaves).values())
+        dr.set_grad(result, seed)
+        dr.enqueue(dr.ADMode.Backward, result)
+        dr.traverse(dr.ADMode.Backward)
         gradients = dr.grad(leaves)
         dr.eval(gradients)
         return gradients
@@ -128,6 +134,7 @@ def row(name: str, title: str, by_hand: Any, mode: str, limit: float, **fields: 
 def count_kernels(context: Context) -> dict[str, Any]:
     module = peers.load_ours(context, SOURCE)
     view, surface = on_device(context, rays(32)), on_device(context, surfaces(32 * 32))
+    del surface["seed"]
     with dr.scoped_set_flag(dr.JitFlag.KernelHistory):
         dr.kernel_history()
         roughness = module.trace(**view) / 6

@@ -14,6 +14,7 @@ from .operations import NUMPY, OPERATIONS
 
 FORMAT = 1
 BRANCH_COST = 120  # a cheaper branch runs in every lane; a dearer one becomes `dr.if_stmt`
+_RESULT_COST = 10  # of each value that leaves one
 _MAX_BRANCH_DEPTH = 3  # in each loop: Python allows 100 levels of indentation
 
 
@@ -120,7 +121,7 @@ class _Writer:
         runs = [(guard, list(run)) for guard, run in groupby(nodes, lambda n: _guard(n, depth))]
         for guard, run in reversed(runs):
             values = [node for node in run if isinstance(node, Value)]
-            if guard and sum(OPERATIONS[x.op].cost for x in values) >= BRANCH_COST:
+            if guard and sum(map(self._saving, values)) >= BRANCH_COST:
                 chunks.append(self._branch(guard, values, depth))
                 continue
             for node in reversed(run):
@@ -129,6 +130,9 @@ class _Writer:
                 elif isinstance(node, Value) and (node in self.needed or node.op == "accumulate"):
                     chunks.append([f"{self.name(node)} = {self._expression(node, local)}"])
         return [line for chunk in reversed(chunks) for line in chunk]
+
+    def _saving(self, value: Value) -> int:
+        return OPERATIONS[value.op].cost - _RESULT_COST * (value in self.needed)
 
     def _expression(self, value: Value, local: set[Any]) -> str:
         first, *others = value.args
