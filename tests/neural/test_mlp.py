@@ -1,5 +1,6 @@
 """The networks of slang2drjit.mlp."""
 
+import re
 from pathlib import Path
 
 import drjit as dr
@@ -56,7 +57,9 @@ struct Neural
 def apply(name, weights, x):
     count = x.shape[1]
     y = dr.zeros(type(x), (NETWORKS[name][1][-1], count))
-    call = getattr(load(SOURCE), name)(net=weights, x=x, y=y)
+    on_gpu = dr.backend_v(x) == dr.JitBackend.CUDA
+    source = re.sub(r"GroupMemoryBarrier\w+\(\);", "", SOURCE) if on_gpu else SOURCE
+    call = getattr(load(source), name)(net=weights, x=x, y=y)
     return call.launchTotal(blockSize=(64, 1, 1), totalSize=(count, 1, 1))
 
 

@@ -130,12 +130,14 @@ typealias Tile<T : __BuiltinArithmeticType, let Use : linalg.CoopMatMatrixUse> =
     linalg.coopMatMulAdd<int, false>(left, right, one).Store<ROWS>(c, 0, 16);
 }
 
-[CUDAKernel] void vectors(TensorView<float> x, TensorView<float> y)
+[CUDAKernel] void vectors(TensorView<float> x, ByteAddressBuffer weights, TensorView<float> y)
 {
     CoopVec<float, 3> v;
     for (int k = 0; k < 3; k++) v[k] = x[k];
     let w = max(v * v - CoopVec<float, 3>(2), CoopVec<float, 3>(0));
-    for (int k = 0; k < 3; k++) y[k] = w[k];
+    let product = coopVecMatMul<float, 3, 3>(w, CoopVecComponentType.Float32, weights, 0,
+        CoopVecComponentType.Float32, CoopVecMatrixLayout.RowMajor, false, 12);
+    for (int k = 0; k < 3; k++) y[k] = product[k];
 }
 """
 
@@ -150,8 +152,8 @@ def test_a_cooperative_matrix_product(ad, name, dtype):
 
 
 def test_cooperative_vectors(ad):
-    y = load(COOPERATIVE).vectors(x=ad.Float(1, 2, 3)).autoLaunch(1)
-    assert_close(y, [0, 2, 7])
+    y = load(COOPERATIVE).vectors(x=ad.Float(1, 2, 3), weights=dr.arange(ad.Float, 9)).autoLaunch(1)
+    assert_close(y, np.arange(9).reshape(3, 3) @ [0, 2, 7])
 
 
 def test_capabilities(backend):

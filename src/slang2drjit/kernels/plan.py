@@ -112,7 +112,8 @@ class Plan:
             )
         self.device = device_getter(backend)
         self.jit_backend = self.device().backend
-        self.is_ad = any(backend_of(type(value)) and dr.is_diff_v(array_type_of(type(value))) for value in values)
+        kinds = [array_type_of(type(value)) for value in values]
+        self.is_ad = any(backend_of(kind) and dr.is_diff_v(kind) for kind in kinds)
         self.types = array_types(backend, self.is_ad)
 
     def _check_without_device(self, values: list[Any]) -> None:

@@ -11,7 +11,6 @@ from ...errors import UnsupportedCapability
 SHARED_BYTES = 48 << 10  # the most that a kernel can declare
 _MLP_CALL = re.compile(r"s2d_mlp_(?:forward|backward)<([^>]*)>")
 _ATOMIC = re.compile(r"(\b(\w+) +\w+ = (?:\(\w[\w ]*\))?atomic[A-Z]\w+\((?:\(\w[\w ]*\*\))?\(&)\(")
-_BARRIER = re.compile(r"__syncthreads|\bba(?:r|rrier)\.")
 _SHARED = re.compile(r"\b__shared__\b")
 
 
@@ -57,20 +56,19 @@ def additions(kernel: sig.Function, layout: abi.Layout, code: str) -> Additions:
     if not (networks := _staged_networks(layout, code)):
         return Additions([], headers, "", "")
     words, staged, sums = 0, {}, {}
+    room = SHARED_BYTES - 4 * layout.slots - 16  # less the counts of finished threads
     for slot, network in networks.items():
         staged[slot] = words
         words += sum(o * i // 2 + o for i, o in _padded_layers(network))
-    if 4 * words > SHARED_BYTES:
+    if 4 * words > room:
         raise UnsupportedCapability(
             f"{kernel.name}() ({kernel.location}) needs {4 * words} bytes of shared memory for the "
             f"weights of its HalfMLPs, and a block has {SHARED_BYTES}. Use a smaller one, or MLP."
         )
     # Without room for its sums, a network adds straight to global memory. The kernel's own shared
     # memory is of a size that we cannot see, so it gets most of the room.
-    room = SHARED_BYTES // (4 if _SHARED.search(code) else 1)
-    # Threads that return early wait at our last barrier, which one of the kernel's would release.
-    has_sums = "s2d_mlp_backward" in code and not _BARRIER.search(code)
-    for slot, network in networks.items() if has_sums else ():
+    room //= 4 if _SHARED.search(code) else 1
+    for slot, network in networks.items() if "s2d_mlp_backward" in code else ():
         size = sum(o * i + o for i, o in _padded_layers(network))
         if 4 * (words + size) <= room:
             sums[slot], words = words, words + size

@@ -22,7 +22,8 @@ template <class T, bool writable> struct S2DBuffer : StockRWStructuredBuffer<T> 
     uint slot;
 
     S2D_METHOD bool allows(bool inside, size_t index) const {
-        if (S2D_CHECKS && thread) s2d_note(*thread, !inside, S2D_OUT_OF_RANGE, slot, s2d_index(index));
+        if (S2D_CHECKS && thread)
+            s2d_note(*thread, !inside, S2D_OUT_OF_RANGE, slot, s2d_index(index));
         return !S2D_CHECKS || inside;
     }
     S2D_METHOD T& operator[](size_t i) const {
@@ -81,7 +82,8 @@ template <size_t size> struct S2DMemory {
     }
     template <class T, bool writable> S2D_METHOD operator S2DBuffer<T, writable>() const {
         static_assert(!size || sizeof(T) == size, "CUDA pads the elements of this buffer");
-        const size_t count = size_t(s2d.args.shapes[handle / 2].count) * (size ? size : 4) / sizeof(T);
+        const size_t count =
+            size_t(s2d.args.shapes[handle / 2].count) * (size ? size : 4) / sizeof(T);
         return {{{(T*)s2d.args.buffers[handle], count}}, &s2d, uint(handle / 2)};
     }
 };

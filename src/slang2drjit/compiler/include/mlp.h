@@ -79,7 +79,8 @@ struct S2DWeightSums {
 // each round a lane hands half of its terms to a partner, and takes over the other half.
 template <int N, int count = N> S2D_FUNCTION float s2d_sum_by_lane(float* terms, uint lane) {
     if constexpr (count == 1) {
-        S2D_UNROLL for (int step = N; step < 32; step *= 2) terms[0] += __shfl_xor_sync(~0u, terms[0], step);
+        S2D_UNROLL for (int step = N; step < 32; step *= 2)
+            terms[0] += __shfl_xor_sync(~0u, terms[0], step);
         return terms[0];
     } else {
         const bool upper = lane & count / 2;
@@ -122,12 +123,14 @@ S2D_FUNCTION void s2d_add_outer_product(const S2DThread& s2d, int handle, uint f
     S2D_UNROLL for (int i = 0; i <= I; i++) row[i] = i < I ? x[i] : 1;
     S2D_ROLLED for (int o = 0; o < O; o++)
         S2D_ROLLED for (int i = 0; i <= I; i++)
-            s2d_add_shared<float>(s2d, handle + 1, first + (i < I ? o * I + i : O * I + o), d[o] * row[i]);
+            s2d_add_shared<float>(s2d, handle + 1, first + (i < I ? o * I + i : O * I + o),
+                                  d[o] * row[i]);
 #endif
 }
 
 template <class Net, int L>
-S2D_FUNCTION S2DFloats<Net::out(L)> s2d_layer(const float* weights, const S2DFloats<Net::in(L)>& x) {
+S2D_FUNCTION S2DFloats<Net::out(L)> s2d_layer(const float* weights,
+                                              const S2DFloats<Net::in(L)>& x) {
     constexpr int I = Net::in(L), O = Net::out(L);
     const float* w = weights + Net::first(L);
     S2DFloats<O> y;
@@ -140,7 +143,8 @@ S2D_FUNCTION S2DFloats<Net::out(L)> s2d_layer(const float* weights, const S2DFlo
 }
 
 template <class Net, int L = 0>
-S2D_FUNCTION S2DFloats<Net::outputs> s2d_layers(const float* weights, const S2DFloats<Net::in(L)>& x) {
+S2D_FUNCTION S2DFloats<Net::outputs> s2d_layers(const float* weights,
+                                                const S2DFloats<Net::in(L)>& x) {
     if constexpr (L == Net::last) return s2d_layer<Net, L>(weights, x);
     else return s2d_layers<Net, L + 1>(weights, s2d_layer<Net, L>(weights, x));
 }
@@ -162,7 +166,8 @@ S2D_FUNCTION X s2d_layers_backward(const S2DThread& s2d, int handle, const X& x,
     if (s2d_present(s2d, handle + 1)) s2d_add_outer_product<I, O>(s2d, handle, Net::first(L), x, d);
     S2DFloats<I> dx = {};
     _Pragma("unroll 2") for (int o = 0; o < O; o++)
-        S2D_UNROLL for (int i = 0; i < I; i++) dx[i] += __ldg(weights + Net::first(L) + o * I + i) * d[o];
+        S2D_UNROLL for (int i = 0; i < I; i++)
+            dx[i] += __ldg(weights + Net::first(L) + o * I + i) * d[o];
     return dx;
 }
 

@@ -1,86 +1,16 @@
 // HalfMLP on tensor cores. A warp takes its 32 samples through all layers in registers.
 //
-// A tile is 8 x 8 halves, as `mma` wants them: lane 4 g + t has columns 2 t and 2 t + 1 of row g.
-// The sample of lane 4 g + s is row g of the s-th of four rows of tiles.
-//
 // Each block first stages the weights as tiles in shared memory. It sums their gradient there too,
 // and adds that to the launch's once, after its last thread. cuda/resources.py lays this out.
 #pragma once
+#include "tiles.h"
 #define S2D_HAS_TILES
 
 static __shared__ __align__(16) uint s2d_staged[S2D_STAGED_WORDS];
-
-struct S2DPair { float x, y; };  // a lane's share of a tile, widened
-template <int N> struct S2DTiles { uint at[4][N / 8]; };
-template <int N> struct S2DWideTiles { S2DPair at[4][N / 8]; };
-
-S2D_FUNCTION uint s2d_narrow(S2DPair pair) {
-    const __half2 halves = __floats2half2_rn(pair.x, pair.y);
-    return *(const uint*)&halves;
-}
-S2D_FUNCTION S2DPair s2d_wide(uint tile) {
-    const float2 pair = __half22float2(*(const __half2*)&tile);
-    return {pair.x, pair.y};
-}
-
-S2D_FUNCTION uint s2d_transposed(uint tile) {
-    uint result;
-    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(result) : "r"(tile));
-    return result;
-}
-
-// top += a00 b0' + a01 b1', and bottom += a10 b0' + a11 b1', where ' is the transpose.
-S2D_FUNCTION void s2d_mma(S2DPair& top, S2DPair& bottom, uint a00, uint a10, uint a01, uint a11,
-                          uint b0, uint b1) {
-    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-                 "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-                 : "+f"(top.x), "+f"(top.y), "+f"(bottom.x), "+f"(bottom.y)
-                 : "r"(a00), "r"(a10), "r"(a01), "r"(a11), "r"(b0), "r"(b1));
-}
-
-// Within each four lanes, swaps v[t] of lane s with v[s] of lane t.
-template <class T> S2D_FUNCTION void s2d_exchange(T (&v)[4], uint lane) {
-    S2D_UNROLL for (int bit = 1; bit < 4; bit *= 2)
-        S2D_UNROLL for (int k = 0; k < 4; k++) {
-            if (k & bit) continue;
-            const bool upper = lane & bit;
-            const T got = __shfl_xor_sync(~0u, upper ? v[k] : v[k + bit], bit);
-            v[k] = upper ? got : v[k];
-            v[k + bit] = upper ? v[k + bit] : got;
-        }
-}
-
-__device__ constexpr int s2d_padded(int size) { return (size + 15) / 16 * 16; }
-
-template <int N>
-S2D_FUNCTION S2DTiles<s2d_padded(N)> s2d_to_tiles(const S2DFloats<N>& x, float scale, uint lane) {
-    S2DTiles<s2d_padded(N)> tiles = {};
-    S2D_UNROLL for (int f = 0; 8 * f < N; f++) {
-        uint v[4];
-        S2D_UNROLL for (int t = 0, i = 8 * f; t < 4; t++, i += 2)
-            v[t] = s2d_narrow({i < N ? x[i] * scale : 0, i + 1 < N ? x[i + 1] * scale : 0});
-        s2d_exchange(v, lane);
-        S2D_UNROLL for (int s = 0; s < 4; s++) tiles.at[s][f] = v[s];
-    }
-    return tiles;
-}
-
-template <int N>
-S2D_FUNCTION S2DFloats<N> s2d_from_tiles(const S2DWideTiles<s2d_padded(N)>& tiles, float scale, uint lane) {
-    S2DFloats<N> x;
-    S2D_UNROLL for (int f = 0; 8 * f < N; f++)
-        S2D_UNROLL for (int odd = 0; odd < 2; odd++) {
-            float v[4];
-            S2D_UNROLL for (int s = 0; s < 4; s++) v[s] = odd ? tiles.at[s][f].y : tiles.at[s][f].x;
-            s2d_exchange(v, lane);
-            S2D_UNROLL for (int t = 0, i = 8 * f + odd; t < 4; t++, i += 2)
-                if (i < N) x[i] = v[t] * scale;
-        }
-    return x;
-}
+static __shared__ uint s2d_finished[S2D_SLOTS];  // threads, for each network
 
 // One network in shared memory. By layer, `staged` has tiles of weights and then float biases, and
-// `sums` has the same in floats: a tile's even columns, then its odd ones, so that no bank is hit twice.
+// `sums` has the same in floats: a tile's even columns, then its odd ones, which avoids bank conflicts.
 struct S2DStage {
     const uint* staged;
     float* sums;
@@ -101,18 +31,26 @@ template <class Net, int L> struct S2DLayer {
         weights_before = L ? (s2d_padded(Net::inputs) + (L - 1) * W) * W : 0,
         staged_at = weights_before / 2 + L * W, sums_at = weights_before + L * W,
     };
-    S2D_FUNCTION uint word(uint o, uint i) { return (o / 8 * (I / 8) + i / 8) * 32 + o % 8 * 4 + i % 8 / 2; }
-    S2D_FUNCTION uint sum(uint o, uint i) { return (o / 8 * (I / 8) + i / 8) * 64 + i % 2 * 32 + o % 8 * 4 + i % 8 / 2; }
+    S2D_FUNCTION uint word(uint o, uint i) {
+        return (o / 8 * (I / 8) + i / 8) * 32 + o % 8 * 4 + i % 8 / 2;
+    }
+    S2D_FUNCTION uint sum(uint o, uint i) {
+        return (o / 8 * (I / 8) + i / 8) * 64 + i % 2 * 32 + o % 8 * 4 + i % 8 / 2;
+    }
     S2D_FUNCTION uint tile(S2DStage stage, int row, int column) {
         return stage.staged[staged_at + (row * (I / 8) + column) * 32 + stage.lane];
     }
-    S2D_FUNCTION float bias(S2DStage stage, uint o) { return __uint_as_float(stage.staged[staged_at + O * I / 2 + o]); }
+    S2D_FUNCTION float bias(S2DStage stage, uint o) {
+        return __uint_as_float(stage.staged[staged_at + O * I / 2 + o]);
+    }
     S2D_FUNCTION float weight(S2DStage stage, uint o, uint i) {
         const S2DPair pair = s2d_wide(stage.staged[staged_at + word(o, i)]);
         return i % 2 ? pair.y : pair.x;
     }
-    S2D_FUNCTION void add(S2DStage stage, S2DWeightSums all, uint o, uint i, bool is_bias, float term) {
-        if (stage.has_sums) atomicAdd(stage.sums + sums_at + (is_bias ? O * I + o : sum(o, i)), term);
+    S2D_FUNCTION void add(S2DStage stage, S2DWeightSums all, uint o, uint i, bool is_bias,
+                          float term) {
+        if (stage.has_sums)
+            atomicAdd(stage.sums + sums_at + (is_bias ? O * I + o : sum(o, i)), term);
         else if (o < outputs && (is_bias || i < inputs))
             all.add(first + (is_bias ? outputs * inputs + o : o * inputs + i), term);
     }
@@ -120,7 +58,8 @@ template <class Net, int L> struct S2DLayer {
 
 // ---- Before and after a block's threads
 
-template <class Net, int slot, int L = 0> S2D_FUNCTION void s2d_stage_network(const S2DThread& s2d) {
+template <class Net, int slot, int L = 0>
+S2D_FUNCTION void s2d_stage_network(const S2DThread& s2d) {
     typedef S2DLayer<Net, L> Layer;
     constexpr uint I = Layer::I, O = Layer::O, inputs = Layer::inputs, outputs = Layer::outputs;
     const uint thread = s2d_thread_in_block(), threads = blockDim.x * blockDim.y * blockDim.z;
@@ -132,27 +71,43 @@ template <class Net, int slot, int L = 0> S2D_FUNCTION void s2d_stage_network(co
         const float* at = w + (is_bias ? outputs * inputs + o : o * inputs + i);
         const S2DPair pair = {o < outputs && i < inputs ? at[0] : 0,
                               o < outputs && i + 1 < inputs && !is_bias ? at[1] : 0};
-        staged[is_bias ? k : Layer::word(o, i)] = is_bias ? __float_as_uint(pair.x) : s2d_narrow(pair);
+        staged[is_bias ? k : Layer::word(o, i)] =
+            is_bias ? __float_as_uint(pair.x) : s2d_narrow(pair);
     }
     if (const S2DStage stage(slot); stage.has_sums)
-        S2D_ROLLED for (uint k = thread; k < O * I + O; k += threads) stage.sums[Layer::sums_at + k] = 0;
+        S2D_ROLLED for (uint k = thread; k < O * I + O; k += threads)
+            stage.sums[Layer::sums_at + k] = 0;
+    if (L == 0 && thread == 0) s2d_finished[slot] = 0;
     if constexpr (L < Net::last) s2d_stage_network<Net, slot, L + 1>(s2d);
     else __syncthreads();
 }
 
-template <class Net, int slot, int L = 0> S2D_FUNCTION void s2d_flush_network(const S2DThread& s2d) {
+template <class Net, int L = 0>
+S2D_FUNCTION void s2d_flush_layers(S2DStage stage, S2DWeightSums all, uint rank, uint lanes) {
     typedef S2DLayer<Net, L> Layer;
     constexpr uint inputs = Layer::inputs, matrix = Layer::outputs * inputs;
-    const S2DStage stage(slot);
-    if (!stage.has_sums || !s2d_present(s2d, 2 * slot + 1)) return;
-    if (L == 0) __syncthreads();
-    const S2DWeightSums all(s2d, 2 * slot);
-    const uint threads = blockDim.x * blockDim.y * blockDim.z;
-    S2D_ROLLED for (uint k = s2d_thread_in_block(); k < matrix + Layer::outputs; k += threads) {
-        const uint place = k < matrix ? Layer::sum(k / inputs, k % inputs) : Layer::O * Layer::I + k - matrix;
+    _Pragma("unroll 4") for (uint k = rank; k < matrix + Layer::outputs; k += lanes) {
+        const uint place =
+            k < matrix ? Layer::sum(k / inputs, k % inputs) : Layer::O * Layer::I + k - matrix;
         all.add(Layer::first + k, stage.sums[Layer::sums_at + place]);
     }
-    if constexpr (L < Net::last) s2d_flush_network<Net, slot, L + 1>(s2d);
+    if constexpr (L < Net::last) s2d_flush_layers<Net, L + 1>(stage, all, rank, lanes);
+}
+
+// The lanes that finish last do this. A barrier would keep threads that returned early alive, and
+// the kernel's own barriers and wave operations would then wait for them.
+template <class Net, int slot> S2D_FUNCTION void s2d_flush_network(const S2DThread& s2d) {
+    const S2DStage stage(slot);
+    if (!stage.has_sums || !s2d_present(s2d, 2 * slot + 1)) return;
+    const uint active = __activemask(), lanes = __popc(active);
+    const uint rank = __popc(active & ((1u << stage.lane) - 1));
+    __threadfence_block();
+    __syncwarp(active);
+    const uint before = rank ? 0 : atomicAdd(&s2d_finished[slot], lanes);
+    const uint finished = __shfl_sync(active, before, __ffs(active) - 1) + lanes;
+    if (finished < blockDim.x * blockDim.y * blockDim.z) return;
+    __threadfence_block();
+    s2d_flush_layers<Net>(stage, S2DWeightSums(s2d, 2 * slot), rank, lanes);
 }
 
 // ---- A whole warp
@@ -162,7 +117,8 @@ S2D_FUNCTION S2DWideTiles<Layer::O> s2d_affine(S2DStage stage, const S2DTiles<La
     S2DWideTiles<Layer::O> y;
     S2D_UNROLL for (int n = 0; n < Layer::O / 8; n++) {
         const uint o = 8 * n + stage.lane % 4 * 2;
-        S2D_UNROLL for (int s = 0; s < 4; s++) y.at[s][n] = {Layer::bias(stage, o), Layer::bias(stage, o + 1)};
+        S2D_UNROLL for (int s = 0; s < 4; s++)
+            y.at[s][n] = {Layer::bias(stage, o), Layer::bias(stage, o + 1)};
         S2D_UNROLL for (int k = 0; k < Layer::I / 8; k += 2) {
             const uint w0 = Layer::tile(stage, n, k), w1 = Layer::tile(stage, n, k + 1);
             S2D_UNROLL for (int s = 0; s < 4; s += 2)
@@ -185,7 +141,9 @@ template <class Net, int L = 0>
 S2D_FUNCTION S2DWideTiles<s2d_padded(Net::outputs)> s2d_warp_forward(
     S2DStage stage, const S2DTiles<S2DLayer<Net, L>::I>& x) {
     if constexpr (L == Net::last) return s2d_affine<Net, L>(stage, x);
-    else return s2d_warp_forward<Net, L + 1>(stage, s2d_activated<Net>(s2d_affine<Net, L>(stage, x)));
+    else
+        return s2d_warp_forward<Net, L + 1>(stage,
+                                            s2d_activated<Net>(s2d_affine<Net, L>(stage, x)));
 }
 
 template <int N> S2D_FUNCTION S2DTiles<N> s2d_transposed(S2DTiles<N> x) {
@@ -209,7 +167,8 @@ S2D_FUNCTION void s2d_warp_outer_product(S2DStage stage, S2DWeightSums all, floa
                         is_bias ? ones : x.at[s][n], is_bias ? ones : x.at[s + 1][n]);
             const uint o = 8 * m + g, i = 8 * n + 2 * t;
             if (is_bias) {
-                if (t < 2) Layer::add(stage, all, o + 8 * t, 0, true, (t ? bottom.x : top.x) * scale);
+                if (t < 2)
+                    Layer::add(stage, all, o + 8 * t, 0, true, (t ? bottom.x : top.x) * scale);
                 __syncwarp();
                 continue;
             }
@@ -235,10 +194,12 @@ S2D_FUNCTION S2DWideTiles<Layer::I> s2d_warp_backward(
         S2D_UNROLL for (int s = 0; s < 4; s++)
             S2D_UNROLL for (int n = 0; n < Layer::O / 8; n++) {
                 const S2DPair value = s2d_wide(y.at[s][n]), gradient = after.at[s][n];
-                d.at[s][n] = s2d_narrow({Net::pull_back(value.x, gradient.x), Net::pull_back(value.y, gradient.y)});
+                d.at[s][n] = s2d_narrow(
+                    {Net::pull_back(value.x, gradient.x), Net::pull_back(value.y, gradient.y)});
             }
     }
-    if (wanted) s2d_warp_outer_product<Layer>(stage, all, scale, s2d_transposed(x), s2d_transposed(d));
+    if (wanted)
+        s2d_warp_outer_product<Layer>(stage, all, scale, s2d_transposed(x), s2d_transposed(d));
     S2DWideTiles<Layer::I> dx = {};
     S2D_UNROLL for (int n = 0; n < Layer::I / 8; n++)
         S2D_UNROLL for (int k = 0; k < Layer::O / 8; k += 2) {
@@ -260,14 +221,16 @@ S2D_FUNCTION S2DFloats<Net::out(L)> s2d_lane_layer(S2DStage stage, const S2DFloa
     S2DFloats<Net::out(L)> y;
     S2D_ROLLED for (int o = 0; o < Layer::outputs; o++) {
         float sum = Layer::bias(stage, o);
-        _Pragma("unroll 8") for (int i = 0; i < Layer::inputs; i++) sum += Layer::weight(stage, o, i) * s2d_rounded(x[i]);
+        _Pragma("unroll 8") for (int i = 0; i < Layer::inputs; i++)
+            sum += Layer::weight(stage, o, i) * s2d_rounded(x[i]);
         y[o] = L < Net::last ? s2d_rounded(Net::activate(sum)) : sum;
     }
     return y;
 }
 
 template <class Net, int L = 0>
-static __device__ __noinline__ S2DFloats<Net::outputs> s2d_lane_forward(int slot, S2DFloats<Net::in(L)> x) {
+static __device__ __noinline__ S2DFloats<Net::outputs> s2d_lane_forward(int slot,
+                                                                        S2DFloats<Net::in(L)> x) {
     if constexpr (L == Net::last) return s2d_lane_layer<Net, L>(S2DStage(slot), x);
     else return s2d_lane_forward<Net, L + 1>(slot, s2d_lane_layer<Net, L>(S2DStage(slot), x));
 }
@@ -291,7 +254,8 @@ static __device__ __noinline__ X s2d_lane_backward(
     S2D_ROLLED for (uint step = 0; step < count; step++) {
         const uint k = (step + stage.lane) % count, o = k / row, i = k % row;
         const bool is_bias = i == Layer::inputs;
-        if (wanted) Layer::add(stage, all, o, i, is_bias, is_bias ? d[o] : d[o] * s2d_rounded(x[i]));
+        if (wanted)
+            Layer::add(stage, all, o, i, is_bias, is_bias ? d[o] : d[o] * s2d_rounded(x[i]));
         if (!is_bias) dx[i] += Layer::weight(stage, o, i) * d[o];
     }
     return dx;
@@ -308,18 +272,22 @@ S2D_FUNCTION S2DFloats<Net::outputs> s2d_half_forward(int handle, const S2DFloat
 }
 
 template <class Net>
-S2D_FUNCTION S2DFloats<Net::inputs> s2d_half_backward(
-    const S2DThread& s2d, int handle, const S2DFloats<Net::inputs>& x, const S2DFloats<Net::outputs>& dy) {
+S2D_FUNCTION S2DFloats<Net::inputs> s2d_half_backward(const S2DThread& s2d, int handle,
+                                                      const S2DFloats<Net::inputs>& x,
+                                                      const S2DFloats<Net::outputs>& dy) {
     const S2DWeightSums all(s2d, handle);
     const bool wanted = s2d_present(s2d, handle + 1);
     if (!s2d_whole_warp(handle)) return s2d_lane_backward<Net>(handle / 2, all, wanted, x, dy);
     // The gradient of a mean is too small for a half, so the warp scales its largest to near 1.
     float largest = 0;
     S2D_UNROLL for (int o = 0; o < Net::outputs; o++) largest = fmaxf(largest, fabsf(dy[o]));
-    const uint exponent = min(max(__reduce_max_sync(~0u, __float_as_uint(largest) >> 23), 1u), 253u);
-    const float up = __uint_as_float((254 - exponent) << 23), down = __uint_as_float(exponent << 23);
+    const uint exponent =
+        min(max(__reduce_max_sync(~0u, __float_as_uint(largest) >> 23), 1u), 253u);
+    const float up = __uint_as_float((254 - exponent) << 23),
+                down = __uint_as_float(exponent << 23);
     const S2DStage stage(handle / 2);
-    const auto dx = s2d_warp_backward<Net>(stage, all, wanted, down, s2d_to_tiles<Net::inputs>(x, 1, stage.lane),
+    const auto dx = s2d_warp_backward<Net>(stage, all, wanted, down,
+                                           s2d_to_tiles<Net::inputs>(x, 1, stage.lane),
                                            s2d_to_tiles<Net::outputs>(dy, up, stage.lane));
     return s2d_from_tiles<Net::inputs>(dx, down, stage.lane);
 }

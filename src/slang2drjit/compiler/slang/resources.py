@@ -29,7 +29,9 @@ def buffer_named(name: str, find: Callable[[str], sig.Type | None]) -> sig.Type 
     name = re.sub(r"vector<(\w+), ?([234])>", r"\1\2", name)
     scalars = _packed(element)
     if scalars and len(set(scalars)) == 1:
-        return sig.Buffer(scalars[0], False, name, kind, writable, len(scalars), False, _paired(element))
+        return sig.Buffer(
+            scalars[0], False, name, kind, writable, len(scalars), False, _paired(element)
+        )
     if scalars and not (size := sum(scalar.size for scalar in scalars)) % 4:
         return sig.Buffer(_WORD, False, name, kind, writable, size // 4, True)
     return sig.Opaque(name)

@@ -6,8 +6,12 @@
 
 // A shared address has 32 bits. Ours count from a variable that lies beside the others.
 static thread_local char s2d_shared_origin;
-S2D_INLINE size_t __cvta_generic_to_shared(const void* at) { return size_t(at) - size_t(&s2d_shared_origin); }
-S2D_INLINE void* __cvta_shared_to_generic(size_t at) { return (void*)(size_t(&s2d_shared_origin) + int(at)); }
+S2D_INLINE size_t __cvta_generic_to_shared(const void* at) {
+    return size_t(at) - size_t(&s2d_shared_origin);
+}
+S2D_INLINE void* __cvta_shared_to_generic(size_t at) {
+    return (void*)(size_t(&s2d_shared_origin) + int(at));
+}
 
 namespace s2d::ptx {
 
@@ -49,13 +53,16 @@ template <class... T> static inline const Registers& offer(T... registers) {
 static __noinline__ unsigned transposed(unsigned tile) {
     const Registers& all = offer(tile);
     const unsigned g = lane_id() / 4, t = lane_id() % 4, shift = g % 2 * 16;
-    return (all.of[8 * t + g / 2][0] >> shift & 0xffff) | all.of[8 * t + 4 + g / 2][0] >> shift << 16;
+    return (all.of[8 * t + g / 2][0] >> shift & 0xffff) | all.of[8 * t + 4 + g / 2][0] >> shift
+                                                                                              << 16;
 }
-template <class T> S2D_INLINE void movmatrix(T& result, unsigned tile) { result = transposed(tile); }
+template <class T> S2D_INLINE void movmatrix(T& result, unsigned tile) {
+    result = transposed(tile);
+}
 
 // Adds this lane's four elements of A B: rows g and g + 8, columns 2 t and 2 t + 1.
-static __noinline__ void multiply(float (&sums)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3,
-                                  unsigned b0, unsigned b1) {
+static __noinline__ void multiply(float (&sums)[4], unsigned a0, unsigned a1, unsigned a2,
+                                  unsigned a3, unsigned b0, unsigned b1) {
     const Registers& all = offer(a0, a1, a2, a3, b0, b1);
     const unsigned g = lane_id() / 4, t = lane_id() % 4;
     for (int e = 0; e < 4; e++)
@@ -67,15 +74,17 @@ static __noinline__ void multiply(float (&sums)[4], unsigned a0, unsigned a1, un
 }
 
 template <class T, class C>
-S2D_INLINE void mma_f32(T& d0, T& d1, T& d2, T& d3, unsigned a0, unsigned a1, unsigned a2, unsigned a3,
-                        unsigned b0, unsigned b1, C c0, C c1, C c2, C c3) {
-    float sums[4] = {bits_as<float>(c0), bits_as<float>(c1), bits_as<float>(c2), bits_as<float>(c3)};
+S2D_INLINE void mma_f32(T& d0, T& d1, T& d2, T& d3, unsigned a0, unsigned a1, unsigned a2,
+                        unsigned a3, unsigned b0, unsigned b1, C c0, C c1, C c2, C c3) {
+    float sums[4] = {bits_as<float>(c0), bits_as<float>(c1), bits_as<float>(c2),
+                     bits_as<float>(c3)};
     multiply(sums, a0, a1, a2, a3, b0, b1);
-    d0 = bits_as<T>(sums[0]), d1 = bits_as<T>(sums[1]), d2 = bits_as<T>(sums[2]), d3 = bits_as<T>(sums[3]);
+    d0 = bits_as<T>(sums[0]), d1 = bits_as<T>(sums[1]), d2 = bits_as<T>(sums[2]),
+    d3 = bits_as<T>(sums[3]);
 }
 
-S2D_INLINE void mma_f16(unsigned& d0, unsigned& d1, unsigned a0, unsigned a1, unsigned a2, unsigned a3,
-                        unsigned b0, unsigned b1, unsigned c0, unsigned c1) {
+S2D_INLINE void mma_f16(unsigned& d0, unsigned& d1, unsigned a0, unsigned a1, unsigned a2,
+                        unsigned a3, unsigned b0, unsigned b1, unsigned c0, unsigned c1) {
     float sums[4] = {widen(c0), widen(c0 >> 16), widen(c1), widen(c1 >> 16)};
     multiply(sums, a0, a1, a2, a3, b0, b1);
     d0 = narrow(sums[0]) | unsigned(narrow(sums[1])) << 16;
@@ -83,8 +92,8 @@ S2D_INLINE void mma_f16(unsigned& d0, unsigned& d1, unsigned a0, unsigned a1, un
 }
 
 template <class Byte> struct Bytes {
-    template <class T, class C>
-    static void mma(T& d0, T& d1, T& d2, T& d3, unsigned a0, unsigned a1, unsigned b0, C c0, C c1, C c2, C c3) {
+    template <class T, class C> static void mma(T& d0, T& d1, T& d2, T& d3, unsigned a0,
+                                                unsigned a1, unsigned b0, C c0, C c1, C c2, C c3) {
         const Registers& all = offer(a0, a1, b0);
         const unsigned g = lane_id() / 4, t = lane_id() % 4;
         int sums[4] = {int(c0), int(c1), int(c2), int(c3)};

@@ -19,7 +19,8 @@ float activated(float x, int activation)
 #endif
 
 [Differentiable]
-float[O] layer<let I : int, let O : int>(DiffTensorView<float> w, uint first, float[I] x, int activation)
+float[O] layer<let I : int, let O : int>(
+    DiffTensorView<float> w, uint first, float[I] x, int activation)
 {
     float[O] y = {};
     EACH(O) for (int o = 0; o < O; o++)
@@ -55,7 +56,8 @@ float[Out] evaluate<SHAPE, let Half : int>(DiffTensorView<float> w, float[In] x)
 #define CALL(text) { __target_switch { case cuda: __intrinsic_asm text, NETWORK, Half; } }
 void forward<SHAPE, let Half : int>(TensorView<float> w, float[In] x, out float[Out] y)
     CALL("s2d_mlp_forward<$[0], $[1], $[2], $[3], $[4], $[5]>(($0).sizes, $1, $2)")
-void backward<SHAPE, let Half : int>(TensorView<float> w, float[In] x, float[Out] dy, out float[In] dx)
+void backward<SHAPE, let Half : int>(
+    TensorView<float> w, float[In] x, float[Out] dy, out float[In] dx)
     CALL("s2d_mlp_backward<$[0], $[1], $[2], $[3], $[4], $[5]>(($0).sizes, $1, $2, $3)")
 
 [ForwardDerivative(evaluateForward)] [BackwardDerivative(evaluateBackward)]
@@ -92,7 +94,7 @@ void evaluateBackward<SHAPE, let Half : int>(
             (In + 1) * Width + (Depth - 1) * (Width + 1) * Width + (Width + 1) * Out; \
         [Differentiable] public float[Out] eval(float[In] x) \
         { \
-            static_assert(In > 0 && Width > 0 && Out > 0 && Depth > 0, "An MLP's sizes start at 1."); \
+            static_assert(In > 0 && Width > 0 && Out > 0 && Depth > 0, "Sizes start at 1."); \
             return evaluate<In, Width, Out, Depth, int(A), Half>(field, x); \
         } \
     }

@@ -8,7 +8,8 @@ RWStructuredBuffer<T>.Handle handleOf<T>(TensorView<T> view)
     __target_switch
     {
     case cuda:
-        __intrinsic_asm "RWStructuredBuffer<$[0]>(s2d_memory<sizeof($[0])>(s2d, ($0).number - 1))", T;
+        __intrinsic_asm
+            "RWStructuredBuffer<$[0]>(s2d_memory<sizeof($[0])>(s2d, ($0).number - 1))", T;
     }
 }
 
@@ -28,7 +29,10 @@ public struct Weights<T, let Count : int> FLOAT
     }
 
     [ForwardDerivative(bindlessPair)] [NoDiffThis]
-    public BindlessAddress<T> bindless() { return BindlessAddress<T>(handleOf(s2d_weights.primal)); }
+    public BindlessAddress<T> bindless()
+    {
+        return BindlessAddress<T>(handleOf(s2d_weights.primal));
+    }
     DifferentialPtrPair<BindlessAddress<T>> bindlessPair()
     {
         let gradient = BindlessAddress<T>(handleOf(s2d_weights.diff.diff));

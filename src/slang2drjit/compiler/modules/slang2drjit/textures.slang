@@ -94,7 +94,8 @@ float4 sampled<let D : int, let C : int>(
     {
         let upper = bool3((corner & 1) != 0, (corner & 2) != 0, (corner & 4) != 0);
         float weight = 1;
-        [ForceUnroll] for (int k = 0; k < D; k++) weight *= upper[k] ? fraction[k] : 1 - fraction[k];
+        [ForceUnroll] for (int k = 0; k < D; k++)
+            weight *= upper[k] ? fraction[k] : 1 - fraction[k];
         if (blends || corner == 0) sum += weight * fetch<C>(texels, select(upper, high, low));
     }
     return sum;
@@ -128,7 +129,11 @@ int3 padded(int3 p) { return p; }
         [Differentiable] get { return Load(WithLevel(int##n(at), 0)); } \
     }
 #define DIMENSIONS(U, assign, ...) \
-    public void GetDimensions(__VA_ARGS__) { let size = vector<U, 3>(extent(s2d_texels)); assign; } \
+    public void GetDimensions(__VA_ARGS__) \
+    { \
+        let size = vector<U, 3>(extent(s2d_texels)); \
+        assign; \
+    } \
     public void GetDimensions(uint level, __VA_ARGS__, out U levels) \
     { \
         let size = vector<U, 3>(extent(s2d_texels)); \
