@@ -47,9 +47,9 @@ def wait_until(condition):
         time.sleep(0.02)
 
 
-def start(program, **options):
+def start(program):
     command = [sys.executable, "-c", textwrap.dedent(program)]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options)
+    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
 
 
 def test_one_worker_outlives_errors_in_the_source():
@@ -137,7 +137,7 @@ def test_a_busy_worker_does_not_outlive_its_parent():
         """
     with start(program) as parent:
         pid = int(parent.stdout.readline())
-        assert os.getsid(pid) == pid  # so a terminal's Ctrl-C does not reach it
+        assert os.getpgid(pid) == pid  # so a terminal's Ctrl-C does not reach it
         parent.kill()
     wait_until(lambda: not is_running(pid))
 

@@ -231,7 +231,7 @@ float scale(float x) {{ return same(x) * N; }}
 [CUDAKernel] void k(TensorView<float> x, TensorView<float> y) {{ y[0] = scale(x[0]); }}"""
 
 
-def kill_at_random(root, processes, modules, rounds):
+def kill_at_random(root, processes, modules, rounds, progress=lambda *_: None):
     """Each round waits for some right result, then kills a process. Returns how many it saw."""
     rng, results = random.Random(0), 0
     (root / "shared.slang").write_text("float same(float x) { return x; }")
@@ -256,7 +256,8 @@ def kill_at_random(root, processes, modules, rounds):
 
     running = [start() for _ in range(processes)]
     try:
-        for _ in range(rounds):
+        for done in range(rounds):
+            progress(done, "kills,", results, "right results")
             results += take_results(running)
             time.sleep(rng.uniform(0, 0.3))
             kill(running.pop(rng.randrange(processes)))
@@ -279,4 +280,4 @@ def test_racing_processes_that_are_killed_at_random(tmp_path, cpu):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        print(kill_at_random(Path(scratch), 8, 20, int(sys.argv[1])), "right results")
+        print(kill_at_random(Path(scratch), 8, 20, int(sys.argv[1]), print), "right results")

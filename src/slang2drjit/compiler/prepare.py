@@ -65,8 +65,13 @@ def _entry_point_stub(text: str, tokens: list[Token], found: Declaration) -> Ite
     outside: list[Token] = []
     kinds = {token.text: "any" for token in tokens[found.name + 1 : found.body]}
     body, name = tokens[found.body : found.end + 1], tokens[found.name]
+
+    def note(token: Token) -> int:
+        outside.append(token)
+        return 0
+
     with contextlib.suppress(CompileError):
-        EntryParser("", text, body, kinds, lambda t: outside.append(t) or 0, None).steps(0)
+        EntryParser("", text, body, kinds, note, None).steps(0)
     start = tokens[found.attribute].start
     yield (
         start,

@@ -35,7 +35,6 @@ class _Worker:
                 stdout=subprocess.PIPE,
                 stderr=self.log,
                 env={"GLIBC_TUNABLES": _MALLOC, **os.environ},
-                start_new_session=True,  # Ctrl-C is for this process to act on
             )
         except OSError:
             self.log.close()
@@ -44,7 +43,12 @@ class _Worker:
     def ask(self, subject: str, message: bytes, limit: float, meanwhile: Callable[[], None]) -> Any:
         assert self.process.stdin and self.process.stdout
         late = threading.Event()
-        watchdog = threading.Timer(limit, lambda: (late.set(), self.process.kill()))
+
+        def give_up() -> None:
+            late.set()
+            self.process.kill()
+
+        watchdog = threading.Timer(limit, give_up)
         watchdog.daemon = True
         watchdog.start()
         try:

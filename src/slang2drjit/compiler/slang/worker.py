@@ -16,6 +16,8 @@ _STACK_BYTES = 64 << 20
 
 def main(packages: str, library: str, parent: str) -> None:
     sys.path[:] = [*(p for p in sys.path if p != os.path.dirname(__file__)), packages]
+    if hasattr(os, "setpgrp"):
+        os.setpgrp()  # a terminal's Ctrl-C is for the parent to act on
     replies = os.dup(1)
     os.dup2(2, 1)  # whatever Slang prints must not end up among the replies
     create = ctypes.CDLL(library).spCreateSession
