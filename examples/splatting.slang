@@ -199,11 +199,8 @@ float3 walk<let BACKWARD : bool>(DiffTensorView splats, DiffTensorView colours,
     return sum;
 }
 
-// Launch both with one block of TILE by TILE threads for each tile.
-[AutoPyBindCUDA]
-[CUDAKernel]
-void blendBackward(DiffTensorView splats, DiffTensorView colours, TensorView<int> queue,
-                   TensorView<int> ranges, DiffTensorView image)
+void blendDerivative(DiffTensorView splats, DiffTensorView colours, TensorView<int> queue,
+                     TensorView<int> ranges, DiffTensorView image)
 {
     uint x = threadId().x, y = threadId().y;
     uint2 size = uint2(image.size(1), image.size(0));
@@ -217,9 +214,10 @@ void blendBackward(DiffTensorView splats, DiffTensorView colours, TensorView<int
     walk<true>(splats, colours, queue, ranges, size, colour, gradient);
 }
 
+// Launch it with one block of TILE by TILE threads for each tile.
 [AutoPyBindCUDA]
 [CUDAKernel]
-[BackwardDerivative(blendBackward)]
+[BackwardDerivative(blendDerivative)]
 void blend(DiffTensorView splats, DiffTensorView colours, TensorView<int> queue,
            TensorView<int> ranges, DiffTensorView image)
 {

@@ -108,7 +108,7 @@ def slangtorch(context: Context, data: Inputs) -> Trial:
             pairs = {name: (value, torch.zeros_like(value)) for name, value in scene.items()}
             splats = (splats, torch.zeros_like(splats))
             image = (ctx.saved_tensors[0], seed.contiguous())
-            module.blendBackward(
+            module.blend.bwd(
                 splats=splats, colours=pairs["colours"], **grouped, image=image
             ).launchRaw(*tiled)
             module.project.bwd(

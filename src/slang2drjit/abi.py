@@ -11,12 +11,14 @@ import re
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Literal, NamedTuple
 
 from . import signature as sig
 from .errors import UnsupportedCapability
 
 MAX_RANK = 5
+MERGED_BLOCKS = 4
 TENSOR_CORE_TARGET = 80  # the first GPUs with `mma` of the shape that Slang uses
 MAX_PARAMETER_BYTES = 32764  # CUDA's own limit
 
@@ -156,6 +158,8 @@ class Use:
     operations: tuple[str, ...] = ()
     ranks: tuple[int, ...] = ()  # the numbers of indices that it is accessed with
     ownership: Ownership | None = None
+    least: tuple[int, ...] = ()  # by axis, the size that its constant indices need
+    uniform: bool = False  # every index is a constant, so the lanes of a warp agree on it
 
     def does(self, *operations: str) -> bool:
         return any(operation in self.operations for operation in operations)
@@ -179,7 +183,7 @@ class Use:
 
     @property
     def cell_operation(self) -> str | None:
-        """Set if a thread can do its accesses, all of this one kind, with a register for each cell."""
+        """Set if all accesses are of this one kind, and each cell can have a register."""
         if self.ownership and self.ownership.cells:
             for kinds in ((STORE,), (ACCUMULATE,), (TAKE, TAKE_ONCE)):
                 if self.only(*kinds):
@@ -201,6 +205,12 @@ class Facts:
     draws_per_thread: int  # at most; -1 if some are in a loop
     array_sites: tuple[sig.Location, ...]  # where local arrays are indexed; reports refer to these
     block_threads: int = 0  # if set, the one size of block that its WaveTangledVectors work in
+    streams: bool = False  # does so little for each element that it only waits for memory
+
+    def least_sizes(self, slot: int) -> list[int]:
+        """For the values and the gradient of one view together."""
+        values, gradient = self.uses[2 * slot : 2 * slot + 2]
+        return [max(pair) for pair in zip_longest(values.least, gradient.least, fillvalue=0)]
 
 
 @sig.record
@@ -219,6 +229,8 @@ class Variant:
     ranks: tuple[int, ...] | None
     gradients: tuple[bool, ...] | None  # by slot: whether there is a gradient buffer
     block_threads: int = 0  # if set, spill registers as needed for blocks this large
+    roomy: bool = False  # every view is as large as `Use.least`, so those indices need no check
+    merged: bool = False  # each block does the work of MERGED_BLOCKS, with all loads first
 
 
 def dropped_handles(variant: Variant, facts: Facts, primal: Facts) -> set[int]:

@@ -169,10 +169,11 @@ def test_derivative_passes_are_checked_too(module, ad):
 
 
 def test_many_faulty_threads_give_one_warning_a_launch(module, ad):
+    def launch(size):
+        return caught(lambda: module.shifted(x=dr.ones(ad.Float, size)).autoLaunch(100_000))
+
     for size in (5, 6):
-        _, [(_, text)] = caught(
-            lambda: module.shifted(x=dr.ones(ad.Float, size)).autoLaunch(100_000)
-        )
+        _, [(_, text)] = launch(size)
         assert f"of shape ({size},)" in text
 
 
@@ -283,3 +284,24 @@ def test_a_lost_gradient_gives_one_warning(module, ad, launch, message):
 )
 def test_no_warning_where_nothing_is_lost_by_mistake(module, ad, launch):
     assert caught(lambda: launch(module, ad, tracked(ad.Float(1))))[1] == []
+
+
+def test_a_constant_index_is_checked_against_each_new_size(ad):
+    module = load(
+        "[CUDAKernel] void third(TensorView<int> x, TensorView<int> y) { y[0] = x[2] + x.size(0); }"
+    )
+    y, found = caught(lambda: module.third(x=ad.Int(1, 2, 30)).launchRaw(**ONE_THREAD))
+    assert (y[0], found) == (33, [])
+    y, [(_, text)] = caught(lambda: module.third(x=ad.Int(1, 2)).launchRaw(**ONE_THREAD))
+    assert y[0] == 2 and "index [2] is out of range for 'x', of shape (2,)" in text
+
+
+def test_a_kernel_that_only_streams_is_checked_too(ad):
+    """On a GPU its blocks are merged, and its loads come before its own guard."""
+    module = load(f"""[CUDAKernel] void add(TensorView<float> a, TensorView<float> b, TensorView<float> y)
+    {{ {THREAD} if (i < a.size(0)) y[i] = a[i] + b[i]; }}""")
+    a = dr.arange(ad.Float, 100)
+    y, found = caught(lambda: module.add(a=a, b=a).launchRaw((8, 1, 1), (7, 1, 1)))
+    assert (list(y), found) == ([*range(0, 112, 2), *[0] * 44], [])
+    y, [(_, text)] = caught(lambda: module.add(a=a, b=a[:99]).launchRaw((8, 1, 1), (13, 1, 1)))
+    assert list(y) == [*range(0, 198, 2), 99] and "index [99] is out of range for 'b'" in text

@@ -409,3 +409,20 @@ def test_launches_leave_nothing_behind(module, ad):
         assert live_after(4) == live_after(200)
     finally:
         gc.enable()
+
+
+def test_leaving_a_while_loop_early(ad):
+    module = load("""
+    [CUDAKernel] [Differentiable] void power(DiffTensorView x, DiffTensorView y)
+    {
+        float product = 1;
+        int k = 0;
+        [MaxIters(8)] while (k < 8)
+        {
+            if (++k == 2) continue;
+            product *= x[0];
+            if (product > 7) break;
+        }
+        y[0] = product;
+    }""")
+    check(lambda x: module.power(x=x).launchRaw(**ONE_THREAD), lambda x: x**3, ad.Float(2))

@@ -10,6 +10,8 @@ from support import ONE_THREAD, THREAD, assert_close, check, load, tracked
 
 import slang2drjit
 from slang2drjit import ArgumentError
+from slang2drjit.values import foreign
+from slang2drjit.values.dtypes import DTYPES
 
 pytestmark = pytest.mark.parity
 
@@ -321,3 +323,13 @@ def test_every_field_of_a_random_type_arrives(ad, seed):
     )
     y = module.k(**arguments, y=dr.zeros(ad.Float64, len(leaves))).launchRaw(**ONE_THREAD)
     assert list(y) == [value for _, value in leaves]
+
+
+@pytest.mark.parametrize("slang", ["float", "int16_t"])
+def test_the_import_that_gpu_arrays_take(cpu, slang):
+    """It does not depend on the device, so it can be checked with NumPy's arrays."""
+    dtype = DTYPES[slang]
+    whole = np.arange(24).astype(dtype.numpy).reshape(2, 3, 4)
+    for array in (whole, whole[::-1, 1:, ::-2], whole.transpose(2, 0, 1), whole[:0]):
+        flat, shape = foreign._import_from_device(array, dtype, cpu, "x")
+        assert np.array_equal(flat.numpy().view(dtype.numpy).reshape(shape), array)

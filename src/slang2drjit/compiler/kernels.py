@@ -95,14 +95,12 @@ def _analysis(
     function = source.signature.functions[kernel]
     text = source.fetch("generated", kernel, mode, scalars).decode(errors="surrogateescape")
     headers = tuple(cuda_headers(source.unit, source.files).items())
-    depth = sys.getrecursionlimit()
-    sys.setrecursionlimit(max(depth, _MAX_PYTHON_DEPTH))
+    # Not lowered again afterwards, since another thread may be deep in a build by then.
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), _MAX_PYTHON_DEPTH))
     try:
         yield _analyse(text, function, headers)
     except RecursionError:
         raise CompileError(f"{_subject(function, mode)}: the code nests too deeply.") from None
-    finally:
-        sys.setrecursionlimit(depth)
 
 
 @functools.lru_cache(maxsize=2)

@@ -158,11 +158,18 @@ class Setup:
     def _load(self, striped_counts: Sequence[int]) -> None:
         request, constants = self.request, [handle for handle, _ in self._constants]
         variant = replace(self._pass.variant, taped=request.taped, indirect_scalars=True)
+        facts, grid = self._pass.facts, self._grid
         if self._pass.store.specialises:
+            needs = (
+                zip(facts.least_sizes(slot), (*shape, 1, 1, 1, 1), strict=False)
+                for slot, shape in enumerate(self._shapes)
+            )
             variant = replace(
                 variant,
                 indirect_scalars=request.indirect_scalars,
                 owned=self._owned,
+                roomy=all(least <= size for need in needs for least, size in need),
+                merged=facts.streams and self._owned and not self._workers and not request.taped,
                 ranks=tuple(map(len, self._shapes)),
                 gradients=tuple(
                     h in self._present or h in constants for h in range(1, len(request.roles), 2)
@@ -171,7 +178,10 @@ class Setup:
         program, self._mailbox = self._pass.program(self._device, variant, math.prod(self._block))
         self._words[-2] = ctypes.addressof(self._mailbox.words)
         shared = self._workers, ctypes.addressof(self._words)
-        self._starts = [program.starter("s2d_run", self._block, self._grid, *shared)]
+        if variant.merged:
+            self._words[self._tape_depth_place] = grid[0]
+            grid = (-(-grid[0] // abi.MERGED_BLOCKS), *grid[1:])
+        self._starts = [program.starter("s2d_run", self._block, grid, *shared)]
         if striped_counts:
             threads, run = (1, 4096) if self._workers else (64, 1)
             blocks = -(-max(striped_counts) // (threads * run))

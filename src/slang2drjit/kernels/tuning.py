@@ -153,9 +153,10 @@ class _Trial:
 
 
 def _flat_arrays(value: Any) -> list[Any]:
-    if dr.is_jit_v(value) and (dr.is_tensor_v(value) or dr.depth_v(value) == 1):
+    is_array = dr.is_array_v(value) and backend_of(type(value))
+    if is_array and (dr.is_tensor_v(value) or dr.depth_v(value) == 1):
         return [value.array]
-    parts = value if isinstance(value, tuple | list) or dr.is_jit_v(value) else ()
+    parts = value if isinstance(value, tuple | list) or is_array else ()
     return [array for part in parts for array in _flat_arrays(part)]
 
 

@@ -1,6 +1,7 @@
 """NumPy and DLPack arrays as read-only Dr.Jit tensors."""
 
 import ctypes
+import math
 from typing import Any
 
 import drjit as dr
@@ -17,15 +18,25 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-class _DLTensor(ctypes.Structure):
-    """Only as far as the element type."""
+_new_capsule = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p
+)(("PyCapsule_New", ctypes.pythonapi))
+_CAPSULE_NAME = b"dltensor"
 
+
+class _DLManagedTensor(ctypes.Structure):
     _fields_ = (
-        ("data", ctypes.c_void_p),
+        ("data", ctypes.c_size_t),
         ("device", ctypes.c_int32 * 2),
         ("rank", ctypes.c_int32),
         ("kind", ctypes.c_uint8),
         ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+        ("owner", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
     )
 
 
@@ -58,6 +69,8 @@ def import_array(value: Any, dtype: DType, types: Any, title: str) -> tuple[Any,
             dense = np.array(host, dtype.numpy, order="C").reshape(-1)
             flat = getattr(types, dtype.flat)
             return flat(dense if dtype.suffix else dense.view(np.float16)), host.shape
+        if dr.backend_v(types.Float) != dr.JitBackend.CUDA:
+            raise ArgumentError(f"{title}, but got a GPU array, while the others are on the CPU.")
         return _import_from_device(value, dtype, types, title)
     except (BufferError, RuntimeError) as error:
         raise ArgumentError(
@@ -69,18 +82,34 @@ def import_array(value: Any, dtype: DType, types: Any, title: str) -> tuple[Any,
 def _import_from_device(
     value: Any, dtype: DType, types: Any, title: str
 ) -> tuple[Any, tuple[int, ...]]:
-    if dr.backend_v(types.Float) != dr.JitBackend.CUDA:
-        raise ArgumentError(f"{title}, but got a GPU array, while the others are on the CPU.")
-    capsule = value.__dlpack__()
-    header = _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
+    capsule, device = value.__dlpack__(), value.__dlpack_device__()
+    header = _DLManagedTensor.from_address(_capsule_pointer(capsule, _CAPSULE_NAME))
     kind = _KINDS.get(header.kind, "unknown")
     _expect(kind if kind == "bool" else f"{kind}{header.bits}", dtype, title)
-    if not dtype.suffix:
-        header.kind = _FLOAT
-    tensor = getattr(types, f"TensorX{dtype.suffix or 'f16'}")(
-        _Exported(capsule, value.__dlpack_device__())
-    )
-    return tensor.array, tensor.shape
+    flat, shape = getattr(types, dtype.flat), tuple(header.shape[: header.rank])
+    dense = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    strides = header.strides[: header.rank] if header.strides else dense
+    if not math.prod(shape):
+        return flat(), shape
+    if strides == dense and dtype.suffix:
+        return dr.tensor_t(flat)(_Exported(capsule, device)).array, shape
+
+    # Dr.Jit imports only dense arrays. So show it the whole span of memory, and gather from that.
+    reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+    lowest = sum(reach for reach in reaches if reach < 0)
+    span = _DLManagedTensor.from_buffer_copy(header)
+    span.data += span.byte_offset + lowest * dtype.size
+    span.shape = ctypes.pointer(ctypes.c_int64(sum(map(abs, reaches)) + 1))
+    span.rank, span.strides, span.byte_offset, span.deleter = 1, None, 0, None
+    span.kind = header.kind if dtype.suffix else _FLOAT
+    memory = flat(_Exported(_new_capsule(ctypes.addressof(span), _CAPSULE_NAME, None), device))
+    position, offset = dr.arange(types.Int64, math.prod(shape)), types.Int64(-lowest)
+    for size, stride, step in zip(shape, strides, dense, strict=True):
+        offset += position // step % size * stride
+    copy = dr.opaque(dr.gather(flat, memory, types.UInt(offset)))
+    del memory  # before `span`, which it points to
+    dr.sync_thread()  # the owner may free its memory once we return
+    return copy, shape
 
 
 def _expect(found: str, dtype: DType, title: str) -> None:

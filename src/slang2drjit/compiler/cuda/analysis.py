@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from ... import abi
 from ... import signature as sig
@@ -20,6 +20,7 @@ from .wrapper import ENTRY
 
 # A thread keeps this many elements of one view in registers, at most.
 MAX_CELLS = 64
+_STREAM_OPERATIONS, _STREAM_LOADS = 80, 4
 
 _ONCE = re.compile(r"DiffTensorView_(?:load|store)Once_\d+")
 _BLOCK_FEATURES = {
@@ -114,6 +115,8 @@ class Analysis:
                 tuple(sorted(operations[handle])),
                 tuple(sorted({len(site.index) for site in sites[handle] if site.index})),
                 None if abi.ADDRESS in operations[handle] else _ownership(sites[handle], axes),
+                _least_sizes(sites[handle]),
+                _is_uniform(sites[handle]),
             )
             for handle in range(2 * self.layout.slots)
         )
@@ -129,6 +132,21 @@ class Analysis:
             draws_per_thread=self._draws_per_thread(),
             array_sites=tuple(self.array_sites),
             block_threads=self._block_threads,
+            streams=axes == (0,) and not features and not draws and self._streams(uses),
+        )
+
+    def _streams(self, uses: Sequence[abi.Use]) -> bool:
+        """Each thread loads and stores a few elements of its own, with little work between."""
+        nodes = [node for i in self.instances for node in i.definition.body.walk()]
+        is_plain = "(" not in self.foreign_text and not any(
+            n.kind in ("loop", "opaque") for n in nodes
+        )
+        loaded = [use.ownership.cells for use in uses if use.ownership and use.only(abi.LOAD)]
+        return (
+            is_plain
+            and sum(node.kind in ("binary", "call") for node in nodes) <= _STREAM_OPERATIONS
+            and 0 < sum(map(len, loaded)) <= _STREAM_LOADS
+            and all(use.cell_operation == abi.STORE or use.only(abi.LOAD) for use in uses)
         )
 
     def _draws_per_thread(self) -> int:
@@ -144,6 +162,21 @@ class Analysis:
             repeats = any(loop.start < node.start < loop.end for loop in loops for node in parts)
             counts[instance] = -1 if repeats or -1 in parts.values() else sum(parts.values())
         return counts[self.instances[-1]]
+
+
+def _least_sizes(sites: Iterable[Site]) -> tuple[int, ...]:
+    least = [0] * abi.MAX_RANK
+    for site in sites:
+        for axis, place in enumerate(site.index or () if len(site.handles) == 1 else ()):
+            if isinstance(place, int) and place < 1 << 31:
+                least[axis] = max(least[axis], place + 1)
+    return tuple(least) if any(least) else ()
+
+
+def _is_uniform(sites: Sequence[Site]) -> bool:
+    places = [place for site in sites for place in site.index or [None]]
+    is_known = all(len(site.handles) == 1 for site in sites)
+    return bool(places) and is_known and all(isinstance(place, int) for place in places)
 
 
 def _ownership(sites: Iterable[Site], axes: tuple[int, ...]) -> abi.Ownership | None:

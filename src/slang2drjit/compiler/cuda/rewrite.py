@@ -174,14 +174,14 @@ class _Copy:
 
     def _atomic(self, node: Node) -> str:
         callee, target, *operands = node.children
-        if site := self.sums.get(node):
-            return self._access("s2d_add", target.bare().children[0].detail, site, operands[0])
         if target.bare() not in self.instance.sites:
             return self.inside(node)
+        element = target.bare().children[0].detail
+        if site := self.sums.get(node):
+            return self._access("s2d_add", element, site, operands[0])
         rest = "".join(f", {self.text(operand)}" for operand in operands)
-        return (
-            f"s2d_atomic({self.text(target)}, [&](auto at) {{ return {callee.text}(at{rest}); }})"
-        )
+        update = f"[&]({element}* at) {{ return {callee.text}(at{rest}); }}"
+        return f"s2d_atomic({self.text(target)}, {update})"
 
     def _checked(self, node: Node, access: Access) -> str:
         site = list(self.analysis.array_sites).index(self.code.location(node.start))

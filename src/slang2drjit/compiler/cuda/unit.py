@@ -34,7 +34,7 @@ def write_unit(
         if variant.owned and use.ownership and present[handle] and handle not in dropped
     }
     summed = [h for h, use in enumerate(facts.uses) if use.summed and present[h] and h not in owned]
-    cells, flushes = _cells(owned, types)
+    cells, preloads, flushes = _cells(owned, types, variant.merged)
     settings = {
         "SLOTS": layout.slots,
         "SCALAR_WORDS": len(layout.scalars) + layout.mask_words,
@@ -44,11 +44,18 @@ def write_unit(
         "CHECKS": ("off", "warn", "raise").index(variant.checks),
         "BOUNDS": f"__launch_bounds__({variant.block_threads})" if variant.block_threads else "",
         "REPLAY": int(variant.replay),
+        "MERGED": abi.MERGED_BLOCKS if variant.merged else 0,
         "TAPED": int(variant.taped),
         "INDIRECT": int(variant.indirect_scalars),
     }
     ranks = (f"slot == {slot} ? {rank} : " for slot, rank in enumerate(variant.ranks or ()))
     sizes = (f"slot == {slot} ? sizeof({type_}) : " for slot, type_ in enumerate(types))
+    least = (
+        f"slot == {slot} && axis == {axis} ? {size}u : "
+        for slot in range(layout.slots if variant.roomy else 0)
+        for axis, size in enumerate(facts.least_sizes(slot))
+        if size
+    )
     known = [handle for handle in range(len(present)) if handle % 2 == 0 or variant.gradients]
     folds = (f"s2d_fold_copies<{types[h // 2]}>(args, {h});" for h in summed)
     lines = [
@@ -60,6 +67,8 @@ def write_unit(
         *(f"#define S2D_{name} {value}" for name, value in settings.items()),
         f"#define S2D_RANK(slot) ({''.join(ranks)}0)",
         f"#define S2D_ELEMENT_BYTES(slot) ({''.join(sizes)}0)",
+        f"#define S2D_LEAST(slot, axis) ({''.join(least)}0u)",
+        _predicate("UNIFORM", (handle for handle in summed if facts.uses[handle].uniform)),
         _predicate("PRESENT", (handle for handle in known if present[handle])),
         _predicate("ABSENT", (handle for handle in known if not present[handle])),
         _predicate("DROPPED", dropped),
@@ -68,11 +77,12 @@ def write_unit(
         f"#define S2D_CELL(handle, i) ({''.join(f'{c} ? {n} : ' for n, c in enumerate(cells))}-1)",
         *added.defines,
         *(f'#include "{header}"' for header in added.headers),
-        code,
+        f"#define blockIdx s2d.block\n{code}\n#undef blockIdx" if variant.merged else code,
         '#line 1 "launch"',
-        "S2D_FUNCTION void s2d_thread(const S2DArgs& args) {",
-        f"S2DThread s2d = {{args}}; {added.before} {entry}(s2d); {added.after}",
-        f"{' '.join(flushes)} s2d_finish(s2d); }}",
+        f"S2D_FUNCTION void s2d_preload(S2DThread& s2d) {{ {' '.join(preloads)} }}",
+        "S2D_FUNCTION void s2d_work(S2DThread& s2d) {",
+        f"{added.before} {entry}(s2d); {added.after} {' '.join(flushes)} }}",
+        '#include "thread.h"',
         "S2D_ENTRY(s2d_run, S2DArgs, s2d_thread)",
     ]
     if summed:
@@ -86,21 +96,25 @@ def _predicate(name: str, handles: Iterable[int]) -> str:
     return f"#define S2D_{name}(handle) ({tests or 'false'})"
 
 
-def _cells(owned: dict[int, abi.Use], types: Sequence[str]) -> tuple[list[str], list[str]]:
-    """For each cell, the test that an access is to it; and the calls that end a thread."""
-    tests, flushes = [], []
+def _cells(
+    owned: dict[int, abi.Use], types: Sequence[str], preload: bool
+) -> tuple[list[str], list[str], list[str]]:
+    """For each cell, the test that an access is to it; and the calls that start and end a thread."""
+    tests, preloads, flushes = [], [], []
     for handle, use in owned.items():
         assert use.ownership
-        for cell in use.ownership.cells if use.cell_operation else ():
+        type_ = types[handle // 2]
+        is_preloaded = preload and use.only(abi.LOAD) and type_ == "float"
+        for cell in use.ownership.cells if use.cell_operation or is_preloaded else ():
             constants = iter(cell)
             index, test = [], f"handle == {handle}"
             for place, axis in enumerate(use.ownership.axes):
-                index.append(f"{next(constants)}u" if axis < 0 else f"s2d_position({axis})")
+                index.append(f"{next(constants)}u" if axis < 0 else f"s2d_position(s2d, {axis})")
                 test += f" && i[{place}] == {index[-1]}" if axis < 0 else ""
             tests.append(test)
-            if use.cell_operation != abi.TAKE:
-                arguments = f"s2d, {handle}, s2d_index({', '.join(index)})"
-                flushes.append(
-                    f"s2d_flush_{use.cell_operation}<{types[handle // 2]}>({arguments});"
-                )
-    return tests, flushes
+            arguments = f"s2d, {handle}, s2d_index({', '.join(index)})"
+            if is_preloaded:
+                preloads.append(f"s2d_preload_cell({arguments});")
+            elif use.cell_operation != abi.TAKE:
+                flushes.append(f"s2d_flush_{use.cell_operation}<{type_}>({arguments});")
+    return tests, preloads, flushes

@@ -25,6 +25,7 @@ def rewrite(program: Program, outline: Outline) -> str:
             edits += clear_overwritten(outline, definition)
             edits += sign_indices(outline, definition)
             edits += _hide_counters(outline, definition)
+            edits += _while_as_for(outline, definition)
             edits += _reverse_barriers(program, outline, definition)
     text = apply_edits(outline.text, edits)
     # Afterwards, as it copies statements that the other rewrites may have changed.
@@ -105,6 +106,16 @@ def _hide_counters(outline: Outline, definition: Definition) -> Iterator[Edit]:
             if not starts or not all(re.fullmatch(r"(?:- )?\d[\w.]*", s.strip()) for s in starts):
                 at = outline.tokens[end - 1].end
                 yield at, at, f", {name} = s2d_same({name})"
+
+
+def _while_as_for(outline: Outline, definition: Definition) -> Iterator[Edit]:
+    """Reverse mode ignores a `break` or `return` in a `while`, and crashes on a `continue`."""
+    words, tokens = outline.words, outline.tokens
+    for index in range(definition.body, definition.end):
+        if words[index : index + 2] == ["while", "("] and words[outline.after(index + 1)] != ";":
+            closing = tokens[outline.after(index + 1) - 1].start
+            yield tokens[index].start, tokens[index + 1].end, "for (;"
+            yield closing, closing, ";"
 
 
 def _keep_value(outline: Outline, definition: Definition) -> Iterator[Edit]:

@@ -104,6 +104,14 @@ S2D_FUNCTION bool s2d_sum_fixed_point(uint active, float& value) {
 #endif
 }
 
+// The sum of the lanes that name one `element`, in the lowest of them, and zero in the others.
+template <class W>
+static __device__ __noinline__ W s2d_sum_groups(uint active, uint64_t element, W value, uint below) {
+    const uint peers = __match_any_sync(active, element);
+    value = s2d_sum_peers(active, peers, below, value);
+    return peers & below ? W(0) : value;
+}
+
 template <class T, class W>
 S2D_FUNCTION void s2d_add_shared(const S2DThread& s2d, int handle, S2DOffset offset, W value) {
     const S2DShape& shape = s2d.args.shapes[handle / 2];
@@ -111,14 +119,17 @@ S2D_FUNCTION void s2d_add_shared(const S2DThread& s2d, int handle, S2DOffset off
     const uint64_t element = uint64_t(handle) << 32 | offset;
     uint below;
     asm("mov.u32 %0, %%lanemask_lt;" : "=r"(below));
-    int all_same;
-    uint peers = __match_all_sync(active, element, &all_same);
-    if (!all_same || !s2d_sum_fixed_point(active, value)) {
+    int all_same = true;
+    if (!S2D_UNIFORM(handle)) __match_all_sync(active, element, &all_same);
+    // With a constant mask, the compiler need not check at each step that the lanes are together.
+    if (all_same && (active == ~0u ? s2d_sum_fixed_point(~0u, value)
+                                   : s2d_sum_fixed_point(active, value))) {
+        value = active & below ? W(0) : value;
+    } else if (all_same || __any_sync(active, shape.copies > 1)) {
         // Sorting lanes into groups is slow, and only pays where elements are crowded.
-        if (!all_same && __any_sync(active, shape.copies > 1)) peers = __match_any_sync(active, element);
-        if (peers) value = s2d_sum_peers(active, peers, below, value);
+        value = s2d_sum_groups(active, element, value, below);
     }
-    if (peers & below || value == 0) return;
+    if (value == 0) return;
     if (shape.copies) {
         const uint copy = (blockIdx.x + 5 * blockIdx.y + 11 * blockIdx.z) & (shape.copies - 1);
         atomicAdd(s2d.args.sums[handle / 2] + size_t(copy) * shape.pitch + offset, double(value));
@@ -171,7 +182,8 @@ S2D_FUNCTION void s2d_flush_accumulate(S2DThread& s2d, int handle, S2DIndex<N> i
 template <class T> S2D_FUNCTION void s2d_fold_copies(const S2DArgs& args, int handle) {
     const S2DShape& shape = args.shapes[handle / 2];
     const size_t threads = size_t(gridDim.x) * blockDim.x;
-    const size_t run = (shape.count + threads - 1) / threads, first = s2d_position(0) * run;
+    const size_t run = (shape.count + threads - 1) / threads;
+    const size_t first = (blockIdx.x * size_t(blockDim.x) + threadIdx.x) * run;
     for (size_t i = first; shape.copies && i < first + run && i < shape.count; i++) {
         T* at = (T*)args.buffers[handle] + i;
         double sum = s2d_widen(*at);

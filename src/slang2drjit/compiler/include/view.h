@@ -10,6 +10,13 @@
 
 #define S2D_FUNCTION static __device__ __forceinline__
 
+// Slang calls these, but its prelude lacks them.
+#define F64_asinh asinh
+#define F64_acosh acosh
+#define F64_atanh atanh
+#define I32_sign(x) (((x) > 0) - ((x) < 0))
+#define I64_sign I32_sign
+
 #ifdef S2D_HOST
 typedef size_t S2DOffset;  // 32-bit wrap-around would stop loops from vectorising
 #else
@@ -34,7 +41,8 @@ struct S2DArgs {
     void* buffers[2 * S2D_SLOTS];  // by handle; or the value itself, for S2D_CONSTANT
     double* sums[S2D_SLOTS];       // striped copies of a gradient; or marks, for s2d_mark_once
     uint64_t* tape;
-    uint64_t scalars[S2D_SCALAR_WORDS + 1];  // values or addresses; a mask; the tape's depth
+    uint64_t scalars[S2D_SCALAR_WORDS + 1];  // values or addresses; a mask; the tape's depth,
+                                             // or the number of blocks that were merged
     S2DShape shapes[S2D_SLOTS];
     S2DReport* report;  // in the host's memory
     uint64_t epoch;     // grows each time that the host has read a report
@@ -46,8 +54,9 @@ struct S2DThread {
     const S2DArgs& args;
     uint fault, fault_index[5];
     uint draws;
+    uint3 block;  // only if blocks are merged
     bool touched[S2D_CELLS + 1];
-    float sums[S2D_CELLS + 1];
+    float sums[S2D_CELLS + 1];  // or preloaded values
     double wide_sums[S2D_CELLS + 1];
 };
 
@@ -63,8 +72,8 @@ S2D_FUNCTION S2DIndex<2> s2d_index(uint2 i) { return {{i.x, i.y}}; }
 S2D_FUNCTION S2DIndex<3> s2d_index(uint3 i) { return {{i.x, i.y, i.z}}; }
 S2D_FUNCTION S2DIndex<4> s2d_index(uint4 i) { return {{i.x, i.y, i.z, i.w}}; }
 
-S2D_FUNCTION uint s2d_position(int axis) {
-    const uint3 at = blockIdx * blockDim + threadIdx;
+S2D_FUNCTION uint s2d_position(const S2DThread& s2d, int axis) {
+    const uint3 at = (S2D_MERGED ? s2d.block : blockIdx) * blockDim + threadIdx;
     return axis == 0 ? at.x : axis == 1 ? at.y : at.z;
 }
 
@@ -83,7 +92,10 @@ S2D_FUNCTION uint s2d_rank(const S2DThread& s2d, int handle) {
 
 S2D_FUNCTION uint s2d_size(const S2DThread& s2d, int handle, uint axis) {
     const int slot = handle / 2;
-    return axis < (S2D_RANK(slot) ? S2D_RANK(slot) : 5) ? s2d.args.shapes[slot].sizes[axis] : 1;
+    if (axis >= (S2D_RANK(slot) ? S2D_RANK(slot) : 5)) return 1;
+    // The same number, but now the compiler can see that constant indices are below it.
+    const uint size = s2d.args.shapes[slot].sizes[axis], least = S2D_LEAST(slot, axis);
+    return size < least ? least : size;
 }
 
 // How many elements one step along an axis skips.
@@ -146,10 +158,12 @@ template <class T> S2D_FUNCTION T s2d_scalar(const S2DThread& s2d, int scalar) {
 
 template <int N>
 S2D_FUNCTION void s2d_note(S2DThread& s2d, bool bad, uint kind, uint subject, S2DIndex<N> index) {
-    const bool first = S2D_CHECKS && bad && !s2d.fault;
-    s2d.fault = first ? kind << 28 | N << 24 | subject : s2d.fault;
+    // A view's fault replaces an earlier one, which spares a test at every access. A local array's
+    // does not, since an overrun of [MaxIters] leads to more of them.
+    const bool noted = S2D_CHECKS && bad && (kind < S2D_LOCAL_ARRAY || !s2d.fault);
+    s2d.fault = noted ? kind << 28 | N << 24 | subject : s2d.fault;
 #pragma unroll
-    for (int k = 0; k < N; k++) s2d.fault_index[k] = first ? index.i[k] : s2d.fault_index[k];
+    for (int k = 0; k < N; k++) s2d.fault_index[k] = noted ? index.i[k] : s2d.fault_index[k];
 }
 
 static __device__ unsigned long long s2d_reported_epoch;
@@ -214,7 +228,18 @@ template <int N> S2D_FUNCTION int s2d_cell(int handle, S2DIndex<N> index) {
     return S2D_CELL(handle, i);
 }
 
+template <int N> S2D_FUNCTION void s2d_preload_cell(S2DThread& s2d, int handle, S2DIndex<N> index) {
+    if (s2d_contains(s2d, handle, index))
+        s2d.sums[s2d_cell(handle, index)] = *s2d_address<float>(s2d, handle, index);
+}
+
 template <class T, int N> S2D_FUNCTION T s2d_load(S2DThread& s2d, int handle, S2DIndex<N> index) {
+    if constexpr (S2D_MERGED && sizeof(T) == sizeof(float)) {
+        if (const int cell = s2d_cell(handle, index); cell >= 0) {
+            s2d_check(s2d, handle, index);
+            return *(const T*)&s2d.sums[cell];  // T is float: no other type is preloaded
+        }
+    }
     return s2d_check(s2d, handle, index) ? *s2d_address<T>(s2d, handle, index) : T();
 }
 
@@ -305,8 +330,9 @@ S2D_FUNCTION auto s2d_component_address(S2DThread& s2d, uint site, const V* vect
 
 S2D_FUNCTION uint64_t& s2d_tape(const S2DThread& s2d, uint row) {
     const uint3 extent = make_uint3(gridDim.x, gridDim.y, gridDim.z) * blockDim;
-    const uint64_t plane = uint64_t(row) * extent.z + s2d_position(2);
-    return s2d.args.tape[1 + (plane * extent.y + s2d_position(1)) * extent.x + s2d_position(0)];
+    const uint64_t plane = uint64_t(row) * extent.z + s2d_position(s2d, 2);
+    const uint64_t line = plane * extent.y + s2d_position(s2d, 1);
+    return s2d.args.tape[1 + line * extent.x + s2d_position(s2d, 0)];
 }
 
 template <class T> S2D_FUNCTION T s2d_taped(S2DThread& s2d, T value) {
