@@ -96,12 +96,15 @@ class Trace:
         def private(values: Sequence[Any]) -> tuple[Any, ...]:  # Dr.Jit updates them in place
             return tuple(x if isinstance(x, dr.Local) else dr.copy(x) for x in values)
 
-        return dr.while_loop(
-            private((entry & self.lanes, *firsts)),
-            lambda again, *_: again,
-            lambda _, *variables: private(body(*variables)),
-            mode="symbolic",
-        )[1:]
+        # Lowering has dropped what does not change. Dr.Jit's own search for it can raise, when a
+        # zero seed makes a variable constant in one recording and another zero in the next.
+        with dr.scoped_set_flag(dr.JitFlag.OptimizeLoops, False):
+            return dr.while_loop(
+                private((entry & self.lanes, *firsts)),
+                lambda again, *_: again,
+                lambda _, *variables: private(body(*variables)),
+                mode="symbolic",
+            )[1:]
 
     # A column of a local array is a `dr.Local`, or else a list. `write` may change its argument.
 
