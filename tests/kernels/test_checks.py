@@ -262,6 +262,7 @@ def mixed(module, types, **changes):
         (lambda m, t, x: mixed(m, t, settings={"gain": x}), "'settings.gain'"),
         (lambda m, t, x: m.unmarked(x=x).launchRaw(**ONE_THREAD), "is not [Differentiable]"),
         (lambda m, t, x: m.intoPlain(x=x).launchRaw(**ONE_THREAD), "stores to no DiffTensorView"),
+        (lambda m, t, x: mixed(m, t, x=x, y=dr.detached_t(t.Float)(0)), "cannot carry"),
         (lambda m, t, x: m.inPlace(x=x).launchRaw(**ONE_THREAD), "stops being a leaf"),
     ],
 )

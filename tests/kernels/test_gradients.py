@@ -261,8 +261,9 @@ def test_a_broadcast_gradient_reaches_every_element(module, ad, reduce):
     assert_close(dr.grad(a), np.arange(1000) / (1000 if reduce is dr.mean else 1))
 
 
-def test_the_gradient_belongs_to_the_values_at_launch(module, ad):
-    a, b = tracked(ad.Float(1, 2)), ad.Float(3, 4)
+@pytest.mark.parametrize("form", [lambda type_: type_, dr.detached_t])
+def test_the_gradient_belongs_to_the_values_at_launch(module, ad, form):
+    a, b = tracked(ad.Float(1, 2)), form(ad.Float)(3, 4)
     y = module.product(a=a, b=b).autoLaunch()
     b[0] = 100
     module.product(a=b, b=b, y=b).autoLaunch()

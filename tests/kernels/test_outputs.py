@@ -1,5 +1,7 @@
 """Which views come back, what shape they have, and what a write does to other arrays."""
 
+import importlib
+
 import drjit as dr
 import numpy as np
 import pytest
@@ -205,8 +207,9 @@ def test_an_output_with_nothing_to_take_its_shape_from(cpu):
 
 
 @pytest.mark.parametrize("form", ["Float", "TensorXf"])
-def test_an_update_changes_that_object_alone(module, ad, form):
-    x = getattr(ad, form)([1, 2])
+@pytest.mark.parametrize("family", ["", ".ad"])
+def test_an_update_changes_that_object_alone(module, backend, form, family):
+    x = getattr(importlib.import_module(f"drjit.{backend}{family}"), form)([1, 2])
     twin, lazy = type(x)(x), x * 10
     assert module.bump(x=x).autoLaunch() is x
     assert [v.numpy().tolist() for v in (x, twin, lazy)] == [[2, 3], [1, 2], [10, 20]]

@@ -185,7 +185,16 @@ class Lowering:
             {unit.path: entry.text()},
         )
         try:
-            return request(subject, "generate", unit, files, (*_FLAGS, *flags), appended, builtins)
+            return request(
+                subject,
+                "generate",
+                unit,
+                files,
+                (*_FLAGS, *flags),
+                appended,
+                builtins,
+                library=self.source.library,
+            )
         except CompileError as error:
             for pattern, reason in _ONLY_IN_KERNELS.items():
                 if found := re.search(pattern, str(error)):

@@ -12,8 +12,9 @@ from .. import abi
 from ..errors import CompileError, UnsupportedCapability
 from ..signature import Function, from_json, to_json
 from .cuda.analysis import Analysis
-from .cuda.unit import PRELUDE, write_unit
+from .cuda.unit import write_unit
 from .cuda.wrapper import NEEDS_SHADER, SHADER, write_wrapper
+from .host_source import PRELUDE
 from .sources import cuda_headers
 
 if TYPE_CHECKING:

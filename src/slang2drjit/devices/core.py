@@ -61,6 +61,11 @@ def address(array: Any) -> int:
     return pointer.value or 0
 
 
+def untracked(array: Any) -> Any:
+    """A new object for the same data. `dr.detach` returns its very argument if that has no AD."""
+    return dr.detach(array) if array.index_ad else type(array)(array)
+
+
 def is_leaf(array: Any) -> bool:
     """Whether a tracked array depends on no other."""
     return not _predecessor(array.index_ad, 0)

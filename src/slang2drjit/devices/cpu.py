@@ -13,7 +13,7 @@ from ..errors import LaunchError, warn
 from . import core
 from .base import Device, Program, Triple
 
-OLDEST_LLVM = 16
+OLDEST_LLVM = 19  # with 15, `dr.maximum` ends the process; 16 to 18 are untried
 
 _FAILURES = {
     1: "some threads wait at a barrier or wave operation that others never reach",
@@ -74,7 +74,8 @@ class Cpu(Device):
         self.memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         if (version := dr.detail.llvm_version()[0]) in range(OLDEST_LLVM):
             warn(
-                f"With LLVM {version}, some of Dr.Jit's operations abort. {advice}", RuntimeWarning
+                f"With LLVM {version}, some of Dr.Jit's operations may abort. {advice}",
+                RuntimeWarning,
             )
 
     @property

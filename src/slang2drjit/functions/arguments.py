@@ -9,6 +9,7 @@ import drjit as dr
 import numpy as np
 
 from .. import signature as sig
+from ..devices.select import device_getter
 from ..errors import ArgumentError, suggest
 from ..leaves import Leaf, parts
 from ..values.dtypes import array_type_of, array_types, backend_of, type_name
@@ -101,6 +102,8 @@ def family_of(title: str, values: list[Any], backend: str | None) -> Any:
             f"{title} has no Dr.Jit array among its arguments to choose a device by. "
             "Pass one, or load the module with backend='cuda' or backend='llvm'."
         )
+    if not backends:
+        device_getter(str(backend))  # says what to install, if that device is missing
     differentiable = not arrays or any(map(dr.is_diff_v, arrays))
     return array_types(backend or backends[0], differentiable)
 

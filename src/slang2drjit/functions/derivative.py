@@ -24,6 +24,7 @@ class _Shape:
     varying: list[int]  # which outputs
     views: list[View]
     is_symbolic: bool
+    has_shared_inputs: bool  # a tracked value of width 1, which all lanes use
 
 
 class _Operation(dr.CustomOp):
@@ -76,6 +77,9 @@ class _Operation(dr.CustomOp):
             views = [view.zeros() for view in call.views]
             found = self._run("backward", seeds, views)
             self.set_grad_in("views", views)
+            if call.has_shared_inputs:
+                # Dr.Jit sums each shared gradient at once, which would run the pass again for each.
+                dr.schedule([found[i] for i in call.tracked])
         self.set_grad_in("arrays", [found[i] for i in call.tracked])
 
 
@@ -100,7 +104,10 @@ def attach(
     places = [i for i, x in tracked.items() if type(x) is not View]
     zero = {kind: kind(0) for kind in {*map(type, inputs), *map(type, outputs)} - {View}}
     zeros = ([zero.get(type(x)) for x in values] for values in (inputs, outputs))
-    call = _Shape(title, run, next(zeros), next(zeros), places, varying, views, trace.is_symbolic)
+    shares = trace.width > 1 and any(len(tracked[i]) == 1 for i in places)
+    call = _Shape(
+        title, run, next(zeros), next(zeros), places, varying, views, trace.is_symbolic, shares
+    )
     # A shared value has to enter through an operation of Dr.Jit's own, which knows how to sum its
     # gradient over the lanes. Without that, it is wrong within symbolic code.
     arrays = [trace.widened(tracked[i]) if len(tracked[i]) == 1 else tracked[i] for i in places]

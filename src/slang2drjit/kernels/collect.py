@@ -29,12 +29,17 @@ def collect_kernels(
         entries[(*entry.header.scope, entry.header.name)].append(entry)
     by_kernel = options.output_args, options.output_shapes, options.host_alloc
     check_kernel_names([".".join(path) for path in (*groups, *entries)], *by_kernel)
+    callers: dict[str, list[tuple[sig.EntryPoint, sig.Step]]] = defaultdict(list)
+    for entry in store.signature.entry_points:
+        for step in entry.steps:
+            if step.kind == "dispatch":
+                callers[step.name.rpartition(".")[2]].append((entry, step))
     kernels: dict[tuple[str, ...], Kernel] = {}
     for path, indices in groups.items():
         name, overloads = ".".join(path), [functions[index] for index in indices]
         given = [None if path in entries else option.get(name) for option in by_kernel]
         if given[0] is None:
-            given[0] = outputs_by_entry_point(overloads, store.signature.entry_points)
+            given[0] = outputs_by_entry_point(overloads, callers[path[-1]])
         kernels[path] = Kernel(store, indices, options, OutputOptions(name, overloads, *given))
         yield path[:-1], path[-1], kernels[path]
     for path, found in entries.items():

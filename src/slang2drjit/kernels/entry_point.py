@@ -37,16 +37,10 @@ _OPERATORS = {
 
 
 def outputs_by_entry_point(
-    overloads: Sequence[sig.Function], entries: Sequence[sig.EntryPoint]
+    overloads: Sequence[sig.Function], callers: Sequence[tuple[sig.EntryPoint, sig.Step]]
 ) -> list[str] | None:
     """The views of a kernel that its entry point returns, if it has one to itself."""
     kernel = overloads[0]
-    callers = [
-        (entry, step)
-        for entry in entries
-        for step in entry.steps
-        if step.kind == "dispatch" and step.name.rpartition(".")[2] == kernel.name
-    ]
     if len(callers) != 1 or len(overloads) != 1:
         return None
     entry, step = callers[0]

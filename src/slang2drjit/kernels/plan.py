@@ -164,7 +164,9 @@ class Plan:
             self._read_gradients(self.by_handle(views), arrays, shapes)
         return arrays, tuple(shapes)
 
-    def _read_gradients(self, values: list[Any], arrays: dict[int, Any], shapes: list[Shape]) -> None:
+    def _read_gradients(
+        self, values: list[Any], arrays: dict[int, Any], shapes: list[Shape]
+    ) -> None:
         for handle in self.forms.keys() - arrays.keys():
             arrays[handle], shape = self.forms[handle].read(values[handle])
             if shape != shapes[handle // 2]:
@@ -244,11 +246,13 @@ class Plan:
         indirect = self.scalars.arrays(scalars) if self.scalars.indirect else []
         results = {}
         for handle, array in arrays.items():
-            results[handle] = dr.detach(array)
+            results[handle] = core.untracked(array)
         packed, held = self.pack(scalars, indirect) if scalars else (b"", indirect)
         if self.records and dr.grad_enabled(*arrays.values(), *indirect):
             tracking = Tracking.of(self, arrays, indirect)
-            setup = autodiff.launch(tracking, arrays, indirect, results, packed, held, shapes, sizes)
+            setup = autodiff.launch(
+                tracking, arrays, indirect, results, packed, held, shapes, sizes
+            )
         else:
             setup = self.setup(shapes, sizes)
             setup.run(results, packed)
@@ -270,15 +274,16 @@ class Plan:
         for handle in self._written:
             if (first := seen.setdefault(id(values[handle]), handle)) != handle:
                 raise ArgumentError(
-                    f"{self.name}(): '{self.leaves[first // 2].name}' and '{self.leaves[handle // 2].name}' "
-                    "are the same array, and the kernel writes to both. Pass two arrays."
+                    f"{self.name}(): '{self.leaves[first // 2].name}' and "
+                    f"'{self.leaves[handle // 2].name}' are the same array, and the kernel writes "
+                    "to both. Pass two arrays."
                 )
 
     def pack(self, scalars: list[Any], indirect: list[Any]) -> tuple[bytes, list[Any]]:
         """The scalars' bytes, and the arrays that must live as long as those are used."""
         if not indirect:
             return self.scalars.pack(scalars), indirect
-        indirect = dr.detach(indirect)
+        indirect = list(map(core.untracked, indirect))
         dr.make_opaque(indirect)
         return self.scalars.pack(scalars, list(map(core.address, indirect))), indirect
 

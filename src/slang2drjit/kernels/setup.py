@@ -120,16 +120,13 @@ class Setup:
         values, gradient = self._pass.facts.uses[2 * slot : 2 * slot + 2]
         count = math.prod(self._shapes[slot])
         pitch, copies, words = -(-count // 16) * 16, 0, 0
-        if values.does(abi.ONCE) and (self._pass.variant.mode, self._pass.variant.checks) == (
-            "primal",
-            "raise",
-        ):
+        variant, is_shared = self._pass.variant, not (self._owned and gradient.ownership)
+        if values.does(abi.ONCE) and variant.mode == "primal" and variant.checks == "raise":
             words = pitch // 2
-        elif gradient.summed and 2 * slot + 1 in self._present and count:
-            if not (self._owned and gradient.ownership):
-                is_half = abi.element_of(self._leaves[slot].type)[0].name == "half"
-                copies = _copies(count, self.threads, self._workers, self._max_copies, is_half)
-                words = copies * pitch
+        elif gradient.summed and 2 * slot + 1 in self._present and count and is_shared:
+            is_half = abi.element_of(self._leaves[slot].type)[0].name == "half"
+            copies = _copies(count, self.threads, self._workers, self._max_copies, is_half)
+            words = copies * pitch
         if words:
             self._scratch.append((2 * len(self._leaves) + slot, 8 * self._scratch_words))
             self._scratch_words += words
@@ -235,7 +232,7 @@ class Setup:
 
 
 def _copies(count: int, threads: int, workers: int, most: int, is_half: bool) -> int:
-    """How many copies, in double, a gradient of `count` elements is summed in. None if 0.
+    """How many copies, in double, a gradient of `count` elements is summed in; 0 for none.
 
     Halves always get one, since a sum of them stops growing at 2048 equal terms.
     """

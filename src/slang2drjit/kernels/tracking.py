@@ -91,6 +91,14 @@ class Tracking:
     def warn(self, arrays: dict[int, Any]) -> None:
         for message in self._lost:
             warn(message, GradientWarning)
+        for slot in self.outputs if self.is_differentiated else ():
+            if 2 * slot in arrays and not dr.is_diff_v(arrays[2 * slot]):
+                warn(
+                    f"{self.plan.overload.title(self.plan.leaves[slot])}. What is stored to it "
+                    "has a gradient, which the array passed cannot carry. Pass one of an AD "
+                    f"type. {_IF_MEANT}",
+                    GradientWarning,
+                )
         for slot in self._overwritten:
             if core.is_leaf(arrays[2 * slot]):
                 warn(

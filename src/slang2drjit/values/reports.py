@@ -12,10 +12,6 @@ def watch(poll: Callable[[], None]) -> None:
     _watched[poll] = None
 
 
-def unwatch(poll: Callable[[], None]) -> None:
-    _watched.pop(poll, None)
-
-
 def poll_all() -> None:
     for poll in list(_watched):
         poll()

@@ -10,7 +10,6 @@ from .arguments import cuda_type
 from .resources import additions, retype_atomics
 from .rewrite import rewrite
 
-PRELUDE = "slang-cuda-prelude.h"
 _FEATURES = {"HALF": r"__half|\bhalf\b|F16_", "BF16": "__nv_bfloat16", "FP8": "__nv_fp8"}
 
 
@@ -99,7 +98,7 @@ def _predicate(name: str, handles: Iterable[int]) -> str:
 def _cells(
     owned: dict[int, abi.Use], types: Sequence[str], preload: bool
 ) -> tuple[list[str], list[str], list[str]]:
-    """For each cell, the test that an access is to it; and the calls that start and end a thread."""
+    """The test for an access to each cell, and the calls that start and end a thread."""
     tests, preloads, flushes = [], [], []
     for handle, use in owned.items():
         assert use.ownership

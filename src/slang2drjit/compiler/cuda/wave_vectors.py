@@ -12,6 +12,8 @@ from ...errors import UnsupportedCapability
 from .resources import SHARED_BYTES
 
 _WARPS_SHIFT = 20  # of a length in units of 16 bytes
+# Slang loads a 16 x 8 tile as if it were twice as wide, and a GPU faults on that at the very end.
+_OVERREAD = 1024
 _POOL = re.compile(r"__shared__ (FixedArray<uint4 ?, (\d{7,})>) +(\w+);")
 _VECTOR = re.compile(r"struct (WaveTangledVector_\d+)\s*\{\s*FixedArray<(\w+), (\d+)>")
 _BACKWARD = re.compile(r"void s_bwdProp_\w*linearTransform\w*\(.*")
@@ -38,7 +40,7 @@ def size_pools(code: str, kernel: sig.Function) -> tuple[str, int]:
         is_linear = f"(*&{name})[" in code
         needed = [_forward_bytes(widest, warps, element)] * is_linear
         needed += [_backward_bytes(*layer, warps, element, is_linear) for layer in layers]
-        size = max(int(length) % (1 << _WARPS_SHIFT) * 16, 16, *needed)
+        size = max(int(length) % (1 << _WARPS_SHIFT) * 16, 16, *needed) + _OVERREAD
         code = code.replace(type_, f"FixedArray<uint4 , {size // 16}>")
         total += size
     if total > SHARED_BYTES:
