@@ -29,7 +29,7 @@ def run(backend, tmp_path, monkeypatch):
 
 
 def test_the_shape_converges(run):
-    start, fit = run("sdf", "--balls 20 --steps 80 --rays 512")
+    start, fit = run("sdf", "--balls 32 --steps 120 --rays 512")
     assert fit < start / 4
 
 

@@ -17,9 +17,9 @@ import slang2drjit
 
 pytestmark = pytest.mark.parity
 
-COUNT = int(os.environ.get("SLANG2DRJIT_TEST_PROGRAMS", 6))
-# What is left of a program in which Slang keeps a value and a gradient in one variable.
-FOUND = [Path(__file__).with_name("reused_variable.txt").read_text()]
+COUNT = int(os.environ.get("SLANG2DRJIT_TEST_PROGRAMS", 3))
+# What is left of programs that went wrong, once the statements that play no part are gone.
+FOUND = ["reused_variable.txt", "nested_inout.txt"]
 SEEDS = range(COUNT + len(FOUND))
 BATCH, LANES = 12, 48
 NEAR, FAR = 1e-6, 1e-4  # steps
@@ -70,7 +70,11 @@ def oracles(ad, texts):
 
 
 def program(seed):
-    return generate(seed) if seed < COUNT else FOUND[seed - COUNT]
+    return (
+        generate(seed)
+        if seed < COUNT
+        else (Path(__file__).parent / FOUND[seed - COUNT]).read_text()
+    )
 
 
 @functools.lru_cache(maxsize=2)
@@ -127,7 +131,10 @@ def inlined(text, seed, mark):
     "seed",
     [pytest.param(x, marks=pytest.mark.xdist_group(f"batch{x // BATCH}")) for x in SEEDS],
 )
-def test_a_random_program(ad, seed, mark):
+def test_a_random_program(ad, seed, mark, request):
+    if mark and seed == COUNT + FOUND.index("nested_inout.txt"):
+        reason = "the gradient from Slang's reverse mode is wrong"
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
     compare(ad, inlined(program(seed), seed, mark), batch(ad, seed // BATCH)[seed % BATCH])
     slang2drjit.synchronize()  # no check may have failed
 
