@@ -7,6 +7,7 @@ from typing import TypeVar
 from ...errors import CompileError, GradientError
 from ..sources import Snapshot, Unit
 from . import library, refuse
+from .checkpoints import order_subscripts
 from .collisions import sum_collisions
 from .program import Program
 from .rewrite import rewrite
@@ -81,7 +82,7 @@ class Guard:
         if forward:
             refuse.raise_if_neural(program, code)
         if b"__device__ void s_bwdProp_" in code:
-            text = sum_collisions(code.decode(errors="surrogateescape"))
+            text = order_subscripts(sum_collisions(code.decode(errors="surrogateescape")))
             return text.encode(errors="surrogateescape")
         return code
 
