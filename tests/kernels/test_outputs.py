@@ -273,3 +273,30 @@ def test_suspended_updates_leave_the_graph_as_scatter_does(module, ad):
     with dr.suspend_grad():
         module.bump(x=x).autoLaunch()
     assert list(x) == [2, 3] and not dr.grad_enabled(x)
+
+
+def test_a_repeated_launch_still_notices_each_change(module, ad):
+    """From its second time on, a launch like this takes a shorter path while it safely can."""
+    sizes = {"blockSize": (4, 1, 1), "gridSize": (1, 1, 1)}
+    x, y = ad.Float(1, 2, 3), ad.Float(0, 0, 0)
+
+    def twice(x, y):
+        for _ in range(2):
+            module.twice(x=ad.Float(0, 0, 1), y=ad.Float(1, 1, 0)).launchRaw(**sizes)
+        assert module.twice(x=x, y=y).launchRaw(**sizes) is y
+        return list(y)
+
+    assert twice(x, y) == [2, 4, 6]
+    twin = ad.Float(y)
+    assert twice(x + 1, y) == [4, 6, 8] and list(twin) == [2, 4, 6]
+    assert twice(y, y) == [8, 12, 16]
+    assert twice(ad.Float(5, 6), y) == [10, 12, 16]
+    dr.scatter(x, 9, ad.UInt(0))
+    assert twice(x, y) == [18, 4, 6]
+    twice(tracked(x), y)
+    dr.backward(y)
+    assert list(dr.grad(x)) == [2, 2, 2]
+
+    frozen = dr.freeze(lambda x, y: module.twice(x=x, y=y).launchRaw(**sizes) + 0)
+    for k in range(3):
+        assert list(frozen(ad.Float(k, 0, 1), ad.Float(1, 2, 3))) == [2 * k, 0, 2]

@@ -5,7 +5,7 @@ cannot pass through ctypes, so call these only where Dr.Jit has no reason to thr
 """
 
 import ctypes
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from ctypes import byref, c_void_p
 from pathlib import Path
 from typing import Any
@@ -43,21 +43,20 @@ cuda_context = _function("drjit-core", "_Z16jit_cuda_contextv", c_void_p)
 submit_task = _function("nanothread", "task_submit_dep", c_void_p)
 wait_for_task = _function("nanothread", "task_wait_and_release", None)
 
-_SYMBOLIC, _FREEZING = int(dr.JitFlag.SymbolicScope), int(dr.JitFlag.FreezingScope)
+_SYMBOLIC = int(dr.JitFlag.SymbolicScope)
+_RECORDING = _SYMBOLIC | int(dr.JitFlag.FreezingScope)
 
 
-def store_addresses(arrays: Mapping[int, Any], places: Iterable[tuple[int, Any]]) -> None:
-    """For each key and `byref` place, write the address of that array there; null if it is empty.
-
-    The arrays must be flat, and have been through `dr.make_opaque`.
-    """
-    for key, place in places:
-        _release(_data(arrays[key].index, place))
+def store_addresses(indices: Iterable[int], places: Iterable[Any]) -> None:
+    """Write the address of each evaluated variable to a `byref` place; null if it is empty."""
+    for reference in map(_data, indices, places):
+        _release(reference)
 
 
 def address(array: Any) -> int:
+    """Of a flat array that has been through `dr.make_opaque`."""
     pointer = c_void_p()
-    store_addresses({0: array}, [(0, byref(pointer))])
+    store_addresses([array.index], [byref(pointer)])
     return pointer.value or 0
 
 
@@ -71,9 +70,13 @@ def is_leaf(array: Any) -> bool:
     return not _predecessor(array.index_ad, 0)
 
 
+def is_recording() -> int:
+    return _flags() & _RECORDING
+
+
 def leave_recordings(backend: Any, kernel: str) -> None:
     """Dr.Jit cannot record a launch of ours, so one that it records must not be replayed."""
-    if flags := _flags() & (_SYMBOLIC | _FREEZING):
+    if flags := _flags() & _RECORDING:
         if flags & _SYMBOLIC:
             raise UnsupportedCapability(
                 f"{kernel}() is a kernel, and cannot be launched inside a symbolic loop, branch or "

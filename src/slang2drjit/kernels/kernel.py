@@ -94,8 +94,6 @@ class Kernel:
             if len(overloads) == 1
             else self._choose(lambda _: arguments)
         )
-        if scalars:
-            plan.scalars.pack(scalars)  # a number that is out of range is refused now
         return KernelCall(plan, views, scalars, arguments)
 
     def _dispatch(self, values: Sequence[Any]) -> KernelCall:

@@ -56,13 +56,19 @@ class Launchable(ABC):
 
 
 class KernelCall(Launchable):
-    __slots__ = ("arguments", "plan", "scalars", "views")
+    __slots__ = ("arguments", "packed", "plan", "scalars", "views")
 
     def __init__(
         self, plan: Plan, views: list[Any], scalars: list[Any], arguments: dict[str, Any]
     ) -> None:
-        self._name, self._pending = plan.name, True
+        self._name, self._pending = plan.name, False
+        # A number that is out of range is refused now, before there is a call to drop.
+        self.packed = plan.scalars.pack(scalars) if scalars else b""
+        self._pending = True
         self.plan, self.views, self.scalars, self.arguments = plan, views, scalars, arguments
 
     def _launch(self, sizes: SizeRule) -> Any:
-        return self.plan.launch(self.views, self.scalars, self.arguments, sizes)
+        plan, views = self.plan, self.views
+        if plan.shortcut and plan.shortcut.launch(views, self.packed, sizes):
+            return views[plan.returned[0]]
+        return plan.launch(views, self.scalars, self.arguments, sizes)

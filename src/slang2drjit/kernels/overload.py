@@ -29,6 +29,7 @@ class Overload:
         self._scalar_names = [p.name for p in parameters if isinstance(p.type, sig.Scalar)]
         self._is_plain = len(self._view_names) + len(self._scalar_names) == len(parameters)
         self._plans: dict[tuple[Any, ...], Plan] = {}
+        self._plain_plans: dict[tuple[Any, ...], Plan] = {}  # by keywords, and their types
         self._passes: dict[tuple[abi.Mode, bool, bool], Pass] = {}
 
     def title(self, leaf: abi.Leaf) -> str:
@@ -56,6 +57,10 @@ class Overload:
 
     def bind(self, arguments: dict[str, Any]) -> tuple[Plan, list[Any], list[Any]]:
         """The plan, and the values of the views and scalars. This runs on every call."""
+        spelling = (*arguments, *map(type, arguments.values()))
+        if plan := self._plain_plans.get(spelling):
+            scalars = list(map(arguments.get, self._scalar_names)) if self._scalar_names else []
+            return plan, list(map(arguments.get, self._view_names)), scalars
         if not arguments.keys() <= self._names:
             unknown = next(name for name in arguments if name not in self._names)
             names = [parameter.name for parameter in self.kernel.parameters]
@@ -63,17 +68,12 @@ class Overload:
                 f"{self.name}() ({self.place}) has no parameter '{unknown}'. "
                 f"{suggest(unknown, names)}"
             )
-        if self._is_plain:
-            views = list(map(arguments.get, self._view_names))
-            scalars = list(map(arguments.get, self._scalar_names))
-        else:
-            views, scalars = self._flatten(arguments)
-        key: tuple[Any, ...] = tuple(map(type, views + scalars))
-        plan = self._plans.get(key)
-        if plan is None:
-            if any(isinstance(view, tuple) for view in views):
-                key += tuple(tuple(map(type, view)) for view in views if isinstance(view, tuple))
-            plan = self._plans.get(key) or self._plans.setdefault(key, Plan(self, views, scalars))
+        views, scalars = self._flatten(arguments)
+        pairs = [tuple(map(type, view)) for view in views if isinstance(view, tuple)]
+        key = (*map(type, views + scalars), *pairs)
+        plan = self._plans.get(key) or self._plans.setdefault(key, Plan(self, views, scalars))
+        if self._is_plain and not pairs:
+            self._plain_plans[spelling] = plan
         return plan, views, scalars
 
     def forget_sizes(self) -> None:

@@ -13,12 +13,13 @@ from ..devices.select import device_getter
 from ..errors import ArgumentError
 from ..values.dtypes import DTYPES, array_type_of, array_types, backend_of
 from ..values.scalars import ScalarPacker
-from ..values.views import Form, Shape, check_shape, form_of, wrapper_of
+from ..values.views import FLAT, Form, Shape, check_shape, form_of, wrapper_of
 from . import autodiff, geometry
 from .geometry import Sizes
 from .memo import remember
 from .outputs import SeenAs, as_shape
 from .setup import KEPT, NONE, ZEROS, Request, Setup
+from .shortcut import Shortcut
 from .tracking import Tracking
 
 if TYPE_CHECKING:
@@ -64,6 +65,9 @@ class Plan:
         self._may_alias = len(self._written) > 1
         self._packs = any(form.packs for form in self.forms.values())
         self.records = self.is_ad and overload.mode == "primal" and not self.has_pairs
+        is_flat = all(form is FLAT for form in self.forms.values()) and not self.has_pairs
+        is_simple = is_flat and not self._allocated and not self.scalars.indirect
+        self.shortcut = Shortcut(self) if is_simple and len(self.returned) == 1 else None
         self.automatic_sizes: dict[tuple[Any, ...], Sizes] = {}
         self._setups: dict[tuple[Any, ...], Setup] = {}
         self.trackings: dict[tuple[bool, ...], Tracking] = {}
@@ -256,6 +260,8 @@ class Plan:
         else:
             setup = self.setup(shapes, sizes)
             setup.run(results, packed)
+            if self.shortcut:
+                self.shortcut.learn(views, sizes, setup)
         for handle in setup.changed:
             before, after = arrays[handle], results[handle]
             if after.index != before.index or before.index_ad or after.index_ad or self._packs:

@@ -73,6 +73,8 @@ class Setup:
             raise LaunchError(
                 f"{self._name}() is out of memory: it needs {needed / 2**30:.1f} GiB."
             )
+        extras = self._new or self._scratch or self._always_copy
+        self.needs_only_addresses = bool(self.threads) and not extras
         if self.threads:
             self._load(
                 [math.prod(s) for s, (copies, _) in zip(self._shapes, sums, strict=True) if copies]
@@ -136,7 +138,7 @@ class Setup:
         """One S2DArgs serves every launch, which fills in only the addresses and scalars."""
         layout = self._pass.layout
         self._words, self._lock = (ctypes.c_uint64 * (layout.size // 8))(), threading.RLock()
-        self._places = [(h, ctypes.byref(self._words, 8 * h)) for h in self._present]
+        self._places = [ctypes.byref(self._words, 8 * handle) for handle in self._present]
         self._tape_place = 3 * layout.slots
         self._tape_depth_place = self._tape_place + 1 + len(layout.scalars) + layout.mask_words
         scalar_words = memoryview(self._words).cast("B")
@@ -215,14 +217,19 @@ class Setup:
                 ) from error
             if not self.threads:
                 return
-            core.store_addresses(buffers, self._places)
-            if scalars:
-                self._scalar_bytes[:] = scalars
             if tape is not None:
                 words[self._tape_place] = core.address(tape)
                 words[self._tape_depth_place] = (len(tape) - 1) // self.threads - 1
-            mailbox = self._mailbox
-            words[-1] = mailbox.epoch
+            self.run_in_place([buffers[handle].index for handle in self._present], scalars)
+
+    def run_in_place(self, indices: list[int], scalars: bytes) -> None:
+        """Launch on these evaluated variables, one for each buffer, in the order of handles."""
+        mailbox = self._mailbox
+        with self._lock:
+            core.store_addresses(indices, self._places)
+            if scalars:
+                self._scalar_bytes[:] = scalars
+            self._words[-1] = mailbox.epoch
             for start in self._starts:
                 start()
         if self._must_wait:

@@ -60,7 +60,7 @@ def _write_nested(value: Any, new: Any) -> None:
         part[:] = dr.gather(type(new), new, first + number, mode=dr.ReduceMode.Permute)
 
 
-_FLAT = Form(_read_flat, _write_flat)
+FLAT = Form(_read_flat, _write_flat)
 _TENSOR = Form(_read_tensor, _write_tensor, is_tensor=True)
 _NESTED = Form(_read_nested, _write_nested, packs=True)
 
@@ -82,7 +82,7 @@ def form_of(type_: type, leaf: abi.Leaf, types: Any, title: str) -> Form:
             raise ArgumentError(
                 f"{title}, but got {type_name(type_)}. {conversion}, or declare {declared}."
             )
-        form = _TENSOR if dr.is_tensor_v(type_) else _NESTED if dr.depth_v(type_) > 1 else _FLAT
+        form = _TENSOR if dr.is_tensor_v(type_) else _NESTED if dr.depth_v(type_) > 1 else FLAT
     elif is_foreign(type_):
 
         def read(value: Any) -> tuple[Any, Shape]:
