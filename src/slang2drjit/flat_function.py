@@ -43,7 +43,12 @@ def _map(tree: Any, name: str, change: Callable[[str, Any], Any]) -> Any:
 
 def _reals(tree: Any, name: str) -> list[tuple[str, Any]]:
     found: list[tuple[str, Any]] = []
-    _map(tree, name, lambda path, x: (found.append((path, x)), x)[1])
+
+    def note(path: str, x: Any) -> Any:
+        found.append((path, x))
+        return x
+
+    _map(tree, name, note)
     return [(path, x) for path, x in found if dr.is_float_v(x)]
 
 

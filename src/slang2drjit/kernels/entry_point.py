@@ -3,7 +3,7 @@
 import math
 import numbers
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import drjit as dr
@@ -25,7 +25,7 @@ def _divide(a: int, b: int) -> int:
     return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
 
 
-_OPERATORS = {
+_OPERATORS: dict[str, Callable[[int, int], int]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
@@ -174,10 +174,8 @@ class _Run:
             else:
                 call = owner._kernel(entry, step)._dispatch(values)
                 call._pending = False
-                block_and_grid = [self._evaluate(size) for size in reversed(step.sizes)]
-                self.dispatches.append(
-                    (call, block_and_grid and geometry.check(*block_and_grid, self._title))
-                )
+                own = [self._evaluate(size) for size in step.sizes]
+                self.dispatches.append((call, own and geometry.check(own[1], own[0], self._title)))
         names = owner._outputs
         self._results = results if names is None else [self._values[name] for name in names]
         self.deciding_shapes = {

@@ -82,7 +82,7 @@ def _inputs_named(function: object, parameters: list[str], title: str) -> list[s
 def as_shape(value: Any, title: str) -> Shape:
     sizes = value if isinstance(value, Sequence) and not isinstance(value, str) else (value,)
     if not all(
-        isinstance(n, numbers.Integral) and not isinstance(n, bool) and n >= 0 for n in sizes
+        isinstance(n, numbers.Integral) and not isinstance(n, bool) and int(n) >= 0 for n in sizes
     ):
         raise ArgumentError(
             f"{title} is {value!r}, but a shape is made of whole numbers, none negative."

@@ -18,6 +18,7 @@ from . import autodiff, geometry
 from .geometry import Sizes
 from .memo import remember
 from .outputs import SeenAs, as_shape
+from .passes import Pass
 from .setup import KEPT, NONE, ZEROS, Request, Setup
 from .shortcut import Shortcut
 from .tracking import Tracking
@@ -43,8 +44,8 @@ class Plan:
             for handle, value in enumerate(values)
             if value is not None
         }
-        self.pass_ = overload.pass_for(overload.mode)
-        self.returned = overload.outputs.returned(overload.layout, self.pass_.primal)
+        self.pass_: Pass = overload.pass_for(overload.mode)
+        self.returned: list[int] = overload.outputs.returned(overload.layout, self.pass_.primal)
         self._readers = [(h, h // 2, form.read) for h, form in self.forms.items() if h % 2 == 0]
         self._has_shape_options = bool(overload.outputs.allocators or overload.outputs.shapes)
         # The shapes of textures and weights say nothing of an output's.

@@ -28,7 +28,8 @@ def find_accesses(code: Code, definition: Definition) -> dict[Node, Access]:
     pending = [(definition.body, "READ", definition.body)]
     while pending:
         node, use, owner = pending.pop()
-        link, subscripts = node, []
+        link = node
+        subscripts: list[Node] = []
         while link.kind in ("group", "member", "index") or (
             link.kind == "prefix" and link.text in "&*"
         ):
@@ -41,9 +42,9 @@ def find_accesses(code: Code, definition: Definition) -> dict[Node, Access]:
         if subscripts:
             is_address = node.bare().kind == "prefix" and node.bare().text == "&"
             found[owner] = Access("ADDRESS" if is_address else use, node, subscripts)
-        if link.kind == "call" and (kind := _COMPONENTS.get(link.children[0].text)):
-            if not _is_constant(code, link.children[2]):
-                found[link] = Access(kind, link, [])
+        kind = _COMPONENTS.get(link.children[0].text) if link.kind == "call" else None
+        if kind and not _is_constant(code, link.children[2]):
+            found[link] = Access(kind, link, [])
         for place, child in enumerate(link.children):
             if place == 0 and link.kind == "assign":
                 pending.append((child, "WRITE", link))

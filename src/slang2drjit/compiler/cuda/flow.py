@@ -164,7 +164,7 @@ class _Interpreter:
             self._value(parts[0])
         return state
 
-    def _loop(self, node: Node, state: State) -> None:
+    def _loop(self, node: Node, state: State) -> State | None:
         outer = self.jumps["continue"]
         head = _join_states(state, self.loop_heads.get(node))
         while True:
@@ -175,6 +175,7 @@ class _Interpreter:
                 break
             head = again
         self.jumps["continue"], self.loop_heads[node] = outer, head
+        return None  # only a jump leaves a `for (;;)`
 
     def _switch(self, node: Node, state: State) -> State | None:
         self._value(node.children[0])
@@ -224,8 +225,8 @@ class _Interpreter:
         elif node.kind == "prefix" and node.text in "&*":
             return self._place(node.children[0])
         elif node.kind in ("member", "index") and (base := self._place(node.children[0])):
-            if not isinstance(self._read(base).get(()), frozenset):
-                return base[0], (*base[1], self._step(node))
+            is_view = isinstance(self._read(base).get(()), frozenset)
+            return None if is_view else (base[0], (*base[1], self._step(node)))
         return None
 
     def _step(self, node: Node) -> values.Step:

@@ -169,15 +169,33 @@ S2D_FUNCTION void s2d_note(S2DThread& s2d, bool bad, uint kind, uint subject, S2
 static __device__ unsigned long long s2d_reported_epoch;
 
 // The first thread to fault since the host last looked tells it. Nothing waits for that.
+S2D_FUNCTION bool s2d_start_report(S2DReport* report, uint64_t epoch, uint fault) {
+    if (*(volatile unsigned long long*)&s2d_reported_epoch >= epoch) return false;
+    if (atomicMax(&s2d_reported_epoch, epoch) >= epoch) return false;
+    report->kind = fault >> 28, report->indices = fault >> 24 & 15, report->subject = fault & 0xffffff;
+    return true;
+}
+
+S2D_FUNCTION void s2d_send_report(S2DReport* report) {
+    __threadfence_system();
+    *(volatile uint*)&report->ready = 1;
+}
+
 static __device__ __noinline__ void s2d_report(
     S2DReport* report, uint64_t epoch, uint fault, uint i0, uint i1, uint i2, uint i3, uint i4,
     uint rank, uint s0, uint s1, uint s2, uint s3, uint s4) {
-    if (*(volatile unsigned long long*)&s2d_reported_epoch >= epoch) return;
-    if (atomicMax(&s2d_reported_epoch, epoch) >= epoch) return;
-    *report = {0, fault >> 28, fault & 0xffffff, fault >> 24 & 15, {i0, i1, i2, i3, i4},
-               rank, {s0, s1, s2, s3, s4}};
-    __threadfence_system();
-    *(volatile uint*)&report->ready = 1;
+    if (!s2d_start_report(report, epoch, fault)) return;
+    uint *i = report->index, *s = report->sizes;
+    i[0] = i0, i[1] = i1, i[2] = i2, i[3] = i3, i[4] = i4;
+    report->rank = rank, s[0] = s0, s[1] = s1, s[2] = s2, s[3] = s3, s[4] = s4;
+    s2d_send_report(report);
+}
+
+// Inlined: a call in the middle of a kernel would cost every thread some twenty registers.
+S2D_FUNCTION void s2d_report_array(const S2DArgs& args, uint fault, uint index, uint length) {
+    if (!s2d_start_report(args.report, args.epoch, fault)) return;
+    args.report->index[0] = index, args.report->index[1] = length;
+    s2d_send_report(args.report);
 }
 
 // ---- Access
@@ -302,7 +320,15 @@ template <class V> __device__ constexpr int s2d_components(long) {
 }
 
 template <size_t length> S2D_FUNCTION bool s2d_inside(S2DThread& s2d, uint kind, uint site, uint i) {
+#ifdef S2D_HOST
     if (length) s2d_note(s2d, i >= length, kind, site, s2d_index(i, length));
+#else
+    // These sit in inner loops, where a branch that is never taken costs less than taking note.
+    if (length && __builtin_expect(i >= length, false)) {
+        const uint fault = kind << 28 | 2 << 24 | site;
+        s2d_report_array(s2d.args, fault, i, length);
+    }
+#endif
     return !length || i < length;
 }
 
