@@ -131,10 +131,7 @@ def inlined(text, seed, mark):
     "seed",
     [pytest.param(x, marks=pytest.mark.xdist_group(f"batch{x // BATCH}")) for x in SEEDS],
 )
-def test_a_random_program(ad, seed, mark, request):
-    if mark and seed == COUNT + FOUND.index("nested_inout.txt"):
-        reason = "the gradient from Slang's reverse mode is wrong"
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
+def test_a_random_program(ad, seed, mark):
     compare(ad, inlined(program(seed), seed, mark), batch(ad, seed // BATCH)[seed % BATCH])
     slang2drjit.synchronize()  # no check may have failed
 

@@ -7,6 +7,7 @@ is lost. Such stores are turned into additions.
 from collections import defaultdict
 from collections.abc import Iterable
 
+from .checkpoints import order_indices
 from .reader import ACCESS_CHAIN, CALL, VARIABLE, Function, Instruction, Module
 
 LOAD, STORE = 61, 62
@@ -16,6 +17,7 @@ _ID_OPERANDS = {79: slice(2, 4), 81: slice(2, 3), 82: slice(2, 4), 12: slice(4, 
 
 
 def mend(module: Module) -> Module:
+    order_indices(module)
     constants = _zeros(module.globals.values(), set())
     for function in module.functions.values():
         if function.name.startswith("s_bwdProp"):
