@@ -23,7 +23,8 @@ def order_subscripts(code: str) -> str:
     for index, word in enumerate(words):
         if word not in depths or words[index + 1] == "=" or _is_declared(words, index):
             continue
-        brackets, following = [], index + 1
+        brackets: list[int] = []
+        following = index + 1
         while words[following] == "[" and len(brackets) < depths[word]:
             brackets.append(following)
             following = outline.after(following)
