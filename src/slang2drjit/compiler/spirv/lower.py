@@ -1,7 +1,7 @@
 """The passes, in order.
 
-read       reader.py   binary to types, globals and blocks
-mend       mend.py     gradients that Slang would overwrite are summed; loops' stores are reordered
+read       reader.py   binary to types, globals and blocks; nested loops' arrays are put in order
+mend       mend.py     gradients that Slang would overwrite are summed
 order      flow.py     blocks to sequences and loops
 inline     inline.py   calls inlined, values split into scalars, constants folded, loops unrolled
 count      trips.py    bounds of loops; checks that cannot fail are dropped

@@ -1,4 +1,4 @@
-"""Mend a fault in Slang's reverse mode.
+"""Mend faults in Slang's reverse mode.
 
 For reads `a[i]` and `a[j]`, Slang stores their gradients into a zeroed array, so where `i == j` one
 is lost. Such stores are turned into additions.
@@ -7,22 +7,43 @@ is lost. Such stores are turned into additions.
 from collections import defaultdict
 from collections.abc import Iterable
 
-from .checkpoints import order_indices
-from .reader import ACCESS_CHAIN, CALL, VARIABLE, Function, Instruction, Module
+from .limits import Refusal
+from .reader import ACCESS_CHAIN, CALL, PHI, VARIABLE, Function, Instruction, Module, Type
 
-LOAD, STORE = 61, 62
+LOAD, STORE, _EXTRACT = 61, 62, 81
 _CONSTANTS, _COMPOSITES = (43, 46), (44, 80)
+_GIVE_ARRAYS = (VARIABLE, ACCESS_CHAIN, LOAD, _EXTRACT, CALL, PHI)
 STORE_SUM = -1  # an opcode of our own
 _ID_OPERANDS = {79: slice(2, 4), 81: slice(2, 3), 82: slice(2, 4), 12: slice(4, None)}
 
 
 def mend(module: Module) -> Module:
-    order_indices(module)
     constants = _zeros(module.globals.values(), set())
+    nested = {id_ for id_, t in module.types.items() if _is_nested(t)}
     for function in module.functions.values():
+        if nested:
+            _refuse_rows(module, function, nested)
         if function.name.startswith("s_bwdProp"):
             _sum_gradients(function, constants)
     return module
+
+
+def _is_nested(type_: Type) -> bool:
+    """Whether it holds, or points to, the values of nested loops."""
+    array = type_.members[0] if type_.kind == "pointer" else type_
+    return array.per_trip and array.members[0].per_trip
+
+
+def _refuse_rows(module: Module, function: Function, nested: set[int]) -> None:
+    """The reader has swapped the axes of such arrays, so a row no longer has its declared type."""
+    instructions = [i for block in function.blocks.values() for i in block]
+    results = [i.words[:2] for i in instructions if i.opcode in _GIVE_ARRAYS]
+    arrays = {id_ for type_, id_ in (*function.parameters, *results) if type_ in nested}
+    rows = {i.words[1] for i in instructions if i.opcode == ACCESS_CHAIN and i.words[2] in arrays}
+    for opcode, words, _ in instructions:
+        is_part = opcode in (LOAD, _EXTRACT) and words[2] in (rows if opcode == LOAD else arrays)
+        if is_part and module.types[words[0]].per_trip:
+            raise Refusal("Slang's reverse mode misplaces the values of its nested loops")
 
 
 def _zeros(instructions: Iterable[Instruction], known: set[int]) -> set[int]:

@@ -36,6 +36,7 @@ class Type:
     members: tuple[Type, ...] = ()  # for an array or a pointer, just the one
     count: int = 0  # of an array's elements
     bits: int = 0  # of its scalars. Integers of 8 and 16 are held in 32
+    per_trip: bool = False  # an array in which reverse mode keeps a value for each trip of a loop
 
     @property
     def scalar(self) -> str:
@@ -119,15 +120,23 @@ def _type(module: Module, opcode: int, words: tuple[int, ...]) -> Type:
             Type("vector", member.leaves * words[1], (member,) * words[1], 0, member.bits)
         )
     if opcode == _ARRAY and module.globals[words[1]].opcode == _CONSTANT:
-        element, count = named(words[0]), module.globals[words[1]].words[2]
-        leaves = tuple(
-            (scalar, (length or 1) * count) for scalar, length in element.leaves if count
-        )
-        return _sized(Type("array", leaves, (element,), count, element.bits))
+        count_type, _, count, *_ = module.globals[words[1]].words
+        # Slang makes the length of every array in the source an int.
+        return _array(named(words[0]), count, per_trip=named(count_type).scalar == "u32")
     if opcode in (_STRUCT, _VOID):
         members = tuple(map(named, words))
         return _sized(Type("struct", tuple(x for m in members for x in m.leaves), members))
     return Type("opaque")
+
+
+def _array(element: Type, count: int, per_trip: bool) -> Type:
+    """Slang declares the values of nested loops outermost loop first, and indexes them innermost
+    loop first. So their axes are put in the order in which they are used.
+    """
+    if per_trip and element.per_trip:
+        element, count = _array(element.members[0], count, per_trip), element.count
+    leaves = tuple((scalar, (length or 1) * count) for scalar, length in element.leaves if count)
+    return _sized(Type("array", leaves, (element,), count, element.bits, per_trip))
 
 
 def _sized(type_: Type) -> Type:
