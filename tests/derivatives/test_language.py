@@ -36,6 +36,8 @@ BODIES = [
     f"{ARRAY} return pair(v, i, j);",
     f"{VECTOR} return v[i] * v[j] + v.y * v[i];",
     f"{VECTOR} return inlined(v, i, j);",
+    f"{VECTOR} return v[0] * v[i] + v[j] * v[2];",
+    f"{MATRIX} return m[1][0] * m[1][i] + m[j][2] * m[0][2];",
     f"{MATRIX} return m[i][j] * m[j][i] + sum(m[i]) * m[0][0];",
     "Table t = { { a, b, c } }; return t.cells[i] * t.cells[j] + t.first();",
     "Point p[3] = { { real2(a, b), c, 1 }, { real2(b, c), a, 2 }, { real2(c, a), b, 3 } };"
@@ -45,6 +47,12 @@ BODIES = [
     f"{VECTOR} real s = 0; [ForceUnroll] for (uint k = 0; k < 3; k++) s += v[k] * v[1]; return s;",
     f"{ARRAY} real w[3] = v; w[i] = c; real s = 0;"
     "[ForceUnroll] for (uint k = 0; k < 3; k++) s += w[k] * w[1]; return s;",
+    # A read whose gradient is a constant zero, and a write whose gradient must clear an element.
+    "Point p = { real2(a, b), c, 1 }; int n[2] = { p.at[i % 2] < p.at[0] + 9 ? 3 : 1, 1 };"
+    "return p.at[0] * 5 + n[j % 2];",
+    f"{ARRAY} int n[2] = {{ v[i] < v[j] + 9 ? 3 : 1, 1 }}; return v[j] * n[i % 2];",
+    f"{ARRAY} v[j] = 1; return v[i];",
+    f"{VECTOR} v[j] = 0; return v[1];",
     # Writes to parts.
     f"{ARRAY} v[i] *= v[j]; v[j] += a; return v[0] * v[1] + v[2];",
     f"{VECTOR} v.xy = v.yx * c; return sum(v * v);",
@@ -76,6 +84,10 @@ BODIES = [
     "for (int k = 0; k < 5; k += 2) a = sin(a) * b; return a;",
     "[MaxIters(3)] for (int k = 0; k <= i; k++) [MaxIters(3)] for (int l = k; l <= j; l++)"
     "{ a = sin(a * b); b += c; } return a + b;",
+    "[MaxIters(2)] for (int k = 0; k < i; k++) [MaxIters(9)] for (int l = 0; l < 7 + j; l++)"
+    "{ a = cos(a * b); if (l != j) bump(c, a * 0.25); } return a * c;",
+    "[MaxIters(8)] for (int k = 0; k < 6 + i; k++) [MaxIters(2)] for (int l = 0; l < j; l++)"
+    "[MaxIters(5)] for (int m = l; m < 5; m++) a = sin(a + b) * 0.5 + a * 0.6; return a;",
     "[MaxIters(3)] for (int k = i; k < 3; ++k) a = sin(a * k) * b; return a;",
     "int k = j; [MaxIters(3)] while (k >= i) { a = sin(a * k) + b; k -= 1; } return a;",
     "outer: [MaxIters(3)] for (int k = 0; k < 3; k++) [MaxIters(3)] for (int l = 0; l < 3; l++)"

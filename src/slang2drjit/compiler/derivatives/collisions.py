@@ -14,9 +14,9 @@ _DECLARATION = re.compile(r"^ +([\w<>, ]+?) +(\w+)(?: = (.*))?;$", re.M)
 _ARRAY = re.compile(r"FixedArray<(.*?) *, (\d+)> *")
 _NAME = re.compile(r"(?<![\w.])(?<!->)[A-Za-z_]\w*")
 _ZERO = re.compile(r"(?:make\w+(?:<.*>)? ?|__half|[(){}, ]|0\.0[fh]?)+|dzero_\d+\(\)")
-_ELEMENT = r"\*_slang_vector_get_element_ptr\(&(?P<vector>\w+), .*\)|(?P<root>\w+)[\[.].*?"
-_STORE = re.compile(rf" +(?P<place>{_ELEMENT}) = (?P<value>.*);")
-_CONSTANT_PLACE = re.compile(r"\w+(?:\.\w|\[(?:int\()?\d+U?\)?\])")
+# Such as `a[i]`, `*&((&v)->x)`, `*_slang_vector_get_element_ptr(&v, i)` or `*((&m)->rows + (i))`.
+_STORE = re.compile(r" +(?P<place>(?:[*(]|\w+[\[.]).*?) = (?P<value>.*);")
+_NOT_VARIABLES = {"_slang_vector_get_element_ptr", "int", "uint"}
 _GIVES_GRADIENT = re.compile(r"\b(?:s_bwdProp_\w+|\w+_backward_\d+)\(")
 
 
@@ -33,12 +33,14 @@ def _mended(function: re.Match[str], structs: dict[str, list[tuple[str, ...]]]) 
     filling: dict[str, list[str]] = {}  # what began as zero, with the places assigned since
     for line in lines:
         if store := _STORE.fullmatch(line):
-            root, place, value = store["vector"] or store["root"], store["place"], store["value"]
+            place, value = store.groups()
+            root = _variables(place)[0]
             zeros.discard(root)
-            if root in filling and gradients.intersection(_NAME.findall(value)):
+            # A later term may be a plain zero, which must not replace the earlier ones.
+            if root in filling and (filling[root] or gradients.intersection(_NAME.findall(value))):
                 places = filling[root]
                 places.append(place)
-                if len(places) > 1 and not all(map(_CONSTANT_PLACE.fullmatch, places)):
+                if len(places) > 1 and any(len(_variables(p)) > 1 for p in places):
                     array = _ARRAY.fullmatch(types.get(root, ""))
                     line = " ".join(_sums(place, f"({value})", array[1] if array else "", structs))
         elif match := re.fullmatch(r" +dzero_\d+\(&(\w+)\);", line):
@@ -50,6 +52,11 @@ def _mended(function: re.Match[str], structs: dict[str, list[tuple[str, ...]]]) 
             zeros.add(match[2])
             filling[match[2]] = []
         yield line
+
+
+def _variables(place: str) -> list[str]:
+    """The one that is assigned to, and then those of its indices."""
+    return [name for name in _NAME.findall(place) if name not in _NOT_VARIABLES]
 
 
 def _sums(
@@ -73,8 +80,7 @@ def _gradients(parameters: str, lines: list[str]) -> set[str]:
         target, assigns, value = line.partition(" = ")
         if assigns:
             declared = _DECLARATION.fullmatch(line)
-            names = [n for n in _NAME.findall(target) if n != "_slang_vector_get_element_ptr"]
-            written = [declared[2]] if declared else names[:1]
+            written = [declared[2]] if declared else _variables(target)[:1]
         else:
             value, written = line, re.findall(r", &(\w+)(?=[,)])", line)
         pending += written if _GIVES_GRADIENT.search(value) else ()
