@@ -88,6 +88,11 @@ BODIES = [
     "{ a = cos(a * b); if (l != j) bump(c, a * 0.25); } return a * c;",
     "[MaxIters(8)] for (int k = 0; k < 6 + i; k++) [MaxIters(2)] for (int l = 0; l < j; l++)"
     "[MaxIters(5)] for (int m = l; m < 5; m++) a = sin(a + b) * 0.5 + a * 0.6; return a;",
+    # Here Slang keeps the loops' counters in the variables of the other branch.
+    "if (i == 1) { int u = j; if (a > 0) u = 3; int w = 2; if (a > 2) w = j; int z = 1;"
+    "if (a > 3) z = j * j; int y = 1; if (a > 4) y = j * j; a *= u * w * z * y; } else"
+    "[MaxIters(2)] for (int k = 0; k < i; k++) [MaxIters(9)] for (int l = 0; l < j + 7; l++)"
+    "a = sin(a * b) + 0.5 * a; return a;",
     "[MaxIters(3)] for (int k = i; k < 3; ++k) a = sin(a * k) * b; return a;",
     "int k = j; [MaxIters(3)] while (k >= i) { a = sin(a * k) + b; k -= 1; } return a;",
     "outer: [MaxIters(3)] for (int k = 0; k < 3; k++) [MaxIters(3)] for (int l = 0; l < 3; l++)"

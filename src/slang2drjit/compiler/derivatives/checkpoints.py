@@ -11,11 +11,25 @@ from ..tokens import Edit, apply_edits
 from .outline import Outline
 
 _NESTED_STORE = re.compile(r"(\w+)((?:\[_pc_\d+\]){2,})")
+_MEMBER_STORE = re.compile(r"[>.](\w+)((?:\[[\w()]+\]){2,}) = ")
+_CONTEXT = re.compile(r"^struct s_minCtx_\w+\n\{\n((?s:.*?))^\};", re.M)
+_NESTED_MEMBER = re.compile(r"FixedArray<FixedArray<.* (\w+);")
+
+
+def _depths(code: str) -> dict[str, int]:
+    """The arrays of nested loops, and how many loops each has."""
+    depths = {name: subscripts.count("[") for name, subscripts in _NESTED_STORE.findall(code)}
+    # A counter may share the variable, and so the name, of another integer. But in a context, a
+    # value is always stored whole, with one subscript for each loop.
+    members = {name for body in _CONTEXT.findall(code) for name in _NESTED_MEMBER.findall(body)}
+    for name, subscripts in _MEMBER_STORE.findall(code) if members else ():
+        if name in members:
+            depths[name] = subscripts.count("[")
+    return depths
 
 
 def order_subscripts(code: str) -> str:
-    depths = {name: subscripts.count("[") for name, subscripts in _NESTED_STORE.findall(code)}
-    if not depths:
+    if not (depths := _depths(code)):
         return code
     outline = Outline(code)
     words, tokens = outline.words, outline.tokens
