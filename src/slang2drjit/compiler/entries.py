@@ -117,11 +117,7 @@ def derivative(function: sig.Function, mode: str) -> Entry:
 
 
 def mark_iterations(text: str) -> str:
-    """Start the body of each loop that has `[MaxIters(n)]` with `s2d_iteration(n)`.
-
-    Such a `while` also becomes a `for`: Slang's reverse mode ignores a `break` or `return` in a
-    `while`, and crashes on a `continue`.
-    """
+    """Start the body of each loop that has `[MaxIters(n)]` with `s2d_iteration(n)`."""
     return apply_edits(text, _iteration_marks(text)) if "MaxIters" in text else text
 
 
@@ -151,10 +147,6 @@ def _iteration_marks(text: str) -> Iterator[Edit]:
         bound = " ".join(text[tokens[i + 1].start : tokens[partners[i + 1]].end].splitlines())
         while tokens[i].text not in ("for", "while", "do", ";"):
             i = after(i)
-        if tokens[i].text == "while":
-            closing = tokens[after(i + 1) - 1].start
-            yield tokens[i].start, tokens[i + 1].end, "for (;"
-            yield closing, closing, ";"
         if tokens[i].text != ";":
             body = i + 1 if tokens[i].text == "do" else after(i + 1)
             start, end = tokens[body].start, tokens[statement_end(body) - 1].end
