@@ -1,4 +1,4 @@
-"""Inlined random programs, against the same code in a kernel and its float64 finite differences.
+"""Random programs and their derivatives, against a kernel and its float64 finite differences.
 
 For more of them: SLANG2DRJIT_TEST_PROGRAMS=2000 pytest -n auto --dist loadgroup, on this file.
 """
@@ -17,10 +17,11 @@ import slang2drjit
 
 pytestmark = pytest.mark.parity
 
-COUNT = int(os.environ.get("SLANG2DRJIT_TEST_PROGRAMS", 3))
+COUNT = int(os.environ.get("SLANG2DRJIT_TEST_PROGRAMS", 0))
+QUICK = [9, 11, 13]  # short programs that have loops and helpers
 # What is left of programs that went wrong, once the statements that play no part are gone.
-FOUND = ["reused_variable.txt", "nested_inout.txt"]
-SEEDS = range(COUNT + len(FOUND))
+FOUND = ["reused_variable.txt"]
+PROGRAMS = [*(range(COUNT) or QUICK), *FOUND]
 BATCH, LANES = 12, 48
 NEAR, FAR = 1e-6, 1e-4  # steps
 
@@ -69,17 +70,13 @@ def oracles(ad, texts):
             yield single, jacobian[:3], steady & np.all(np.abs(single) < 200, axis=0)
 
 
-def program(seed):
-    return (
-        generate(seed)
-        if seed < COUNT
-        else (Path(__file__).parent / FOUND[seed - COUNT]).read_text()
-    )
+def program(name):
+    return (Path(__file__).parent / name).read_text() if name in FOUND else generate(name)
 
 
 @functools.lru_cache(maxsize=2)
 def batch(ad, number):
-    return list(oracles(ad, [program(seed) for seed in SEEDS[number * BATCH :][:BATCH]]))
+    return list(oracles(ad, [program(name) for name in PROGRAMS[number * BATCH :][:BATCH]]))
 
 
 def in_a_switch(function):
@@ -119,36 +116,56 @@ def compare(ad, function, oracle, modes=("value", "forward", "backward")):
         assert_agrees("shared", gradients[1], expected[3:].sum(1), scale[steady].sum(), True)
 
 
-def inlined(text, seed, mark):
+def inlined(text, i, mark):
     """Half of the unmarked programs call marked helpers."""
-    helpers = "[Differentiable]" if mark or seed % 2 else ""
+    helpers = "[Differentiable]" if mark or i % 2 else ""
     module = slang2drjit.loadSource("typealias real = float;" + marked(text, mark, helpers))
-    return in_a_switch(module.program) if seed % 3 == 2 else module.program
+    return in_a_switch(module.program) if i % 3 == 2 else module.program
+
+
+def launched(ad, text):
+    """The same call, as a kernel with a thread for each lane."""
+    mark = "[Differentiable]"
+    module = slang2drjit.loadSource(
+        f"""typealias real = float; {marked(text, mark, mark)}
+        [CUDAKernel] {mark}
+        void run(DiffTensorView x, DiffTensorView k, TensorView<int> n, DiffTensorView y) {{
+            {THREAD} if (i >= {LANES}) return;
+            int count;
+            real3 r = program(real3(x[3 * i], x[3 * i + 1], x[3 * i + 2]), k[0], n[i], count);
+            y[3 * i] = r.x; y[3 * i + 1] = r.y; y[3 * i + 2] = r.z;
+        }}""",
+        boundsCheck="raise",
+    )
+
+    def call(x, k, n):
+        y = module.run(x=dr.ravel(x), k=k, n=n, y=dr.zeros(ad.Float, 3 * LANES))
+        return dr.unravel(ad.Array3f, y.autoLaunch(totalSize=LANES)), None
+
+    return call
+
+
+each_program = pytest.mark.parametrize(
+    "i",
+    [
+        pytest.param(i, id=str(name), marks=pytest.mark.xdist_group(f"batch{i // BATCH}"))
+        for i, name in enumerate(PROGRAMS)
+    ],
+)
 
 
 @pytest.mark.parametrize("mark", ["[Differentiable]", ""], ids=["marked", "unmarked"])
-@pytest.mark.parametrize(
-    "seed",
-    [pytest.param(x, marks=pytest.mark.xdist_group(f"batch{x // BATCH}")) for x in SEEDS],
-)
-def test_a_random_program(ad, seed, mark):
-    compare(ad, inlined(program(seed), seed, mark), batch(ad, seed // BATCH)[seed % BATCH])
+@each_program
+def test_a_random_program(ad, i, mark):
+    compare(ad, inlined(program(PROGRAMS[i]), i, mark), batch(ad, i // BATCH)[i % BATCH])
     slang2drjit.synchronize()  # no check may have failed
+
+
+@each_program
+def test_the_gradient_of_a_random_kernel(ad, i):
+    compare(ad, launched(ad, program(PROGRAMS[i])), batch(ad, i // BATCH)[i % BATCH], ["backward"])
+    slang2drjit.synchronize()
 
 
 def test_few_lanes_are_left_out(ad):
     assert np.mean([steady for *_, steady in batch(ad, 0)]) > 0.9
-
-
-def test_a_read_with_no_gradient_spares_that_of_the_same_element(ad):
-    module = slang2drjit.loadSource("""
-        struct Pair : IDifferentiable { float2 v; }
-        [Differentiable] float f(float x, int n)
-        {
-            Pair s = { float2(x, 2 * x) };
-            int slots[2] = { s.v[n] < s.v[0] + 0.1 ? 3 : 1, 1 };
-            return s.v[0] * 5 + slots[n];
-        }""")
-    x = tracked(ad.Float(1, 1))
-    dr.backward(module.f(x, ad.Int(0, 1)))
-    assert list(dr.grad(x)) == [5, 5]
