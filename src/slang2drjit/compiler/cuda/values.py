@@ -70,11 +70,13 @@ def replaced(value: Value, path: Path, new: Value) -> Value:
     """`value` after an assignment to the part of it at `path`."""
     if not path:
         return new
+    # What holds the part is no longer a placeholder, even if nothing is known of the new value.
+    value = {p: a for p, a in value.items() if p[-1:] not in UNUSED or not _overlap(p[:-1], path)}
     if None in path:
         kept = {p: a for p, a in value.items() if isinstance(a, frozenset) or not _overlap(p, path)}
         new = only_views(join(part(value, path), new))
     else:
-        kept = {p: a for p, a in value.items() if p[: len(path)] != path and value != UNUSED}
+        kept = {p: a for p, a in value.items() if p[: len(path)] != path}
     return kept | {path + rest: atom for rest, atom in new.items()}
 
 

@@ -1,0 +1,63 @@
+"""Kernels whose generated code could mislead the analysis of what they read and write."""
+
+import drjit as dr
+from support import THREAD, load
+
+from slang2drjit.compiler.cuda import values
+
+FOUR = {"blockSize": (4, 1, 1), "gridSize": (1, 1, 1)}
+SOURCE = """
+struct Pair { uint a[2]; };
+[CUDAKernel] void unset(TensorView<float> x, uint n, TensorView<float> y) {
+    THREAD
+    Pair s; s.a[n] = 3; s.a[1 - n] = 3;
+    uint j = i;
+    if (i == 0) j = s.a[n];
+    if (i != 3) y[j] = 7;
+}
+
+void bump(inout float v) { v += 1; }
+[CUDAKernel]
+void components(TensorView<float3> a, TensorView<float3> b, TensorView<float3> y,
+                TensorView<float3> x, uint k) {
+    THREAD
+    a[i][k] = x[i][1]; bump(b[i][k]); y[i][1] += abs(x[i][k]);
+}
+
+uint3 gridSize() { __target_switch { case cuda: __intrinsic_asm "(gridDim)"; } }
+[CUDAKernel] void byGrid(TensorView<float> x, TensorView<float> y) {
+    THREAD y[i] = x[i] / gridSize().x;
+}
+[CUDAKernel] void byBlock(TensorView<float> x, TensorView<float> y) {
+    THREAD y[i] = x[i] / cudaBlockDim().x;
+}
+
+[CUDAKernel] [Differentiable] void oneLine(DiffTensorView x, TensorView<uint> c, DiffTensorView y) {
+    THREAD uint slot, ignored;
+    c.InterlockedAdd(1, 1, ignored); c.InterlockedAdd(0, 1, slot);
+    y[slot] = x[i] * x[i];
+}
+
+static const bool DEBUG = false;
+[CUDAKernel] void debugged(TensorView<float> x, TensorView<float> y, TensorView<float> log) {
+    THREAD y[i] = x[i]; if (DEBUG) log[i] = 1;
+}
+
+[noinline] [Differentiable] float get(DiffTensorView p, uint k) { return p[k]; }
+[CUDAKernel] [Differentiable] void diverge(DiffTensorView p, DiffTensorView y) {
+    THREAD if (i % 2 == 0) y[i] = get(p, 0); else y[i] = 2 * get(p, 1);
+}
+""".replace("THREAD", THREAD)
+
+
+def facts(kernel):
+    return kernel._overloads[0].pass_for("primal").facts
+
+
+def test_an_index_from_a_struct_filled_at_run_time_is_not_the_threads_own(ad):
+    kernel = load(SOURCE).unset
+    assert facts(kernel).uses[2].ownership is None
+    assert list(kernel(x=dr.zeros(ad.Float, 4), n=0).launchRaw(**FOUR)) == [0, 7, 7, 7]
+    nested = values.replaced({}, ("inner", 0), values.UNUSED)
+    for path in (("inner", 0, "a"), ("inner", None, "a")):
+        assert values.part(values.replaced(nested, path, {}), ("inner", 0)) == {}
