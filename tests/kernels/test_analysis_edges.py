@@ -61,3 +61,14 @@ def test_an_index_from_a_struct_filled_at_run_time_is_not_the_threads_own(ad):
     nested = values.replaced({}, ("inner", 0), values.UNUSED)
     for path in (("inner", 0, "a"), ("inner", None, "a")):
         assert values.part(values.replaced(nested, path, {}), ("inner", 0)) == {}
+
+
+def test_reading_a_component_by_index_is_not_a_store(ad):
+    kernel = load(SOURCE).components
+    assert [use.does(abi.STORE) for use in facts(kernel).uses[:8:2]] == [True, True, True, False]
+    a, b = (dr.zeros(ad.TensorXf, (4, 3)) for _ in range(2))
+    x = np.arange(12, dtype=np.float32).reshape(4, 3)
+    y = kernel(a=a, b=b, x=x, k=2).launchRaw(**FOUR)
+    assert a.numpy().tolist() == [[0, 0, row[1]] for row in x]
+    assert b.numpy().tolist() == [[0, 0, 1]] * 4
+    assert y.numpy().tolist() == [[0, row[2], 0] for row in x]

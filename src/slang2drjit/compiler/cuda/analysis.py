@@ -11,7 +11,7 @@ from ..tokens import tokenize
 from .arguments import Arguments
 from .arrays import find_accesses
 from .expressions import Node
-from .flow import ELEMENT, Flow, Instance, Site
+from .flow import ELEMENT, READ_ELEMENT, Flow, Instance, Site
 from .resources import declared_operations
 from .syntax import Code, Definition
 from .values import Position
@@ -22,6 +22,7 @@ from .wrapper import ENTRY
 MAX_CELLS = 64
 _STREAM_OPERATIONS, _STREAM_LOADS = 80, 4
 
+_THROUGH_POINTER = {ELEMENT: {abi.LOAD, abi.STORE}, READ_ELEMENT: {abi.LOAD}}
 _ONCE = re.compile(r"DiffTensorView_(?:load|store)Once_\d+")
 _BLOCK_FEATURES = {
     "shared memory": re.compile(r"__shared__"),
@@ -97,7 +98,7 @@ class Analysis:
         for instance in self.instances:
             summed = [id(site) for site in self.sums(instance).values()]
             for site in instance.sites.values():
-                done = {abi.LOAD, abi.STORE} if site.operation == ELEMENT else {site.operation}
+                done = _THROUGH_POINTER.get(site.operation, {site.operation})
                 done = {abi.ACCUMULATE} if id(site) in summed else done
                 for handle in site.handles or escaped:
                     operations[handle] |= done | ({abi.ONCE} if self.is_once(instance) else set())

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 from .expressions import Node
 from .flow import SHAPE_MEMBERS
+from .pointers import COMPONENT_ADDRESS
 from .syntax import Code, Definition
 
 _CONSTANT = re.compile(r"\(*(?:\w+\()?\d+[uUlL]*\)*")
 _COMPONENTS = {
     "_slang_vector_get_element": "component",
-    "_slang_vector_get_element_ptr": "component_address",
+    COMPONENT_ADDRESS: "component_address",
 }
 
 

@@ -7,10 +7,12 @@ tree of *instances*, in which nearly every access is to one known view.
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 from ... import abi
 from . import values
 from .expressions import Node
+from .pointers import Pointers
 from .syntax import Code, Definition
 from .values import Path, Position, Value
 
@@ -32,6 +34,7 @@ _GRADIENT_CALLS = {
 }
 SHAPE_MEMBERS = ("sizes", "strides", "dimensionCount")
 ELEMENT = "element"  # a load whose address is used: `view[i].x = 1`
+READ_ELEMENT = "read element"  # the same, but only to read through it: `y = view[i][k]`
 
 State = dict[str, Value]
 
@@ -64,6 +67,7 @@ class Flow:
     def __init__(self, code: Code, entry: str, argument: Callable[[int, str], Value]) -> None:
         self.code = code
         self.argument = argument  # the value of a kernel's parameter, by number and C++ type
+        self.pointers = cache(Pointers)  # by definition
         self._instances: dict[object, Instance] = {}
         self.entry = self.instance(code.functions[entry], [])
 
@@ -312,6 +316,9 @@ class _Interpreter:
             operation = _METHODS[name]
             if (operation, wanted) in ((abi.LOAD, ELEMENT), (abi.ADDRESS, abi.ATOMIC)):
                 operation = wanted
+            definition = self.instance.definition
+            if operation == ELEMENT and self.flow.pointers(definition).is_only_read(node):
+                operation = READ_ELEMENT
             return self._site(node, operation, callee.children[0], arguments, name == "store")
         if name in _GRADIENT_CALLS:
             operation, has_value = _GRADIENT_CALLS[name]

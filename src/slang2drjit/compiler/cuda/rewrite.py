@@ -14,13 +14,13 @@ from ..tokens import Edit, apply_edits
 from .analysis import Analysis
 from .arrays import Access, is_checkpoint
 from .expressions import Node
-from .flow import ELEMENT, Instance, Site
+from .flow import ELEMENT, READ_ELEMENT, Instance, Site
 from .syntax import Definition
 
 # Functions are force-inlined up to this many characters, so that handles and cells are constants.
 _INLINE_LIMIT = 400_000
 _CALLS = {abi.LOAD: "s2d_load", abi.STORE: "s2d_store", abi.ADDRESS: "s2d_address"}
-_CALLS |= {ELEMENT: "s2d_element", abi.ATOMIC: "s2d_find"}
+_CALLS |= {ELEMENT: "s2d_element", READ_ELEMENT: "s2d_element", abi.ATOMIC: "s2d_find"}
 _SHAPE_CALLS = {"sizes": "s2d_sizes", "strides": "s2d_strides", "dimensionCount": "s2d_rank"}
 
 
