@@ -72,3 +72,10 @@ def test_reading_a_component_by_index_is_not_a_store(ad):
     assert a.numpy().tolist() == [[0, 0, row[1]] for row in x]
     assert b.numpy().tolist() == [[0, 0, 1]] * 4
     assert y.numpy().tolist() == [[0, row[2], 0] for row in x]
+
+
+def test_blocks_are_not_merged_if_the_kernel_reads_the_size_of_the_grid(ad):
+    module = load(SOURCE)
+    assert facts(module.byBlock).streams and not facts(module.byGrid).streams
+    y = module.byGrid(x=dr.ones(ad.Float, 16)).launchRaw((2, 1, 1), (8, 1, 1))
+    assert list(y) == [1 / 8] * 16

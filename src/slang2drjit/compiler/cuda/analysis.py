@@ -24,6 +24,8 @@ _STREAM_OPERATIONS, _STREAM_LOADS = 80, 4
 
 _THROUGH_POINTER = {ELEMENT: {abi.LOAD, abi.STORE}, READ_ELEMENT: {abi.LOAD}}
 _ONCE = re.compile(r"DiffTensorView_(?:load|store)Once_\d+")
+# Merging blocks shrinks the grid, and of all that shows it only blockIdx is put right.
+_SEES_GRID = re.compile(r"gridDim|this_grid|this_thread_block|__cluster|\b_*asm_*\b")
 _BLOCK_FEATURES = {
     "shared memory": re.compile(r"__shared__"),
     "barriers": re.compile(r"__syncthreads\w*|\bba(?:r|rrier)\.\w+"),
@@ -145,6 +147,7 @@ class Analysis:
         loaded = [use.ownership.cells for use in uses if use.ownership and use.only(abi.LOAD)]
         return (
             is_plain
+            and not _SEES_GRID.search(self.live_text)
             and sum(node.kind in ("binary", "call") for node in nodes) <= _STREAM_OPERATIONS
             and 0 < sum(map(len, loaded)) <= _STREAM_LOADS
             and all(use.cell_operation == abi.STORE or use.only(abi.LOAD) for use in uses)
