@@ -79,3 +79,10 @@ def test_blocks_are_not_merged_if_the_kernel_reads_the_size_of_the_grid(ad):
     assert facts(module.byBlock).streams and not facts(module.byGrid).streams
     y = module.byGrid(x=dr.ones(ad.Float, 16)).launchRaw((2, 1, 1), (8, 1, 1))
     assert list(y) == [1 / 8] * 16
+
+
+def test_an_unused_atomic_may_share_a_line_with_a_used_one(ad):
+    x = tracked(ad.Float(1, 2, 3, 4))
+    y = load(SOURCE).oneLine(x=x, c=dr.zeros(ad.UInt, 2)).launchRaw(**FOUR)
+    dr.backward(dr.sum(y))
+    assert list(dr.grad(x)) == [2, 4, 6, 8]

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from ... import abi
 from ... import signature as sig
@@ -132,7 +132,7 @@ class Analysis:
             single_block="threadIdx" in self.live_text and "blockIdx" not in self.live_text,
             cooperative=bool(set(features) - {"shared memory"}),
             draws=tuple(sorted(draws, key=str)),
-            draws_per_thread=self._draws_per_thread(),
+            draws_per_thread=self._draws_per_thread(draws),
             array_sites=tuple(self.array_sites),
             block_threads=self._block_threads,
             streams=axes == (0,) and not features and not draws and self._streams(uses),
@@ -153,11 +153,12 @@ class Analysis:
             and all(use.cell_operation == abi.STORE or use.only(abi.LOAD) for use in uses)
         )
 
-    def _draws_per_thread(self) -> int:
+    def _draws_per_thread(self, lines: Collection[sig.Location]) -> int:
+        """Every atomic on these lines is taped, since a derivative knows them only by line."""
         counts: dict[Instance, int] = {}
         for instance in self.instances:
+            parts = {n: 1 for n in instance.atomics if self.code.location(n.start) in lines}
             # A callee that has no count yet is part of a recursion.
-            parts = dict.fromkeys(self.draws(instance), 1)
             parts |= {node: counts.get(callee, -1) for node, callee in instance.calls.items()}
             parts = {node: count for node, count in parts.items() if count}
             loops = (
