@@ -86,3 +86,8 @@ def test_an_unused_atomic_may_share_a_line_with_a_used_one(ad):
     y = load(SOURCE).oneLine(x=x, c=dr.zeros(ad.UInt, 2)).launchRaw(**FOUR)
     dr.backward(dr.sum(y))
     assert list(dr.grad(x)) == [2, 4, 6, 8]
+
+
+def test_a_store_that_is_compiled_out_does_not_make_an_output(cpu):
+    y = load(SOURCE).debugged(x=cpu.Float(1, 2, 3, 4), log=dr.zeros(cpu.Float, 4)).launchRaw(**FOUR)
+    assert list(y) == [1, 2, 3, 4]
