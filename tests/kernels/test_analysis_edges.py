@@ -1,9 +1,12 @@
 """Kernels whose generated code could mislead the analysis of what they read and write."""
 
+import re
+
 import drjit as dr
 from support import THREAD, load
 
 from slang2drjit.compiler.cuda import values
+from slang2drjit.compiler.kernels import _translation_unit
 
 FOUR = {"blockSize": (4, 1, 1), "gridSize": (1, 1, 1)}
 SOURCE = """
@@ -91,3 +94,14 @@ def test_an_unused_atomic_may_share_a_line_with_a_used_one(ad):
 def test_a_store_that_is_compiled_out_does_not_make_an_output(cpu):
     y = load(SOURCE).debugged(x=cpu.Float(1, 2, 3, 4), log=dr.zeros(cpu.Float, 4)).launchRaw(**FOUR)
     assert list(y) == [1, 2, 3, 4]
+
+
+def test_divergent_calls_with_constant_indices_do_not_share_a_sum(ad):
+    kernel = load(SOURCE).diverge
+    backward = kernel._overloads[0].pass_for("backward")
+    assert backward.facts.uses[1].uniform
+    text = _translation_unit(backward.store, backward.variant)[0]
+    assert sorted(re.findall(r"s2d_accumulate<.*s2d_index\((\d)u\)", text)) == ["0", "1"]
+    p = tracked(ad.Float(1, 1))
+    dr.backward(dr.sum(kernel(p=p, y=dr.zeros(ad.Float, 64)).launchRaw((64, 1, 1), (1, 1, 1))))
+    assert list(dr.grad(p)) == [32, 64]

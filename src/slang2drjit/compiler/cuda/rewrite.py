@@ -21,6 +21,7 @@ from .syntax import Definition
 _INLINE_LIMIT = 400_000
 _CALLS = {abi.LOAD: "s2d_load", abi.STORE: "s2d_store", abi.ADDRESS: "s2d_address"}
 _CALLS |= {ELEMENT: "s2d_element", READ_ELEMENT: "s2d_element", abi.ATOMIC: "s2d_find"}
+_SUMS = ("s2d_accumulate", "s2d_accumulate_once", "s2d_add")
 _SHAPE_CALLS = {"sizes": "s2d_sizes", "strides": "s2d_strides", "dimensionCount": "s2d_rank"}
 
 
@@ -168,6 +169,10 @@ class _Copy:
 
     def _access(self, name: str, type_: str, site: Site, value: Node | None) -> str:
         index = f"s2d_index({', '.join(map(self.text, site.indices))})"
+        if name in _SUMS and site.index and all(isinstance(place, int) for place in site.index):
+            # S2D_UNIFORM trusts that the lanes at one sum name one element. With the constants
+            # spelled out, calls that pass different ones cannot share a copy of the function.
+            index = f"(void({index}), s2d_index({', '.join(f'{place}u' for place in site.index)}))"
         where = f"s2d, {self._handle(site.view, site.handles)}, {index}"
         call = f"{name}<{type_}>({where}{', ' + self.text(value) if value else ''})"
         return f"(s2d_mark_once({where}, {2 if value else 1}), {call})" if self.once else call
