@@ -1,7 +1,9 @@
 """Compile CUDA C++ for the GPU. NVRTC itself needs no GPU."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from ..errors import CompileError, UnsupportedCapability
@@ -36,6 +38,9 @@ def compile_cuda(
     """
     nvrtc = load()
     options = ["-std=c++17", f"-arch={target}", "-w", *["--use_fast_math"] * fast_math]
+    if tuple(nvrtc.nvrtcVersion()[1:]) == (13, 0):
+        # It merges local arrays and keeps their old lifetimes, so live arrays come to overlap.
+        options += ["-Xnvvm=-Xopt", "-Xnvvm=-disable-reuse-local-memory"]
     own_headers = (text for name, text in headers.items() if name != PRELUDE)
     if any(map(_NEEDS_TOOLKIT.search, (source, *own_headers))):
         options += _toolkit_includes()
@@ -66,6 +71,8 @@ def compile_cuda(
         nvrtc.nvrtcDestroyProgram(program)
     if "gpu-architecture" in log:
         raise UnsupportedCapability(f"The installed NVRTC cannot build for {target}.")
+    if 'cannot open source file "crt/' in log:
+        raise CompileError(f"CUDA's crt headers, which this kernel needs, are missing. {_INSTALL}")
     raise CompileError(re.sub(r"^(.+)\((\d+)\): ", r"\1:\2: ", log, flags=re.MULTILINE).strip())
 
 
@@ -74,7 +81,10 @@ def _toolkit_includes() -> list[str]:
 
     if (folder := find_nvidia_header_directory("cudart")) is None:
         raise CompileError(f"CUDA's headers, which this kernel needs, are missing. {_INSTALL}")
-    return [f"-I{folder}", f"-I{folder}/cccl"]
+    # PyTorch brings the runtime's headers but not crt's, which a toolkit may then supply.
+    others = filter(None, (os.environ.get("CUDA_HOME"), "/usr/local/cuda"))
+    spare = [] if Path(folder, "crt").is_dir() else [Path(root, "include") for root in others]
+    return [f"-I{folder}", f"-I{folder}/cccl", *(f"-I{x}" for x in spare if x.is_dir())]
 
 
 def _encode(text: str) -> bytes:
