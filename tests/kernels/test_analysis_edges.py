@@ -3,8 +3,10 @@
 import re
 
 import drjit as dr
-from support import THREAD, load
+import numpy as np
+from support import THREAD, load, tracked
 
+from slang2drjit import abi
 from slang2drjit.compiler.cuda import values
 from slang2drjit.compiler.kernels import _translation_unit
 
