@@ -1,6 +1,7 @@
 """Every function of Slang's arithmetic library, against differences of a float64 NumPy oracle."""
 
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -204,6 +205,20 @@ def lanes(chosen, dtype):
                 yield which, *(np.pad(x, (0, 3 - len(point))) for x in (point, slopes, noise))
 
 
+# Unmarked code follows Dr.Jit, which takes one side of a kink where Slang takes the middle.
+ONE_SIDED = {
+    "abs": lambda a, b: [1, 0, 0] if a == 0 else None,
+    "min": lambda a, b: [1, 0, 0] if a == b else None,
+    "max": lambda a, b: [1, 0, 0] if a == b else None,
+}
+
+
+def take_one_side(bodies, points, expected):
+    for lane, (body, point) in enumerate(zip(bodies, points, strict=True)):
+        if found := re.match(r"(?:return|let r =) f?(abs|min|max)\(", body):
+            expected[lane] = ONE_SIDED[found[1]](*point[:2]) or expected[lane]
+
+
 @pytest.mark.parametrize(
     ("way", "real", "forms"),
     [
@@ -222,6 +237,8 @@ def test_slopes(batch, way, real, forms):
     with np.errstate(all="ignore"):
         which, points, expected, noise = map(np.array, zip(*lanes(chosen, dtype), strict=True))
     assert set(which) == set(range(len(chosen)))
+    if way == "unmarked":
+        take_one_side([chosen[n][0] for n in which], points, expected)
     helpers = WAVES if way == "unmarked" else f"[Differentiable] {WAVES}"
     built = batch(way, real, [body for body, _, _ in chosen], helpers)
     # A vector's slopes are sums of terms as large as the largest of them.

@@ -96,6 +96,12 @@ class Builder:
                 return a
             if a.op == op and a.args[0].type == type_ and {a.type, type_} == {"i32", "u32"}:
                 return a.args[0]
+            if op == "bitcast" and type_ in FLOATS:
+                return self._with_sign_bit(a, type_)
+            if (op, type_, a.op, a.type) == ("cast", "f64", "exp2", "f32"):
+                # Slang takes a double's exp2 through a float, for SPIR-V alone.
+                if (x := a.args[0]).op == "cast" and x.args[0].type == "f64":
+                    return self("exp2", x.args[0])
         elif op in ("not", "neg") and a.op == op:
             return a.args[0]
         elif op in ("add", "sub", "shl", "shr", "xor") and number == 0:
@@ -118,6 +124,22 @@ class Builder:
             # Slang's derivatives keep the way that a branch went as an integer.
             return self("select", a.args[0], *(self(op, x, last) for x in a.args[1:]))
         return None
+
+    def _with_sign_bit(self, bits: Value, type_: str) -> Value | None:
+        """Slang's copysign works on bits, which have no derivative. This gives it in floats."""
+        top = 1 << int(type_[1:]) - 1
+
+        def is_masked(x: Value, mask: int) -> bool:
+            return x.op == "and" and x.args[1].known and x.args[1].data == mask
+
+        size, sign = bits.args if bits.op in ("add", "or") else (bits, self.const(bits.type, 0))
+        if not (is_masked(size, top - 1) and size.args[0].op == "bitcast"):
+            return None
+        if (x := size.args[0].args[0]).type != type_:
+            return None
+        if not (is_masked(sign, top) or (sign.known and sign.data in (0, top))):
+            return None
+        return self("select", self("eq", sign, 0), self("abs", x), self("neg", self("abs", x)))
 
     def _select(self, condition: Value, a: Value, b: Value) -> Value | None:
         if (decided := self.decided(condition)) is not None:

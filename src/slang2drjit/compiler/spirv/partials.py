@@ -25,8 +25,16 @@ def _extreme(b: Builder, y: Value, first: Value, _: Value) -> tuple[Value, Value
 
 
 def _atan2(b: Builder, _: Value, y: Value, x: Value) -> tuple[Value, Value]:
-    scale = b("div", 1, b("fma", x, x, b("mul", y, y)))
-    return b("mul", x, scale), b("neg", b("mul", y, scale))
+    size = b("fmax", b("abs", x), b("abs", y))  # the squares alone could leave the type's range
+    u, v = b("div", y, size), b("div", x, size)
+    scale = b("div", 1, b("mul", size, b("fma", u, u, b("mul", v, v))))
+    return b("mul", v, scale), b("neg", b("mul", u, scale))
+
+
+def _asinh(b: Builder, _: Value, x: Value) -> tuple[Value]:
+    s = b("div", 1, b("fmax", b("abs", x), 1))
+    xs = b("mul", x, s)
+    return (b("mul", s, b("rsqrt", b("fma", xs, xs, b("mul", s, s)))),)
 
 
 def _pow(b: Builder, y: Value, x: Value, e: Value) -> tuple[Value, Value]:
@@ -58,8 +66,8 @@ PARTIALS: dict[str, Callable[..., tuple[Any, ...]]] = {
     "asin": lambda b, y, x: (b("rsqrt", _square(b, x, -1, 1)),),
     "acos": lambda b, y, x: (b("neg", b("rsqrt", _square(b, x, -1, 1))),),
     "atan": lambda b, y, x: (b("div", 1, _square(b, x, 1, 1)),),
-    "asinh": lambda b, y, x: (b("rsqrt", _square(b, x, 1, 1)),),
-    "acosh": lambda b, y, x: (b("rsqrt", _square(b, x, 1, -1)),),
+    "asinh": _asinh,
+    "acosh": lambda b, y, x: (b("mul", b("rsqrt", b("sub", x, 1)), b("rsqrt", b("add", x, 1))),),
     "atanh": lambda b, y, x: (b("div", 1, _square(b, x, -1, 1)),),
     "atan2": _atan2,
     "exp": lambda b, y, x: (y,),
