@@ -100,7 +100,8 @@ class Builder:
                 return self._with_sign_bit(a, type_)
             if (op, type_, a.op, a.type) == ("cast", "f64", "exp2", "f32"):
                 # Slang takes a double's exp2 through a float, for SPIR-V alone.
-                if (x := a.args[0]).op == "cast" and x.args[0].type == "f64":
+                x = a.args[0]
+                if x.op == "cast" and x.args[0].type == "f64":
                     return self("exp2", x.args[0])
         elif op in ("not", "neg") and a.op == op:
             return a.args[0]
