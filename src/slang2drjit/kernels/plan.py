@@ -12,6 +12,7 @@ from ..devices.base import Triple
 from ..devices.select import device_getter
 from ..errors import ArgumentError
 from ..values.dtypes import DTYPES, array_type_of, array_types, backend_of
+from ..values.foreign import is_foreign
 from ..values.scalars import ScalarPacker
 from ..values.views import FLAT, Form, Shape, check_shape, form_of, wrapper_of
 from . import autodiff, geometry
@@ -67,7 +68,9 @@ class Plan:
         self._packs = any(form.packs for form in self.forms.values())
         self.records = self.is_ad and overload.mode == "primal" and not self.has_pairs
         is_flat = all(form is FLAT for form in self.forms.values()) and not self.has_pairs
-        is_simple = is_flat and not self._allocated and not self.scalars.indirect
+        # The shortcut has the scalars as they were at the call, and an array can change since.
+        are_numbers = not self.scalars.indirect and not any(is_foreign(type(v)) for v in scalars)
+        is_simple = is_flat and not self._allocated and are_numbers
         self.shortcut = Shortcut(self) if is_simple and len(self.returned) == 1 else None
         self.automatic_sizes: dict[tuple[Any, ...], Sizes] = {}
         self._setups: dict[tuple[Any, ...], Setup] = {}
