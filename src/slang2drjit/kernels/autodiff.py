@@ -35,7 +35,6 @@ def launch(
     `buffers` and `held` start as their detached twins; `packed` has the addresses of the latter.
     """
     plan = tracking.plan
-    tracking.warn(arrays)
     taped = tracking.is_differentiated and bool(plan.pass_.facts.draws)
     setup = plan.setup(shapes, sizes, taped)
     if not tracking.is_differentiated:

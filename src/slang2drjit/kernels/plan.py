@@ -258,6 +258,7 @@ class Plan:
         packed, held = self.pack(scalars, indirect) if scalars else (b"", indirect)
         if self.records and dr.grad_enabled(*arrays.values(), *indirect):
             tracking = Tracking.of(self, arrays, indirect)
+            tracking.warn(arrays, views)
             setup = autodiff.launch(
                 tracking, arrays, indirect, results, packed, held, shapes, sizes
             )

@@ -8,6 +8,7 @@ from .. import abi
 from .. import signature as sig
 from ..devices import core
 from ..errors import GradientWarning, warn
+from .aliases import parts
 from .setup import GIVEN, NONE, ZEROS, Setup
 
 if TYPE_CHECKING:
@@ -88,7 +89,7 @@ class Tracking:
             return "the kernel stores to no DiffTensorView (if it does by address, use outputArgs)"
         return None
 
-    def warn(self, arrays: dict[int, Any]) -> None:
+    def warn(self, arrays: dict[int, Any], views: list[Any]) -> None:
         for message in self._lost:
             warn(message, GradientWarning)
         for slot in self.outputs if self.is_differentiated else ():
@@ -100,7 +101,7 @@ class Tracking:
                     GradientWarning,
                 )
         for slot in self._overwritten:
-            if core.is_leaf(arrays[2 * slot]):
+            if any(dr.grad_enabled(part) and core.is_leaf(part) for part in parts(views[slot])):
                 warn(
                     f"{self.plan.overload.title(self.plan.leaves[slot])}. The kernel writes to it "
                     "in place, so that array stops being a leaf: its gradient will read as zero, "
