@@ -5,11 +5,21 @@ import numpy as np
 import pytest
 from support import ONE_THREAD, THREAD, load
 
-from slang2drjit import GradientWarning
+from slang2drjit import ArgumentError, GradientWarning
 
 SOURCE = f"""
 [CUDAKernel] void scale(TensorView<float> x, float a, TensorView<float> y) {{ {THREAD} y[i] = a * x[i]; }}
 [CUDAKernel] [Differentiable] void doubleFirst(DiffTensorView x) {{ {THREAD} x[i, 0] = x[i, 0] * 2; }}
+void put(TensorView<float> v, uint i, float x)
+{{
+    __target_switch {{ case cuda: __intrinsic_asm "($0).data_ptr<float>()[$1] = $2"; }}
+}}
+[CUDAKernel] void byAddress(TensorView<float> a, TensorView<float> b, uint which)
+{{
+    if ((which & 1) != 0) put(a, 0, 1);
+    if ((which & 2) != 0) put(b, 1, 2);
+}}
+[CUDAKernel] void both(TensorView<float> a, TensorView<float> b) {{ a[0] = 1; b[1] = 2; }}
 """
 FOUR = {"blockSize": (4, 1, 1), "gridSize": (1, 1, 1)}
 
@@ -34,3 +44,17 @@ def test_writing_to_a_nested_leaf_warns(module, ad):
     assert y.numpy().ravel().tolist() == [2, 2, 3]
     with pytest.warns(GradientWarning, match="'x'.* stops being a leaf"):
         module.doubleFirst(x=x).launchRaw(**ONE_THREAD)
+
+
+def test_an_array_shows_the_writes_of_one_view_only(module, ad):
+    tensor, vector, x = dr.zeros(ad.TensorXf, 2), dr.zeros(ad.Array3f, 2), ad.Float(5, 6, dr.nan)
+    for call in (
+        module.both(a=tensor, b=tensor.array),
+        module.both(a=vector, b=vector.y),
+        module.byAddress(a=x, b=x, which=3),
+    ):
+        with pytest.raises(ArgumentError, match="'a' and 'b' are the same array"):
+            call.launchRaw(**ONE_THREAD)
+    for which, expected in enumerate(([5, 6], [1, 6], [1, 2])):
+        module.byAddress(a=x, b=x, which=which).launchRaw(**ONE_THREAD)
+        assert list(x)[:2] == expected

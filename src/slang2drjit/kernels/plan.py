@@ -16,6 +16,7 @@ from ..values.foreign import is_foreign
 from ..values.scalars import ScalarPacker
 from ..values.views import FLAT, Form, Shape, check_shape, form_of, wrapper_of
 from . import autodiff, geometry
+from .aliases import Aliases
 from .geometry import Sizes
 from .memo import remember
 from .outputs import SeenAs, as_shape
@@ -63,9 +64,14 @@ class Plan:
             KEPT if h in self.forms else ZEROS if h % 2 == 0 and h // 2 in self._allocated else NONE
             for h in range(2 * overload.layout.slots)
         )
-        self._written = [handle for handle in self.forms if self.pass_.facts.uses[handle].written]
-        self._may_alias = len(self._written) > 1
-        self._packs = any(form.packs for form in self.forms.values())
+        uses = self.pass_.facts.uses
+        self.changing = [
+            handle
+            for handle, form in self.forms.items()
+            if form.write and (uses[handle].written or uses[handle].does(abi.ADDRESS))
+        ]
+        self._may_alias = len(self.changing) > 1
+        self.packs = any(form.packs for form in self.forms.values())
         self.records = self.is_ad and overload.mode == "primal" and not self.has_pairs
         is_flat = all(form is FLAT for form in self.forms.values()) and not self.has_pairs
         # The shortcut has the scalars as they were at the call, and an array can change since.
@@ -247,8 +253,7 @@ class Plan:
         """This runs on every launch, so it spends few calls on the usual one."""
         core.leave_recordings(self.jit_backend, self.name)
         arrays, shapes = self.read(views, arguments)
-        if self._may_alias:
-            self._refuse_aliases(self.by_handle(views))
+        aliases = Aliases.among(self, views, arrays) if self._may_alias else None
         if not isinstance(sizes, tuple):
             sizes = sizes(self, shapes)
         indirect = self.scalars.arrays(scalars) if self.scalars.indirect else []
@@ -267,9 +272,9 @@ class Plan:
             setup.run(results, packed)
             if self.shortcut:
                 self.shortcut.learn(views, sizes, setup)
-        for handle in setup.changed:
+        for handle in aliases.to_write_back(setup.changed, results) if aliases else setup.changed:
             before, after = arrays[handle], results[handle]
-            if after.index != before.index or before.index_ad or after.index_ad or self._packs:
+            if after.index != before.index or before.index_ad or after.index_ad or self.packs:
                 self._write_back(handle, self.by_handle(views)[handle], before, after)
         outputs = []
         for slot in self.returned:
@@ -278,17 +283,6 @@ class Plan:
             else:
                 outputs.append(view[0] if isinstance(view, tuple) else view)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
-
-    def _refuse_aliases(self, values: list[Any]) -> None:
-        """Each written view has storage of its own, and one object cannot show two."""
-        seen: dict[int, int] = {}
-        for handle in self._written:
-            if (first := seen.setdefault(id(values[handle]), handle)) != handle:
-                raise ArgumentError(
-                    f"{self.name}(): '{self.leaves[first // 2].name}' and "
-                    f"'{self.leaves[handle // 2].name}' are the same array, and the kernel writes "
-                    "to both. Pass two arrays."
-                )
 
     def pack(self, scalars: list[Any], indirect: list[Any]) -> tuple[bytes, list[Any]]:
         """The scalars' bytes, and the arrays that must live as long as those are used."""
