@@ -3,9 +3,9 @@
 import drjit as dr
 import numpy as np
 import pytest
-from support import ONE_THREAD, THREAD, load
+from support import ONE_THREAD, THREAD, load, tracked
 
-from slang2drjit import ArgumentError, GradientWarning
+from slang2drjit import ArgumentError, GradientWarning, withBackward
 
 SOURCE = f"""
 [CUDAKernel] void scale(TensorView<float> x, float a, TensorView<float> y) {{ {THREAD} y[i] = a * x[i]; }}
@@ -58,3 +58,29 @@ def test_an_array_shows_the_writes_of_one_view_only(module, ad):
     for which, expected in enumerate(([5, 6], [1, 6], [1, 2])):
         module.byAddress(a=x, b=x, which=which).launchRaw(**ONE_THREAD)
         assert list(x)[:2] == expected
+
+
+def test_with_backward_takes_none_and_tracks_a_plain_result(ad):
+    plain = dr.detached_t(ad.Float)
+    twice = withBackward(lambda x, _: plain(x) * 2, lambda _, __, dy: (dy[0] * 7, None))
+    x = tracked(ad.Float(1, 2))
+    dr.backward(twice(x, None))
+    assert list(dr.grad(x)) == [7, 7]
+
+
+def test_with_backward_leaves_its_inputs_alone(ad):
+    def forward(x, out):
+        dr.scatter(out, x, ad.UInt(0))
+        return out
+
+    for x in (ad.Float(3), tracked(ad.Float(3))):
+        out = ad.Float(0, 1)
+        assert (list(withBackward(forward, print)(x, out)), list(out)) == ([3, 1], [0, 1])
+
+
+def test_with_backward_warns_of_a_captured_array(ad):
+    x, weight = tracked(ad.Float(1, 2)), tracked(ad.Float(3))
+    with pytest.warns(GradientWarning, match="not among its inputs"):
+        y = withBackward(lambda x: x * weight, lambda _, __, dy: dy[0] * weight)(x)
+    dr.backward(y)
+    assert list(dr.grad(x)) == [3, 3]

@@ -6,7 +6,7 @@ from typing import Any
 
 import drjit as dr
 
-from ..errors import ArgumentError, GradientError
+from ..errors import ArgumentError, GradientError, GradientWarning, warn
 from ..values.dtypes import type_name
 
 
@@ -22,10 +22,16 @@ def withBackward(forward: Callable[..., Any], backward: Callable[..., Any]) -> C
     @functools.wraps(forward)
     def operation(*inputs: Any) -> Any:
         if not dr.grad_enabled(inputs):
-            return forward(*inputs)
+            return forward(*_snapshot(inputs))
         saved = _Saved(backward, _snapshot(inputs))
-        with dr.suspend_grad():
-            saved.result = forward(*_snapshot(inputs))
+        result = forward(*_snapshot(inputs))
+        if dr.grad_enabled([result]):
+            warn(
+                "The forward of withBackward uses a tracked array that is not among its inputs, "
+                "and so gets no gradient. Pass it as an input, or use dr.detach if that is meant.",
+                GradientWarning,
+            )
+        saved.result = _with_ad_types(_snapshot(result))
         return dr.custom(_ByHand, inputs, saved)
 
     return operation
@@ -33,7 +39,23 @@ def withBackward(forward: Callable[..., Any], backward: Callable[..., Any]) -> C
 
 def _snapshot(values: Any) -> Any:
     """New Python objects for the same data, so that an update in place changes only one of them."""
-    return dr.copy(dr.detach(values))
+    return dr.copy(dr.detach([values]))[0]  # in a list, since Dr.Jit refuses a bare None
+
+
+def _with_ad_types(value: Any) -> Any:
+    """Dr.Jit tracks only the outputs whose type can hold a gradient."""
+    if type(value) in (tuple, list):
+        return type(value)(map(_with_ad_types, value))
+    if hasattr(value, "_make"):
+        return value._make(map(_with_ad_types, value))
+    if type(value) is dict:
+        return {key: _with_ad_types(item) for key, item in value.items()}
+    if fields := getattr(value, "DRJIT_STRUCT", getattr(value, "__dataclass_fields__", None)):
+        for name in fields:
+            object.__setattr__(value, name, _with_ad_types(getattr(value, name)))
+    elif dr.is_jit_v(value) and dr.is_float_v(value) and not dr.is_diff_v(value):
+        return dr.diff_array_t(type(value))(value)
+    return value
 
 
 def _as_tuple(value: Any) -> tuple[Any, ...]:
@@ -73,7 +95,7 @@ class _ByHand(dr.CustomOp):
 
 def _checked(number: int, value: Any, gradient: Any) -> Any:
     if gradient is None:
-        return dr.grad(value)  # zeros, since the value is detached
+        return dr.grad([value])[0]  # zeros, since the value is detached
     if dr.is_array_v(value) and (
         not dr.is_array_v(gradient)
         or gradient.shape != value.shape
