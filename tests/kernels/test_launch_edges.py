@@ -20,6 +20,15 @@ void put(TensorView<float> v, uint i, float x)
     if ((which & 2) != 0) put(b, 1, 2);
 }}
 [CUDAKernel] void both(TensorView<float> a, TensorView<float> b) {{ a[0] = 1; b[1] = 2; }}
+struct In {{ DiffTensorView v; float s; }}
+[CUDAKernel] [Differentiable]
+void weigh(In p, float3 w, DiffTensorView y) {{ {THREAD} y[i] = p.v[i] * p.s * w.y; }}
+[DrJitEntryPoint] DiffTensorView weighed(In p, float3 w, uint n)
+{{
+    var y = DrJitTensor<float>.zeros(n + 4);
+    __dispatch_kernel(weigh)(p, w, y);
+    return y;
+}}
 """
 FOUR = {"blockSize": (4, 1, 1), "gridSize": (1, 1, 1)}
 
@@ -84,3 +93,10 @@ def test_with_backward_warns_of_a_captured_array(ad):
         y = withBackward(lambda x: x * weight, lambda _, __, dy: dy[0] * weight)(x)
     dr.backward(y)
     assert list(dr.grad(x)) == [3, 3]
+
+
+def test_an_entry_point_finds_arrays_in_structs_and_lists(module, ad):
+    v, w = dr.detached_t(ad.Float)(1, 2, 3, 4), tracked(ad.Float(5))
+    y = module.weighed(p={"v": v, "s": 2}, w=[1, w, 1], n=0).launchRaw(**FOUR)
+    dr.backward(y)
+    assert (list(y), list(dr.grad(w))) == ([10, 20, 30, 40], [20])

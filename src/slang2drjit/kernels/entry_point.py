@@ -12,7 +12,8 @@ from .. import abi
 from .. import signature as sig
 from ..errors import ArgumentError, CompileError, suggest
 from ..options import CallOptions
-from ..values.dtypes import DTYPES, array_types, backend_of
+from ..values.aggregates import flatten
+from ..values.dtypes import DTYPES, array_type_of, array_types, backend_of, is_texture
 from ..values.views import Shape, check_shape, form_of, wrapper_of
 from . import geometry
 from .kernel import Kernel, keyword_signature, refuse_positional
@@ -160,7 +161,8 @@ class _Run:
         self._title = f"{entry.header.name}() ({entry.header.location})"
         self._shapes: dict[int, Shape] = {}  # by the identity of the Python object
         self._allocated: list[Any] = []
-        self._first: Any = None
+        self._first: Any = None  # of the views that are parameters
+        self._model: Any = None  # the first view, fields included
         self._read_arguments(arguments, owner._backend)
         self.dispatches: list[tuple[KernelCall, Any]] = []
         results: Sequence[Any] = ()
@@ -192,12 +194,17 @@ class _Run:
         for name in names:
             if arguments.get(name) is None:
                 raise ArgumentError(f"{self._title} is missing the argument '{name}'.")
-        plain = [
-            value[0] if isinstance(value, tuple) and value else value
-            for value in arguments.values()
-        ]
-        arrays = [value for value in plain if backend_of(type(value))]
-        backend = backend_of(type(arrays[0])) if arrays else backend
+        views: list[Any] = []
+        scalars: list[Any] = []
+        try:
+            for parameter in self._header.parameters:
+                flatten(parameter.type, arguments[parameter.name], parameter.name, views, scalars)
+        except ArgumentError as error:
+            raise ArgumentError(f"{self._title}: {error}") from None
+        plain = [view[0] if isinstance(view, tuple) and view else view for view in views]
+        self._model = next((v for v in plain if v is not None and not is_texture(type(v))), None)
+        arrays = [array_type_of(type(v)) for v in plain + scalars if backend_of(type(v))]
+        backend = backend_of(arrays[0]) if arrays else backend
         if backend is None:
             raise ArgumentError(
                 f'{self._title}: pass a Dr.Jit array, or load with backend="cuda" or "llvm".'
@@ -227,7 +234,7 @@ class _Run:
             shape = as_shape(
                 [self._integer(size) for size in parts[1:]], f"{self._title}: a new tensor's shape"
             )
-            return self._allocate(parts[0], shape, self._first)
+            return self._allocate(parts[0], shape, self._model)
         if kind == "triple":
             return tuple(map(self._integer, parts))
         if kind in ("size", "dims"):
@@ -260,7 +267,7 @@ class _Run:
         scalar, length = abi.element_of(leaf.type)
         check_shape(shape, length, f"{self._title}: a new tensor is {leaf.type.name}")
         flat = dr.zeros(getattr(self._types, DTYPES[scalar.name].flat), math.prod(shape) * length)
-        like_tensor = dr.is_tensor_v(model[0] if isinstance(model, tuple) else model)
+        like_tensor = dr.is_tensor_v(type(model[0] if isinstance(model, tuple) else model))
         tensor = wrapper_of(leaf, self._types, like_tensor)(flat, shape)
         self._shapes[id(tensor)] = shape
         self._allocated.append(tensor)  # keeps its identity from being reused
