@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from support import ONE_THREAD, THREAD, load, tracked
 
-from slang2drjit import ArgumentError, GradientWarning, withBackward
+from slang2drjit import ArgumentError, BoundsError, GradientWarning, withBackward
 
 SOURCE = f"""
 [CUDAKernel] void scale(TensorView<float> x, float a, TensorView<float> y) {{ {THREAD} y[i] = a * x[i]; }}
@@ -28,6 +28,14 @@ void weigh(In p, float3 w, DiffTensorView y) {{ {THREAD} y[i] = p.v[i] * p.s * w
     var y = DrJitTensor<float>.zeros(n + 4);
     __dispatch_kernel(weigh)(p, w, y);
     return y;
+}}
+[CUDAKernel] void bump(TensorView<float> x) {{ {THREAD} if (i < x.size(0)) x[i] += 1; }}
+[CUDAKernel] void wait(TensorView<float> x) {{ GroupMemoryBarrierWithGroupSync(); x[4] = 1; }}
+[DrJitEntryPoint] TensorView<float> bumpThenWait(TensorView<float> x)
+{{
+    __dispatch_kernel(bump)(x);
+    __dispatch_kernel(wait)(x);
+    return x;
 }}
 """
 FOUR = {"blockSize": (4, 1, 1), "gridSize": (1, 1, 1)}
@@ -100,3 +108,12 @@ def test_an_entry_point_finds_arrays_in_structs_and_lists(module, ad):
     y = module.weighed(p={"v": v, "s": 2}, w=[1, w, 1], n=0).launchRaw(**FOUR)
     dr.backward(y)
     assert (list(y), list(dr.grad(w))) == ([10, 20, 30, 40], [20])
+
+
+def test_a_failed_entry_point_changes_nothing(module, ad):
+    x = ad.Float(1, 2, 3, 4)
+    with pytest.raises(ArgumentError, match="wait"):
+        module.bumpThenWait(x=x).autoLaunch()
+    with pytest.raises(BoundsError):
+        load(SOURCE, boundsCheck="raise").bumpThenWait(x=x).launchRaw(**FOUR)
+    assert list(x) == [1, 2, 3, 4]

@@ -15,10 +15,11 @@ from ..options import CallOptions
 from ..values.aggregates import flatten
 from ..values.dtypes import DTYPES, array_type_of, array_types, backend_of, is_texture
 from ..values.views import Shape, check_shape, form_of, wrapper_of
-from . import geometry
+from . import aliases, geometry
 from .kernel import Kernel, keyword_signature, refuse_positional
-from .launchable import KernelCall, Launchable, SizeRule
+from .launchable import KernelCall, Launchable
 from .outputs import as_shape
+from .plan import SizeRule
 
 
 def _divide(a: int, b: int) -> int:
@@ -273,7 +274,26 @@ class _Run:
         self._allocated.append(tensor)  # keeps its identity from being reused
         return tensor
 
-    def launch(self, sizes: SizeRule) -> Any:
+    def _protect_arguments(self, sizes: SizeRule) -> list[tuple[Any, Any]]:
+        """Rehearse what follows a change to the caller's arrays. Returns those to restore."""
+        own, changed = set(map(id, self._allocated)), list[Any]()
         for call, own_sizes in self.dispatches:
-            call._launch(own_sizes or sizes)
+            if changed:
+                call.plan.rehearse(call.views, call.scalars, own_sizes or sizes)
+            values = call.plan.by_handle(call.views)
+            changed += [values[h] for h in call.plan.changing if id(values[h]) not in own]
+        # Keeping the old values costs a copy, which only this mode makes anyway.
+        if call.plan.overload.options.bounds_check != "raise":
+            return []
+        return [(part, type(part)(part)) for value in changed for part in aliases.parts(value)]
+
+    def launch(self, sizes: SizeRule) -> Any:
+        starts = self._protect_arguments(sizes) if len(self.dispatches) > 1 else []
+        try:
+            for call, own_sizes in self.dispatches:
+                call._launch(own_sizes or sizes)
+        except BaseException:
+            for part, start in starts:
+                part[:] = start
+            raise
         return self._results[0] if len(self._results) == 1 else tuple(self._results)

@@ -1,16 +1,11 @@
 """A call that waits to be told its sizes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import Any
 
 from ..errors import warn
-from ..values.views import Shape
 from . import geometry
-from .geometry import Sizes
-from .plan import Plan
-
-SizeRule = Sizes | Callable[[Plan, tuple[Shape, ...]], Sizes]
+from .plan import Plan, SizeRule
 
 
 class Launchable(ABC):

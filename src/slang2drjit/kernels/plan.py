@@ -28,6 +28,8 @@ from .tracking import Tracking
 if TYPE_CHECKING:
     from .overload import Overload
 
+SizeRule = Sizes | Callable[["Plan", tuple[Shape, ...]], Sizes]
+
 
 class Plan:
     def __init__(self, overload: "Overload", views: list[Any], scalars: list[Any]) -> None:
@@ -234,21 +236,36 @@ class Plan:
     def setup(self, shapes: tuple[Shape, ...], sizes: Sizes, taped: bool = False) -> Setup:
         key = self.device(), shapes, sizes, taped
         if (setup := self._setups.get(key)) is None:
-            for slot, shape in enumerate(shapes):
-                check_shape(shape, abi.element_of(self.leaves[slot].type)[1], self._title(2 * slot))
-            geometry.check(*sizes[:2], self.name)
-            geometry.check_warps(sizes[0], self.pass_.facts, self.name)
+            self._check_sizes(shapes, sizes)
             indirect = bool(self.scalars.indirect)
             request = Request(key[0], self.types, self.roles, shapes, sizes, indirect, taped)
             setup = remember(self._setups, key, Setup(self.pass_, request))
         return setup
+
+    def _check_sizes(self, shapes: tuple[Shape, ...], sizes: Sizes) -> None:
+        for slot, shape in enumerate(shapes):
+            check_shape(shape, abi.element_of(self.leaves[slot].type)[1], self._title(2 * slot))
+        geometry.check(*sizes[:2], self.name)
+        geometry.check_warps(sizes[0], self.pass_.facts, self.name)
+
+    def rehearse(self, views: list[Any], scalars: list[Any], sizes: SizeRule) -> None:
+        """Raise what a launch would before it runs the kernel."""
+        arrays, shapes = self.read(views, {})
+        if self._may_alias:
+            Aliases.among(self, views, arrays)
+        self.scalars.arrays(scalars)
+        sizes = sizes if isinstance(sizes, tuple) else sizes(self, shapes)
+        if self.records and self.pass_.facts.draws:
+            self._check_sizes(shapes, sizes)  # which build it needs is not known yet
+        else:
+            self.setup(shapes, sizes)
 
     def launch(
         self,
         views: list[Any],
         scalars: list[Any],
         arguments: dict[str, Any],
-        sizes: Sizes | Callable[["Plan", tuple[Shape, ...]], Sizes],
+        sizes: SizeRule,
     ) -> Any:
         """This runs on every launch, so it spends few calls on the usual one."""
         core.leave_recordings(self.jit_backend, self.name)
