@@ -37,6 +37,9 @@ void weigh(In p, float3 w, DiffTensorView y) {{ {THREAD} y[i] = p.v[i] * p.s * w
     __dispatch_kernel(wait)(x);
     return x;
 }}
+[CUDAKernel] void pick(float s, TensorView<float> y) {{ y[0] = 1; }}
+[CUDAKernel] void pick(TensorView<float> s, TensorView<float> y) {{ y[0] = 2; }}
+[CUDAKernel] void pick(float s, TensorView<float> y, TensorView<float> z) {{ y[0] = 3; z[0] = 3; }}
 """
 FOUR = {"blockSize": (4, 1, 1), "gridSize": (1, 1, 1)}
 
@@ -117,3 +120,8 @@ def test_a_failed_entry_point_changes_nothing(module, ad):
     with pytest.raises(BoundsError):
         load(SOURCE, boundsCheck="raise").bumpThenWait(x=x).launchRaw(**FOUR)
     assert list(x) == [1, 2, 3, 4]
+
+
+def test_overloads_that_nearly_fit_are_passed_over(module, ad):
+    for s, expected in ((0.5, 1), (ad.Float(1, 2), 2), (np.ones(2, np.float32), 2)):
+        assert module.pick(s=s, y=ad.Float(0)).launchRaw(**ONE_THREAD)[0] == expected

@@ -125,9 +125,11 @@ class Kernel:
             if reason := _misfit(binding, arguments(binding[0].overload)):
                 matches.remove(binding)
                 reasons[binding[0].overload] = reason
-        exact = [binding for binding in matches if _keeps_integers(binding)]
-        if len(exact or matches) == 1:
-            return (exact or matches)[0]
+        for is_preferred in (_leaves_nothing_out, _keeps_integers):
+            if len(matches) > 1:
+                matches = list(filter(is_preferred, matches)) or matches
+        if len(matches) == 1:
+            return matches[0]
         problem = "more than one overload fits" if matches else "no overload fits"
         candidates = [
             f"\n  {overload.kernel} ({overload.place}): {reasons.get(overload, 'fits')}"
@@ -137,9 +139,11 @@ class Kernel:
 
 
 def _misfit(binding: _Binding, arguments: dict[str, Any]) -> str | None:
-    """Why the arguments' ranks are not those that an overload indexes them with."""
-    plan, views, _ = binding
+    """Why the arguments' values or ranks do not suit an overload that takes their types."""
+    plan, views, scalars = binding
     try:
+        plan.scalars.arrays(scalars)
+        plan.scalars.pack(scalars)
         shapes = plan.read(views, arguments)[1]
     except ArgumentError as error:
         return str(error)
@@ -148,6 +152,10 @@ def _misfit(binding: _Binding, arguments: dict[str, Any]) -> str | None:
         if views[slot] is not None and ranks and len(shape) not in ranks:
             return f"it indexes '{plan.leaves[slot].name}' with rank {ranks[0]}, not {len(shape)}"
     return None
+
+
+def _leaves_nothing_out(binding: _Binding) -> bool:
+    return all(view is not None for view in binding[1])
 
 
 def _keeps_integers(binding: _Binding) -> bool:
