@@ -125,3 +125,8 @@ def test_a_failed_entry_point_changes_nothing(module, ad):
 def test_overloads_that_nearly_fit_are_passed_over(module, ad):
     for s, expected in ((0.5, 1), (ad.Float(1, 2), 2), (np.ones(2, np.float32), 2)):
         assert module.pick(s=s, y=ad.Float(0)).launchRaw(**ONE_THREAD)[0] == expected
+
+
+def test_a_pair_needs_a_value(module, cpu):
+    with pytest.raises(ArgumentError, match=r"'y' .* pair is None"):
+        module.weigh(p={"v": cpu.Float(1), "s": 1}, w=[1, 1, 1], y=(None, cpu.Float(1)))

@@ -95,6 +95,11 @@ class Plan:
             if not isinstance(view, tuple):
                 values += view, None
             elif getattr(leaf.type, "differentiable", False) and len(view) in (1, 2):
+                if view[0] is None:
+                    raise ArgumentError(
+                        f"{self.overload.title(leaf)}, but the value of its (value, grad) pair is "
+                        "None. Pass an array."
+                    )
                 values += (*view, None)[:2]
             else:
                 raise ArgumentError(
