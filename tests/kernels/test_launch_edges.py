@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from support import ONE_THREAD, THREAD, load, tracked
 
-from slang2drjit import ArgumentError, BoundsError, GradientWarning, withBackward
+from slang2drjit import ArgumentError, BoundsError, GradientWarning, loadSource, withBackward
 
 SOURCE = f"""
 [CUDAKernel] void scale(TensorView<float> x, float a, TensorView<float> y) {{ {THREAD} y[i] = a * x[i]; }}
@@ -130,3 +130,15 @@ def test_overloads_that_nearly_fit_are_passed_over(module, ad):
 def test_a_pair_needs_a_value(module, cpu):
     with pytest.raises(ArgumentError, match=r"'y' .* pair is None"):
         module.weigh(p={"v": cpu.Float(1), "s": 1}, w=[1, 1, 1], y=(None, cpu.Float(1)))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"outputArgs": {"weighed": 3}}, "must list views"),
+        ({"hostAlloc": {"scale": {"y": int}}}, "must name the inputs"),
+    ],
+)
+def test_bad_output_options(options, message):
+    with pytest.raises(ArgumentError, match=message):
+        loadSource(SOURCE, **options)

@@ -18,7 +18,7 @@ from ..values.views import Shape, check_shape, form_of, wrapper_of
 from . import aliases, geometry
 from .kernel import Kernel, keyword_signature, refuse_positional
 from .launchable import KernelCall, Launchable
-from .outputs import as_shape
+from .outputs import as_shape, listed
 from .plan import SizeRule
 
 
@@ -76,7 +76,7 @@ class EntryPoint:
                 f"{name}() is an entry point: its own source gives its outputs' shapes."
             )
         wanted = options.output_args.get(name)
-        self._outputs = (wanted,) if isinstance(wanted, str) else wanted
+        self._outputs = None if wanted is None else listed(name, wanted)
         for entry in overloads:
             known = [p.name for p in entry.header.parameters] + [
                 s.name for s in entry.steps if s.kind == "set"

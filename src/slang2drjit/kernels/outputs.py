@@ -27,12 +27,7 @@ class OutputOptions:
         self._views = [leaf.name for kernel in overloads for leaf in abi.Layout(kernel).views]
         parameters = [p.name for kernel in overloads for p in kernel.parameters]
         if names is not None:
-            listed = (names,) if isinstance(names, str) else names
-            if not isinstance(listed, Sequence) or len(set(map(str, listed))) != len(listed):
-                raise ArgumentError(
-                    f"outputArgs['{name}'] must list views, each once, not {names!r}."
-                )
-            self.names = tuple(self._view("outputArgs", view) for view in listed)
+            self.names = tuple(self._view("outputArgs", view) for view in listed(name, names))
         for view, shape in self._by_view("outputShapes", shapes).items():
             self.shapes[view] = as_shape(shape, f"outputShapes['{name}']['{view}']")
         for view, function in self._by_view("hostAlloc", allocators).items():
@@ -62,11 +57,25 @@ class OutputOptions:
         return (stored or list(slots.values()))[-1:]
 
 
+def listed(kernel: str, names: object) -> Sequence[Any]:
+    """The items of one value of `outputArgs`."""
+    items = (names,) if isinstance(names, str) else names
+    if not isinstance(items, Sequence) or len(set(map(str, items))) != len(items):
+        raise ArgumentError(f"outputArgs['{kernel}'] must list views, each once, not {names!r}.")
+    return items
+
+
 def _inputs_named(function: object, parameters: list[str], title: str) -> list[str]:
     if not callable(function):
         raise ArgumentError(f"{title} must be a function of the inputs, not {function!r}.")
+    try:
+        signature = inspect.signature(function)
+    except (TypeError, ValueError):
+        raise ArgumentError(
+            f"{title} must name the inputs that it takes, and {function!r} does not. Use a lambda."
+        ) from None
     names = []
-    for parameter in inspect.signature(function).parameters.values():
+    for parameter in signature.parameters.values():
         if parameter.kind == parameter.VAR_KEYWORD:
             return parameters
         if parameter.name in parameters:
