@@ -40,6 +40,12 @@ void weigh(In p, float3 w, DiffTensorView y) {{ {THREAD} y[i] = p.v[i] * p.s * w
 [CUDAKernel] void pick(float s, TensorView<float> y) {{ y[0] = 1; }}
 [CUDAKernel] void pick(TensorView<float> s, TensorView<float> y) {{ y[0] = 2; }}
 [CUDAKernel] void pick(float s, TensorView<float> y, TensorView<float> z) {{ y[0] = 3; z[0] = 3; }}
+[DrJitEntryPoint] TensorView<float> padded(TensorView<float> x, uint n, float unused)
+{{
+    var y = DrJitTensor<float>.zeros(n + 4);
+    __dispatch_kernel(bump)(y);
+    return y;
+}}
 """
 FOUR = {"blockSize": (4, 1, 1), "gridSize": (1, 1, 1)}
 
@@ -142,3 +148,10 @@ def test_a_pair_needs_a_value(module, cpu):
 def test_bad_output_options(options, message):
     with pytest.raises(ArgumentError, match=message):
         loadSource(SOURCE, **options)
+
+
+def test_an_entry_point_checks_its_scalars(module, cpu):
+    with pytest.raises(ArgumentError, match="'n' is uint, which cannot hold -1"):
+        module.padded(x=cpu.Float(1), n=-1, unused=0)
+    with pytest.raises(ArgumentError, match="'unused' is float, but got str"):
+        module.padded(x=cpu.Float(1), n=1, unused="a")

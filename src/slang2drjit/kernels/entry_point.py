@@ -14,6 +14,7 @@ from ..errors import ArgumentError, CompileError, suggest
 from ..options import CallOptions
 from ..values.aggregates import flatten
 from ..values.dtypes import DTYPES, array_type_of, array_types, backend_of, is_texture
+from ..values.scalars import ScalarPacker
 from ..values.views import Shape, check_shape, form_of, wrapper_of
 from . import aliases, geometry
 from .kernel import Kernel, keyword_signature, refuse_positional
@@ -67,6 +68,7 @@ class EntryPoint:
     ) -> None:
         self._overloads, self._kernels, self._backend = overloads, kernels, options.backend
         self._headers = [entry.header for entry in overloads]
+        self._packers: dict[Any, ScalarPacker] = {}  # by overload, and the types of its scalars
         self.__name__ = self._headers[0].name
         self.__signature__ = keyword_signature(self._headers)
         self.__doc__ = "\n".join(f"{_spelling(e)}  // {e.header.location}" for e in overloads)
@@ -162,6 +164,7 @@ class _Run:
         self._title = f"{entry.header.name}() ({entry.header.location})"
         self._shapes: dict[int, Shape] = {}  # by the identity of the Python object
         self._allocated: list[Any] = []
+        self._scalars: list[Any] = []
         self._first: Any = None  # of the views that are parameters
         self._model: Any = None  # the first view, fields included
         self._read_arguments(arguments, owner._backend)
@@ -179,6 +182,8 @@ class _Run:
                 call._pending = False
                 own = [self._evaluate(size) for size in step.sizes]
                 self.dispatches.append((call, own and geometry.check(own[1], own[0], self._title)))
+        if self._scalars:
+            self._check_scalars(self._scalars, owner._packers)
         names = owner._outputs
         self._results = results if names is None else [self._values[name] for name in names]
         self.deciding_shapes = {
@@ -196,7 +201,7 @@ class _Run:
             if arguments.get(name) is None:
                 raise ArgumentError(f"{self._title} is missing the argument '{name}'.")
         views: list[Any] = []
-        scalars: list[Any] = []
+        scalars = self._scalars
         try:
             for parameter in self._header.parameters:
                 flatten(parameter.type, arguments[parameter.name], parameter.name, views, scalars)
@@ -221,6 +226,16 @@ class _Run:
                     array
                 )[1]
                 self._first = value if self._first is None else self._first
+
+    def _check_scalars(self, scalars: list[Any], packers: dict[Any, ScalarPacker]) -> None:
+        key = (id(self._header), *map(type, scalars))
+        if key not in packers:
+            layout = abi.Layout(self._header)
+            title = f"{self._header.name}() ({self._header.location})"
+            titles = [f"{title}: '{leaf.name}' is {leaf.type.name}" for leaf in layout.scalars]
+            packers[key] = ScalarPacker(layout, scalars, titles)
+        packers[key].arrays(scalars)
+        packers[key].pack(scalars)
 
     def _evaluate(self, expression: tuple[Any, ...]) -> Any:
         kind, *parts = expression
