@@ -155,3 +155,10 @@ def test_an_entry_point_checks_its_scalars(module, cpu):
         module.padded(x=cpu.Float(1), n=-1, unused=0)
     with pytest.raises(ArgumentError, match="'unused' is float, but got str"):
         module.padded(x=cpu.Float(1), n=1, unused="a")
+
+
+def test_an_array_for_a_vector_is_read_at_launch(module, ad):
+    for w in (ad.Float(1, 2, 3), ad.Array3f(1, 2, 3), np.array([1, 2, 3], np.float32)):
+        call = module.weigh(p={"v": ad.Float(1, 2, 3, 4), "s": 1}, w=w)
+        w[1] = 10
+        assert list(call.launchRaw(**FOUR)) == [10, 20, 30, 40]

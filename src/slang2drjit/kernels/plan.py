@@ -80,6 +80,11 @@ class Plan:
         are_numbers = not self.scalars.indirect and not any(is_foreign(type(v)) for v in scalars)
         is_simple = is_flat and not self._allocated and are_numbers
         self.shortcut = Shortcut(self) if is_simple and len(self.returned) == 1 else None
+        # Items taken from a flat array, a tensor or NumPy are copies, made at the call.
+        self.has_array_items = any(
+            leaf.name.endswith("]") and (backend_of(type(value)) or hasattr(value, "dtype"))
+            for leaf, value in zip(overload.layout.scalars, scalars, strict=True)
+        )
         self.automatic_sizes: dict[tuple[Any, ...], Sizes] = {}
         self._setups: dict[tuple[Any, ...], Setup] = {}
         self.trackings: dict[tuple[bool, ...], Tracking] = {}
