@@ -6,6 +6,7 @@ import pytest
 from support import ONE_THREAD, THREAD, load, tracked
 
 from slang2drjit import ArgumentError, BoundsError, GradientWarning, loadSource, withBackward
+from slang2drjit.devices import core
 
 SOURCE = f"""
 [CUDAKernel] void scale(TensorView<float> x, float a, TensorView<float> y) {{ {THREAD} y[i] = a * x[i]; }}
@@ -46,6 +47,7 @@ void weigh(In p, float3 w, DiffTensorView y) {{ {THREAD} y[i] = p.v[i] * p.s * w
     __dispatch_kernel(bump)(y);
     return y;
 }}
+[CUDAKernel] void poke(uint64_t address, TensorView<float> unused) {{ *(float*)address = 100; }}
 """
 FOUR = {"blockSize": (4, 1, 1), "gridSize": (1, 1, 1)}
 
@@ -162,3 +164,18 @@ def test_an_array_for_a_vector_is_read_at_launch(module, ad):
         call = module.weigh(p={"v": ad.Float(1, 2, 3, 4), "s": 1}, w=w)
         w[1] = 10
         assert list(call.launchRaw(**FOUR)) == [10, 20, 30, 40]
+
+
+def test_a_dlpack_array_is_saved_as_it_was_at_launch(module, ad):
+    class Foreign:
+        def __dlpack__(self, **_):
+            return memory.__dlpack__()
+
+        def __dlpack_device__(self):
+            return memory.__dlpack_device__()
+
+    memory, w = dr.detached_t(ad.Float)(1, 2, 3, 4), tracked(ad.Float(5))
+    y = module.weigh(p={"v": Foreign(), "s": 1}, w=[1, w, 1]).launchRaw(**FOUR)
+    module.poke(address=core.address(memory), unused=ad.Float(0)).launchRaw(**ONE_THREAD)
+    dr.backward(y)
+    assert (memory[0], list(dr.grad(w))) == (100, [10])

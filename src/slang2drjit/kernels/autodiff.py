@@ -48,6 +48,8 @@ def launch(
     setup.run(buffers, packed, tape)
     for handle in tracking.final_handles:
         saved[handle] = dr.detach(buffers[handle])
+    for handle in plan.borrowed:
+        saved[handle] = dr.opaque(saved[handle])  # its owner may write to it before the derivative
 
     record = _Record(tracking, setup, saved, packed, held, tape)
     inputs = [arrays[2 * slot] for slot in tracking.inputs]

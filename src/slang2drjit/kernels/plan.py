@@ -72,6 +72,15 @@ class Plan:
             for handle, form in self.forms.items()
             if form.write and (uses[handle].written or uses[handle].does(abi.ADDRESS))
         ]
+        # Dr.Jit shares the memory of a dense DLPack array on the GPU. NumPy's is on the host.
+        self.borrowed = [
+            handle
+            for handle in self.forms
+            if self.jit_backend == dr.JitBackend.CUDA
+            and not backend_of(kind := type(values[handle]))
+            and is_foreign(kind)
+            and kind.__module__ != "numpy"
+        ]
         self._may_alias = len(self.changing) > 1
         self.packs = any(form.packs for form in self.forms.values())
         self.records = self.is_ad and overload.mode == "primal" and not self.has_pairs
