@@ -4,9 +4,10 @@ import re
 
 import drjit as dr
 import numpy as np
+import pytest
 from support import THREAD, load, tracked
 
-from slang2drjit import abi
+from slang2drjit import GradientError, abi
 from slang2drjit.compiler.cuda import values
 from slang2drjit.compiler.kernels import _translation_unit
 
@@ -107,3 +108,12 @@ def test_divergent_calls_with_constant_indices_do_not_share_a_sum(ad):
     p = tracked(ad.Float(1, 1))
     dr.backward(dr.sum(kernel(p=p, y=dr.zeros(ad.Float, 64)).launchRaw((64, 1, 1), (1, 1, 1))))
     assert list(dr.grad(p)) == [32, 64]
+
+
+def test_a_lost_derivative_is_blamed_on_the_kernel_that_was_run(cpu):
+    module = load("""float rd(DiffTensorView x) { return x[0]; }
+        [CUDAKernel] [Differentiable] void one(DiffTensorView x, DiffTensorView y) { y[0] = rd(x); }
+        [CUDAKernel] [Differentiable] void two(DiffTensorView x, DiffTensorView y) { y[0] = rd(x); }
+    """)
+    with pytest.raises(GradientError, match=":3: 'rd' is not differentiable"):
+        module.two._overloads[0].pass_for("backward")

@@ -17,6 +17,7 @@ from .rewrite import no_diff_end
 
 _TRIPWIRE = " s2d_tripwire<0>(); "
 _TRIPPED = re.compile(r"see call to 's2d_tripped'\n *--> (.*):(\d+):\d+")
+_TRIPPED_BACKWARD = re.compile(r"'s_bwdProp_s2d_tripwire'\n(?:.*\n)*?.*'s_bwdProp_([^']+)'")
 _REAL = re.compile(r"(?:float|half|double)(?:\d(?:x\d)?)?|float(?:16|32|64)_t\d?")
 _AT_REMAINDER = re.compile(r"internal error.*\n *--> (.*:\d+):\d+\n.*\n(.*)\n( *\| *)\^")
 _NEURAL = re.compile(r"\b(FFLayer|linearTransform|PermutoEncoder)\b")
@@ -27,6 +28,7 @@ _SEE = "See docs/derivatives.md."
 class Suspect(NamedTuple):
     path: str
     line: int  # of the tripwire
+    name: str  # of the function that holds it
     message: str
     edits: list[Edit]
 
@@ -47,7 +49,8 @@ def suspects(program: Program, forward: bool) -> list[Suspect]:
             else:
                 continue
             message = f"{path}:{outline.line(index)}: {reason} {_SEE}"
-            found.append(Suspect(path, outline.line(definition.body), message, edits))
+            line = outline.line(definition.body)
+            found.append(Suspect(path, line, definition.name, message, edits))
     return found
 
 
@@ -66,6 +69,10 @@ def raise_if_tripped(diagnostics: str, found: list[Suspect]) -> None:
                 int(line),
             ):
                 raise GradientError(suspect.message) from None
+    # In a backward derivative, Slang gives the function's name but no line.
+    for name in _TRIPPED_BACKWARD.findall(diagnostics):
+        if named := [s.message for s in found if s.name == name.rpartition(".")[2]]:
+            raise GradientError("\nOr: ".join(named)) from None
 
 
 def raise_if_remainder(diagnostics: str) -> None:
