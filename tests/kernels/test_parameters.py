@@ -1,7 +1,10 @@
 """Vectors, matrices, arrays, enums and structs; other forms of views; scalars with gradients."""
 
 import collections
+import os
 import random
+import subprocess
+import sys
 
 import drjit as dr
 import numpy as np
@@ -333,3 +336,19 @@ def test_the_import_that_gpu_arrays_take(cpu, slang):
     for array in (whole, whole[::-1, 1:, ::-2], whole.transpose(2, 0, 1), whole[:0]):
         flat, shape = foreign._import_from_device(array, dtype, cpu, "x")
         assert np.array_equal(flat.numpy().view(dtype.numpy).reshape(shape), array)
+
+
+def test_a_strided_import_may_be_released_late(cpu):
+    """Python's debug allocator overwrites what is freed, so a late read of that would crash."""
+    program = """if True:
+        import time, drjit as dr, numpy as np
+        from slang2drjit.values import dtypes, foreign
+        array = np.arange(1 << 19, dtype=np.float32)[::-2]
+        for _ in range(50):
+            flat, _ = foreign._import_from_device(array, dtypes.DTYPES["float"], dr.llvm, "x")
+            time.sleep(0.001)
+        assert np.array_equal(flat.numpy(), array)
+    """
+    environment = os.environ | {"PYTHONMALLOC": "debug"}
+    done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True)
+    assert done.returncode == 0, done.stderr

@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+from collections.abc import Callable
 from typing import Any
 
 import drjit as dr
@@ -16,11 +17,13 @@ _FLOAT = 2
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
-
-
 _new_capsule = ctypes.PYFUNCTYPE(
     ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p
 )(("PyCapsule_New", ctypes.pythonapi))
+_allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(
+    ("PyMem_RawMalloc", ctypes.pythonapi)
+)
+_FREE = ctypes.cast(ctypes.pythonapi.PyMem_RawFree, ctypes.c_void_p).value
 _CAPSULE_NAME = b"dltensor"
 
 
@@ -41,13 +44,13 @@ class _DLManagedTensor(ctypes.Structure):
 
 
 class _Exported:
-    """A DLPack capsule that has been looked at, offered again."""
+    """Dr.Jit asks for a capsule more than once, and releases each that it gets."""
 
-    def __init__(self, capsule: object, device: object) -> None:
-        self._capsule, self._device = capsule, device
+    def __init__(self, new_capsule: Callable[[], object], device: object) -> None:
+        self._new_capsule, self._device = new_capsule, device
 
     def __dlpack__(self, **_: object) -> object:
-        return self._capsule
+        return self._new_capsule()
 
     def __dlpack_device__(self) -> object:
         return self._device
@@ -92,24 +95,35 @@ def _import_from_device(
     if not math.prod(shape):
         return flat(), shape
     if strides == dense and dtype.suffix:
-        return dr.tensor_t(flat)(_Exported(capsule, device)).array, shape
+        return dr.tensor_t(flat)(_Exported(value.__dlpack__, device)).array, shape
 
     # Dr.Jit imports only dense arrays. So show it the whole span of memory, and gather from that.
     reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
     lowest = sum(reach for reach in reaches if reach < 0)
-    span = _DLManagedTensor.from_buffer_copy(header)
-    span.data += span.byte_offset + lowest * dtype.size
-    span.shape = ctypes.pointer(ctypes.c_int64(sum(map(abs, reaches)) + 1))
-    span.rank, span.strides, span.byte_offset, span.deleter = 1, None, 0, None
-    span.kind = header.kind if dtype.suffix else _FLOAT
-    memory = flat(_Exported(_new_capsule(ctypes.addressof(span), _CAPSULE_NAME, None), device))
+    span = lowest * dtype.size, sum(map(abs, reaches)) + 1, header.kind if dtype.suffix else _FLOAT
+    memory = flat(_Exported(lambda: _span_capsule(header, *span), device))
     position, offset = dr.arange(types.Int64, math.prod(shape)), types.Int64(-lowest)
     for size, stride, step in zip(shape, strides, dense, strict=True):
         offset += position // step % size * stride
     copy = dr.opaque(dr.gather(flat, memory, types.UInt(offset)))
-    del memory  # before `span`, which it points to
     dr.sync_thread()  # the owner may free its memory once we return
     return copy, shape
+
+
+def _span_capsule(header: _DLManagedTensor, start: int, length: int, kind: int) -> object:
+    """A capsule for `length` elements, from `start` bytes into the array of `header`.
+
+    Dr.Jit releases it some time later, on a thread of its own, so C has to own its memory.
+    """
+    size = ctypes.sizeof(header)
+    address = _allocate(size + 8)
+    ctypes.memmove(address, ctypes.addressof(header), size)
+    span = _DLManagedTensor.from_address(address)
+    span.data += span.byte_offset + start
+    span.rank, span.kind, span.strides, span.byte_offset = 1, kind, None, 0
+    span.shape = ctypes.cast(address + size, ctypes.POINTER(ctypes.c_int64))
+    span.shape[0], span.deleter = length, _FREE
+    return _new_capsule(address, _CAPSULE_NAME, None)
 
 
 def _expect(found: str, dtype: DType, title: str) -> None:
