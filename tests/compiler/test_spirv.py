@@ -120,7 +120,7 @@ def test_too_many_operations(cpu, monkeypatch):
             "for (;;) if (a) b; else { c; } d;",
             "for (;;) { s2d_iteration(N); if (a) b; else { c; } } d;",
         ),
-        ("[loop] while (f(x)) x++;", "[loop] for (;f(x);) { s2d_iteration(N); x++; }"),
+        ("[loop] while (f(x)) x++;", "[loop] while (f(x)) { s2d_iteration(N); x++; }"),
         ("do x++; while (x);", "do { s2d_iteration(N); x++; } while (x);"),
     ],
 )
