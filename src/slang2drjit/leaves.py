@@ -14,6 +14,9 @@ MAX_LEAVES = 1 << 16
 KINDS = {"bool": "bool", "half": "f16", "float": "f32", "double": "f64"}
 KINDS |= {"int8_t": "i32", "int16_t": "i32", "int": "i32", "int64_t": "i64"}
 KINDS |= {"uint8_t": "u32", "uint16_t": "u32", "uint": "u32", "uint64_t": "u64"}
+# Dr.Jit's array for each kind. Lowered code, and so each bundle, counts on this order.
+TYPE_NAMES = {"bool": "Bool", "i32": "Int", "u32": "UInt", "i64": "Int64", "u64": "UInt64"}
+TYPE_NAMES |= {"f16": "Float16", "f32": "Float", "f64": "Float64"}
 
 
 class Leaf(NamedTuple):

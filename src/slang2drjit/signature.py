@@ -276,6 +276,9 @@ class EntryPoint:
     results: str  # as they are written
     steps: tuple[Step, ...]
 
+    def __str__(self) -> str:
+        return self.results + str(self.header).removeprefix("void")
+
 
 @record
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """`slang2drjit inspect`."""
 
 import argparse
-import os
 from collections.abc import Iterator
 
 from .. import abi
@@ -42,10 +41,7 @@ def _summary(origin: Origin) -> Iterator[str]:
     sections = {
         "Bundle": list(_bundle(origin.store)) if isinstance(origin.store, BundleStore) else [],
         "Kernels": [_line(str(k), k, returned_views(origin, k)) for k in kernels],
-        "Entry points": [
-            _line(entry.results + str(entry.header).removeprefix("void"), entry.header)
-            for entry in signature.entry_points
-        ],
+        "Entry points": [_line(str(entry), entry.header) for entry in signature.entry_points],
         "Functions": [_line(str(function), function) for function in plain],
         "Generic functions": list(dict.fromkeys("::".join(path) for path in signature.generics)),
         "Types": [_type(declaration.type) for declaration in signature.types],
@@ -59,7 +55,7 @@ def _summary(origin: Origin) -> Iterator[str]:
 
 
 def _line(text: str, function: sig.Function, returned: list[str] | None = None) -> str:
-    notes = [f"{os.path.basename(function.location.path)}:{function.location.line}"]
+    notes = [function.location.short]
     notes += ["differentiable"] * function.differentiable
     notes += [f"returns {', '.join(returned)}"] if returned else []
     return f"{text}  // {'; '.join(notes)}"

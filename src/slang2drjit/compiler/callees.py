@@ -150,11 +150,8 @@ def _waive(
 
 def _signature_type(type_: Type) -> sig.Type | None:
     if type_.kind == "scalar":
-        return (
-            _SCALARS[type_.scalar]
-            if (type_.bits != 8 and type_.bits != 16) or type_.scalar == "f16"
-            else None
-        )
+        is_small_integer = type_.bits in (8, 16) and type_.scalar != "f16"
+        return None if is_small_integer else _SCALARS[type_.scalar]
     member = _signature_type(type_.members[0]) if type_.kind in ("vector", "array") else None
     if member and type_.kind == "array":
         return sig.Array(member, type_.count)

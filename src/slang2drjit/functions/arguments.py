@@ -11,11 +11,10 @@ import numpy as np
 from .. import signature as sig
 from ..devices.select import device_getter
 from ..errors import ArgumentError, suggest
-from ..leaves import Leaf, parts
+from ..leaves import TYPE_NAMES, Leaf, parts
 from ..values.dtypes import array_type_of, array_types, backend_of, type_name
 from ..values.resources import SAMPLER_FIELDS, sampler_fields
 from ..values.structs import StructValue, drjit_type
-from .runtime import TYPE_NAMES
 from .views import view_maker
 
 Splitter = Callable[[Any, list[Any]], None]  # appends the leaves of a value

@@ -8,7 +8,7 @@ import drjit as dr
 
 from .. import signature as sig
 from ..errors import ArgumentError, GradientWarning, suggest, warn
-from ..leaves import inputs, leaves, outputs
+from ..leaves import TYPE_NAMES, inputs, leaves, outputs
 from . import arguments, checks, runtime
 from .derivative import attach
 from .library import Library
@@ -83,7 +83,7 @@ class Overload:
         width = distinct.pop() if distinct else 1
         widest = arrays[widths.index(width)] if arrays else None
         if width == 0:
-            results = [getattr(plan.family, runtime.TYPE_NAMES[x])() for x in self._result_kinds]
+            results = [getattr(plan.family, TYPE_NAMES[x])() for x in self._result_kinds]
         elif self._has_views or dr.grad_enabled(arrays):
             results = self._differentiable(values, plan.family, widest)
         else:

@@ -140,14 +140,9 @@ def instantiate(
 def _slang_name(function: str, value: Any) -> str:
     if isinstance(value, StructValue):
         return value._slang_type.name
-    if isinstance(value, numbers.Real):
-        return (
-            "bool"
-            if isinstance(value, bool)
-            else "int"
-            if isinstance(value, numbers.Integral)
-            else "float"
-        )
+    for kind, name in ((bool, "bool"), (numbers.Integral, "int"), (numbers.Real, "float")):
+        if isinstance(value, kind):
+            return name
     if name := _array_name(value.__class__):
         return name
     raise ArgumentError(

@@ -45,9 +45,7 @@ class Members(Library):
                 if isinstance(owner := structs.get(function.scope), sig.Struct):
                     function = with_this(function, owner)
                 same = overloads[(*function.scope, function.name)]
-                if all(
-                    _shape(other) != _shape(function) for other in same
-                ):  # or it was a prototype
+                if _shape(function) not in map(_shape, same):  # or it had a prototype
                     same.append(function)
         generics = set(signature.generics)
         for path, declared in overloads.items():

@@ -19,10 +19,9 @@ from typing import Any, NamedTuple
 import drjit as dr
 
 from ..errors import BundleError, UnsupportedCapability
+from ..leaves import TYPE_NAMES
 
 FORMAT = 1
-TYPE_NAMES = {"bool": "Bool", "i32": "Int", "u32": "UInt", "i64": "Int64", "u64": "UInt64"}
-TYPE_NAMES |= {"f16": "Float16", "f32": "Float", "f64": "Float64"}
 
 _SHORT_COLUMN = 8
 _LONGEST_RECORDED_TABLE = 256

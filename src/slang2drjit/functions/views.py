@@ -10,10 +10,9 @@ import numpy as np
 from .. import abi
 from .. import signature as sig
 from ..errors import ArgumentError, BoundsWarning, warn
-from ..leaves import KINDS, Leaf
+from ..leaves import KINDS, TYPE_NAMES, Leaf
 from ..values.dtypes import DTYPES
 from ..values.views import check_shape, form_of
-from .runtime import TYPE_NAMES
 
 
 class View:

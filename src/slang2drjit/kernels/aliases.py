@@ -6,16 +6,10 @@ import drjit as dr
 
 from ..devices import core
 from ..errors import ArgumentError
+from ..values.views import components
 
 if TYPE_CHECKING:
     from .plan import Plan
-
-
-def parts(value: Any) -> list[Any]:
-    """The flat arrays that show an update of a Dr.Jit array or tensor."""
-    if dr.is_tensor_v(value):
-        return [value.array]
-    return [value] if dr.depth_v(value) == 1 else [p for item in value for p in parts(item)]
 
 
 class Aliases:
@@ -29,7 +23,7 @@ class Aliases:
         if not plan.packs and len({id(arrays[h]) for h in plan.changing}) == len(plan.changing):
             return None
         values = plan.by_handle(views)
-        held = [(part, handle) for handle in plan.changing for part in parts(values[handle])]
+        held = [(part, handle) for handle in plan.changing for part in components(values[handle])]
         groups: dict[int, list[int]] = {}
         for part, handle in held:
             groups.setdefault(id(part), []).append(handle)

@@ -15,8 +15,8 @@ from ..options import CallOptions
 from ..values.aggregates import flatten
 from ..values.dtypes import DTYPES, array_type_of, array_types, backend_of, is_texture
 from ..values.scalars import ScalarPacker
-from ..values.views import Shape, check_shape, form_of, wrapper_of
-from . import aliases, geometry
+from ..values.views import Shape, check_shape, components, form_of, wrapper_of
+from . import geometry
 from .kernel import Kernel, keyword_signature, refuse_positional
 from .launchable import KernelCall, Launchable
 from .outputs import as_shape, listed
@@ -71,7 +71,7 @@ class EntryPoint:
         self._packers: dict[Any, ScalarPacker] = {}  # by overload, and the types of its scalars
         self.__name__ = self._headers[0].name
         self.__signature__ = keyword_signature(self._headers)
-        self.__doc__ = "\n".join(f"{_spelling(e)}  // {e.header.location}" for e in overloads)
+        self.__doc__ = "\n".join(f"{e}  // {e.header.location}" for e in overloads)
         name = ".".join((*self._headers[0].scope, self.__name__))
         if name in options.output_shapes or name in options.host_alloc:
             raise ArgumentError(
@@ -109,7 +109,7 @@ class EntryPoint:
         return self  # makes help() treat this as a routine, and show its signature
 
     def __repr__(self) -> str:
-        return f"<Slang entry point {'; '.join(map(_spelling, self._overloads))}>"
+        return f"<Slang entry point {'; '.join(map(str, self._overloads))}>"
 
     def __call__(self, /, *positional: Any, **arguments: Any) -> Launchable:
         if positional:
@@ -125,17 +125,11 @@ class EntryPoint:
                     raise
                 reasons.append(str(error))
         if len(fitting) != 1:
-            listed = "".join(
-                f"\n  {_spelling(e)}: {r}" for e, r in zip(self._overloads, reasons, strict=True)
-            )
+            listed = "".join(f"\n  {e}: {r}" for e, r in zip(self._overloads, reasons, strict=True))
             raise ArgumentError(
                 f"{self.__name__}(): {len(fitting)} overloads fit these arguments:{listed}"
             )
         return _EntryCall(self, fitting[0], arguments)
-
-
-def _spelling(entry: sig.EntryPoint) -> str:
-    return entry.results + str(entry.header).removeprefix("void")
 
 
 class _EntryCall(Launchable):
@@ -300,7 +294,7 @@ class _Run:
         # Keeping the old values costs a copy, which only this mode makes anyway.
         if call.plan.overload.options.bounds_check != "raise":
             return []
-        return [(part, type(part)(part)) for value in changed for part in aliases.parts(value)]
+        return [(part, type(part)(part)) for value in changed for part in components(value)]
 
     def launch(self, sizes: SizeRule) -> Any:
         starts = self._protect_arguments(sizes) if len(self.dispatches) > 1 else []

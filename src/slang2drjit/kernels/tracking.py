@@ -8,7 +8,7 @@ from .. import abi
 from .. import signature as sig
 from ..devices import core
 from ..errors import GradientWarning, warn
-from .aliases import parts
+from ..values.views import components
 from .setup import GIVEN, NONE, ZEROS, Setup
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ class Tracking:
                     GradientWarning,
                 )
         for slot in self._overwritten:
-            if any(dr.grad_enabled(part) and core.is_leaf(part) for part in parts(views[slot])):
+            if any(dr.grad_enabled(x) and core.is_leaf(x) for x in components(views[slot])):
                 warn(
                     f"{self.plan.overload.title(self.plan.leaves[slot])}. The kernel writes to it "
                     "in place, so that array stops being a leaf: its gradient will read as zero, "

@@ -14,6 +14,7 @@ from .. import signature as sig
 from ..devices.base import Triple
 from ..errors import ArgumentError, GradientWarning
 from ..values.dtypes import backend_of
+from ..values.views import components
 from . import geometry
 from .geometry import Sizes
 from .launchable import KernelCall
@@ -153,11 +154,9 @@ class _Trial:
 
 
 def _flat_arrays(value: Any) -> list[Any]:
-    is_array = dr.is_array_v(value) and backend_of(type(value))
-    if is_array and (dr.is_tensor_v(value) or dr.depth_v(value) == 1):
-        return [value.array]
-    parts = value if isinstance(value, tuple | list) or is_array else ()
-    return [array for part in parts for array in _flat_arrays(part)]
+    if isinstance(value, tuple | list):
+        return [array for item in value for array in _flat_arrays(item)]
+    return components(value) if dr.is_array_v(value) and backend_of(type(value)) else []
 
 
 def _agree(results: list[Any], expected: list[Any]) -> bool:

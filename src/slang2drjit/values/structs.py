@@ -7,10 +7,7 @@ from typing import Any, ClassVar
 
 from .. import signature as sig
 from ..errors import ArgumentError, suggest
-from ..leaves import KINDS
-
-_SCALARS = {"bool": "Bool", "i32": "Int", "u32": "UInt", "i64": "Int64", "u64": "UInt64"}
-_SCALARS |= {"f16": "Float16", "f32": "Float", "f64": "Float64"}
+from ..leaves import KINDS, TYPE_NAMES
 
 
 class StructValue:
@@ -72,7 +69,7 @@ def drjit_type(type_: sig.Type, family: Any) -> Any:
             if type_.rows == type_.columns
             else None
         )
-    return getattr(family, _SCALARS[kind])
+    return getattr(family, TYPE_NAMES[kind])
 
 
 def python_class(

@@ -12,9 +12,8 @@ from ..errors import ArgumentError
 from . import resources
 from .dtypes import DTYPES, backend_of, dtype_of, is_texture, type_name
 from .foreign import import_array, is_foreign
-
-Shape = tuple[int, ...]
-Reader = Callable[[Any], tuple[Any, Shape]]
+from .resources import Reader
+from .resources import Shape as Shape
 
 
 class Form(NamedTuple):
@@ -40,12 +39,15 @@ def _write_tensor(tensor: Any, new: Any) -> None:
     tensor.array[:] = new
 
 
-def _components(value: Any) -> list[Any]:
-    return [value] if dr.depth_v(value) == 1 else [c for part in value for c in _components(part)]
+def components(value: Any) -> list[Any]:
+    """The flat arrays that a Dr.Jit array or tensor is made of, which show an update of it."""
+    if dr.is_tensor_v(value):
+        return [value.array]
+    return [value] if dr.depth_v(value) == 1 else [c for part in value for c in components(part)]
 
 
 def _read_nested(value: Any) -> tuple[Any, Shape]:
-    parts, width = _components(value), dr.width(value)
+    parts, width = components(value), dr.width(value)
     flat = dr.zeros(type(parts[0]), width * len(parts))
     first = dr.arange(dr.uint32_array_t(flat), width) * len(parts)
     for number, part in enumerate(parts if width else ()):
@@ -54,7 +56,7 @@ def _read_nested(value: Any) -> tuple[Any, Shape]:
 
 
 def _write_nested(value: Any, new: Any) -> None:
-    parts = _components(value)
+    parts = components(value)
     first = dr.arange(dr.uint32_array_t(new), len(new) // len(parts)) * len(parts)
     for number, part in enumerate(parts):
         part[:] = dr.gather(type(new), new, first + number, mode=dr.ReduceMode.Permute)

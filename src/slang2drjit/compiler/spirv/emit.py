@@ -16,6 +16,7 @@ FORMAT = 1
 BRANCH_COST = 120  # a cheaper branch runs in every lane; a dearer one becomes `dr.if_stmt`
 _RESULT_COST = 10  # of each value that leaves one
 _MAX_BRANCH_DEPTH = 3  # in each loop: Python allows 100 levels of indentation
+_TYPES = {"bool": "mask"}  # names in lowered code, where they differ from the IR's
 
 
 def emit(program: Program, sites: Sequence[tuple[Any, ...]], derivative: bool) -> str:
@@ -47,9 +48,6 @@ def emit(program: Program, sites: Sequence[tuple[Any, ...]], derivative: bool) -
     ]
     header += [f"SITES = {tuple(sites) if checked else ()!a}", *writer.tables.values()]
     return "\n".join((*header, "def run(c, inputs, seeds):", *_indented(lines), ""))
-
-
-_TYPES = {"bool": "mask"}
 
 
 def _type(value: Value) -> str:

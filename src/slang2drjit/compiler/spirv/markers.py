@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from ...abi import MAX_RANK
 from .ir import FLOATS, Value
 from .limits import Refusal
 from .memory import Leaves
@@ -14,7 +15,6 @@ from .reader import Type
 if TYPE_CHECKING:
     from .inline import Inliner
 
-MAX_RANK = 5
 _PLAIN, _DIFFERENTIABLE, _TANGENT = range(3)
 
 
