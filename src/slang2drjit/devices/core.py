@@ -5,8 +5,7 @@ cannot pass through ctypes, so call these only where Dr.Jit has no reason to thr
 """
 
 import ctypes
-from collections.abc import Iterable
-from ctypes import byref, c_void_p
+from ctypes import c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -33,10 +32,19 @@ def _function(library: str, symbol: str, result: Any) -> Any:
     return function
 
 
-_data = _function("drjit-core", "_Z12jit_var_datajPPv", ctypes.c_int)
-_release = _function("drjit-core", "_Z20jit_var_dec_ref_implj", None)
+class _VarInfo(ctypes.Structure):
+    _fields_ = (
+        ("backend_and_type", ctypes.c_uint32 * 2),
+        ("state", ctypes.c_uint32),
+        ("size", ctypes.c_size_t),
+        ("data", ctypes.c_uint64),
+        ("flags", ctypes.c_bool * 3),
+    )
+
+
+describe = _function("drjit-core", "_Z12jit_var_infoj", _VarInfo)  # never of index 0
 _predecessor = _function("drjit-extra", "_Z7ad_predjj", ctypes.c_int)
-_flags = _function("drjit-core", "_Z9jit_flagsv", ctypes.c_int)
+flags = _function("drjit-core", "_Z9jit_flagsv", ctypes.c_int)
 references = _function("drjit-core", "_Z11jit_var_refj", ctypes.c_int)
 cuda_stream = _function("drjit-core", "_Z15jit_cuda_streamv", c_void_p)
 cuda_context = _function("drjit-core", "_Z16jit_cuda_contextv", c_void_p)
@@ -44,20 +52,17 @@ submit_task = _function("nanothread", "task_submit_dep", c_void_p)
 wait_for_task = _function("nanothread", "task_wait_and_release", None)
 
 _SYMBOLIC = int(dr.JitFlag.SymbolicScope)
-_RECORDING = _SYMBOLIC | int(dr.JitFlag.FreezingScope)
-
-
-def store_addresses(indices: Iterable[int], places: Iterable[Any]) -> None:
-    """Write the address of each evaluated variable to a `byref` place; null if it is empty."""
-    for reference in map(_data, indices, places):
-        _release(reference)
+RECORDING = _SYMBOLIC | int(dr.JitFlag.FreezingScope)
+EVALUATED = dr.VarState.Evaluated.value
 
 
 def address(array: Any) -> int:
-    """Of a flat array that has been through `dr.make_opaque`."""
-    pointer = c_void_p()
-    store_addresses([array.index], [byref(pointer)])
-    return pointer.value or 0
+    """Of a flat array that has been through `dr.make_opaque`; null if it is empty."""
+    if not (index := array.index):
+        return 0
+    variable = describe(index)
+    assert variable.state == EVALUATED
+    return variable.data
 
 
 def untracked(array: Any) -> Any:
@@ -70,14 +75,10 @@ def is_leaf(array: Any) -> bool:
     return not _predecessor(array.index_ad, 0)
 
 
-def is_recording() -> int:
-    return _flags() & _RECORDING
-
-
 def leave_recordings(backend: Any, kernel: str) -> None:
     """Dr.Jit cannot record a launch of ours, so one that it records must not be replayed."""
-    if flags := _flags() & _RECORDING:
-        if flags & _SYMBOLIC:
+    if recording := flags() & RECORDING:
+        if recording & _SYMBOLIC:
             raise UnsupportedCapability(
                 f"{kernel}() is a kernel, and cannot be launched inside a symbolic loop, branch or "
                 "call, such as a Mitsuba plugin. Make it a plain Slang function, which is inlined."

@@ -54,6 +54,12 @@ class Kernel:
         self._made_from = store, indices, options, outputs
         self._mode = mode
         self._functions = [store.signature.functions[index] for index in indices]
+        self._view_names, self._scalar_names = (
+            [p.name for p in self._functions[0].parameters if isinstance(p.type, kind)]
+            for kind in (sig.View, sig.Scalar)
+        )
+        # For calls that have nothing to take apart: by their keywords, and the types of those.
+        self._plain_plans: dict[tuple[Any, ...], Plan] = {}
         self.__name__ = self._functions[0].name
         self.__signature__ = keyword_signature(self._functions)
         self.__doc__ = "\n".join(
@@ -88,12 +94,16 @@ class Kernel:
     def __call__(self, /, *positional: Any, **arguments: Any) -> KernelCall:
         if positional:
             raise refuse_positional(self.__name__, self._functions)
-        overloads = self._overloads
-        plan, views, scalars = (
-            overloads[0].bind(arguments)
-            if len(overloads) == 1
-            else self._choose(lambda _: arguments)
-        )
+        spelling = (*arguments, *map(type, arguments.values()))
+        if plan := self._plain_plans.get(spelling):
+            scalars = [*map(arguments.get, self._scalar_names)] if self._scalar_names else []
+            return KernelCall(plan, [*map(arguments.get, self._view_names)], scalars, arguments)
+        if len(self._overloads) > 1:
+            return KernelCall(*self._choose(lambda _: arguments), arguments)
+        plan, views, scalars = self._overloads[0].bind(arguments)
+        plain = len(self._view_names) + len(self._scalar_names)
+        if plain == len(self._functions[0].parameters) and not plan.has_pairs:
+            self._plain_plans[spelling] = plan
         return KernelCall(plan, views, scalars, arguments)
 
     def _dispatch(self, values: Sequence[Any]) -> KernelCall:

@@ -23,13 +23,8 @@ class Overload:
         self.name = self.kernel.name + {"primal": "", "forward": ".fwd", "backward": ".bwd"}[mode]
         self.place = self.kernel.location.short
         self.layout = abi.Layout(self.kernel)
-        parameters = self.kernel.parameters
-        self._names = {parameter.name for parameter in parameters}
-        self._view_names = [p.name for p in parameters if isinstance(p.type, sig.View)]
-        self._scalar_names = [p.name for p in parameters if isinstance(p.type, sig.Scalar)]
-        self._is_plain = len(self._view_names) + len(self._scalar_names) == len(parameters)
+        self._names = {parameter.name for parameter in self.kernel.parameters}
         self._plans: dict[tuple[Any, ...], Plan] = {}
-        self._plain_plans: dict[tuple[Any, ...], Plan] = {}  # by keywords, and their types
         self._passes: dict[tuple[abi.Mode, bool, bool], Pass] = {}
 
     def title(self, leaf: abi.Leaf) -> str:
@@ -56,11 +51,7 @@ class Overload:
         return self._passes[key]
 
     def bind(self, arguments: dict[str, Any]) -> tuple[Plan, list[Any], list[Any]]:
-        """The plan, and the values of the views and scalars. This runs on every call."""
-        spelling = (*arguments, *map(type, arguments.values()))
-        if plan := self._plain_plans.get(spelling):
-            scalars = list(map(arguments.get, self._scalar_names)) if self._scalar_names else []
-            return plan, list(map(arguments.get, self._view_names)), scalars
+        """The plan, and the values of the views and scalars."""
         if not arguments.keys() <= self._names:
             unknown = next(name for name in arguments if name not in self._names)
             names = [parameter.name for parameter in self.kernel.parameters]
@@ -72,8 +63,6 @@ class Overload:
         pairs = [tuple(map(type, view)) for view in views if isinstance(view, tuple)]
         key = (*map(type, views + scalars), *pairs)
         plan = self._plans.get(key) or self._plans.setdefault(key, Plan(self, views, scalars))
-        if self._is_plain and not pairs:
-            self._plain_plans[spelling] = plan
         return plan, views, scalars
 
     def forget_sizes(self) -> None:

@@ -1,6 +1,7 @@
 """All that can be decided about a launch from its shapes and sizes, and the launch itself."""
 
 import ctypes
+import functools
 import math
 import struct
 import threading
@@ -58,7 +59,7 @@ class Setup:
         self._must_wait = checks == "raise" and not request.device.waits
 
         self._new: list[tuple[int, Any, int, bool]] = []  # handle, type, size, needs no fill
-        self._constants: list[tuple[int, struct.Struct]] = []
+        self._constants: dict[int, str] = {}  # by handle, the format of its word
         self._given: list[int] = []
         self.changed: list[int] = []  # the given buffers that the code may change
         self._scratch: list[tuple[int, int]] = []  # place among the pointers, offset in bytes
@@ -99,7 +100,7 @@ class Setup:
             self._new.append((handle, type_, math.prod(shape) * length, fresh))
             return abi.WRITABLE | (abi.FRESH if fresh else 0)
         if role == LITERAL and not changes and use.only(abi.TANGENT, abi.TAKE, abi.TAKE_ONCE):
-            self._constants.append((handle, struct.Struct(f"<{dtype.code}{8 - dtype.size}x")))
+            self._constants[handle] = f"{dtype.code}{8 - dtype.size}x"
             return abi.CONSTANT
         self._given.append(handle)
         if changes:
@@ -138,7 +139,13 @@ class Setup:
         """One S2DArgs serves every launch, which fills in only the addresses and scalars."""
         layout = self._pass.layout
         self._words, self._lock = (ctypes.c_uint64 * (layout.size // 8))(), threading.RLock()
-        self._places = [ctypes.byref(self._words, 8 * handle) for handle in self._present]
+        # Constants take the place of an address, and the two are written at once.
+        codes = dict.fromkeys(self._present, "Q") | self._constants
+        self._buffers = sorted(codes)
+        format_ = "".join(codes.get(handle, "8x") for handle in range(2 * layout.slots))
+        self._write_buffers = functools.partial(
+            struct.Struct(f"<{format_}").pack_into, self._words, 0
+        )
         self._tape_place = 3 * layout.slots
         self._tape_depth_place = self._tape_place + 1 + len(layout.scalars) + layout.mask_words
         scalar_words = memoryview(self._words).cast("B")
@@ -155,7 +162,7 @@ class Setup:
             )
 
     def _load(self, striped_counts: Sequence[int]) -> None:
-        request, constants = self.request, [handle for handle, _ in self._constants]
+        request = self.request
         variant = replace(self._pass.variant, taped=request.taped, indirect_scalars=True)
         facts, grid = self._pass.facts, self._grid
         if self._pass.store.specialises:
@@ -170,9 +177,7 @@ class Setup:
                 roomy=all(least <= size for need in needs for least, size in need),
                 merged=facts.streams and self._owned and not self._workers and not request.taped,
                 ranks=tuple(map(len, self._shapes)),
-                gradients=tuple(
-                    h in self._present or h in constants for h in range(1, len(request.roles), 2)
-                ),
+                gradients=tuple(h in self._buffers for h in range(1, len(request.roles), 2)),
             )
         program, self._mailbox = self._pass.program(self._device, variant, math.prod(self._block))
         self._words[-2] = ctypes.addressof(self._mailbox.words)
@@ -194,12 +199,12 @@ class Setup:
         Afterwards it also has the new ones, and for each in `changed` the one that was written:
         the same storage if only the caller and this dict referred to it, else a copy.
         """
-        words = self._words
+        words, constants = self._words, {}
         with self._lock:
             try:
-                for handle, packer in self._constants:
+                for handle in self._constants:
                     constant = buffers.pop(handle)
-                    packer.pack_into(words, 8 * handle, constant[0] if len(constant) else 0)
+                    constants[handle] = constant[0] if len(constant) else 0
                 for handle, type_, size, fresh in self._new:
                     buffers[handle] = dr.empty(type_, size) if fresh else dr.opaque(type_, 0, size)
                 dr.make_opaque(*buffers.values())
@@ -220,13 +225,15 @@ class Setup:
             if tape is not None:
                 words[self._tape_place] = core.address(tape)
                 words[self._tape_depth_place] = (len(tape) - 1) // self.threads - 1
-            self.run_in_place([buffers[handle].index for handle in self._present], scalars)
+            address = core.address
+            found = [constants[h] if h in constants else address(buffers[h]) for h in self._buffers]
+            self.run_in_place(found, scalars)
 
-    def run_in_place(self, indices: list[int], scalars: bytes) -> None:
-        """Launch on these evaluated variables, one for each buffer, in the order of handles."""
+    def run_in_place(self, buffers: list[Any], scalars: bytes) -> None:
+        """Launch on the address or constant of each buffer, in the order of handles."""
         mailbox = self._mailbox
         with self._lock:
-            core.store_addresses(indices, self._places)
+            self._write_buffers(*buffers)
             if scalars:
                 self._scalar_bytes[:] = scalars
             self._words[-1] = mailbox.epoch

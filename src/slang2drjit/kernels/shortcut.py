@@ -4,20 +4,16 @@ In a loop of small launches, the general path's steps cost more than the launch.
 least that is safe, and leaves whatever else turns up to `Plan.launch`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-import drjit as dr
-
-from ..devices import core
+from ..devices.core import EVALUATED, RECORDING, describe, flags, references
 from .geometry import Sizes
 from .memo import remember
 from .setup import Setup
 
 if TYPE_CHECKING:
     from .plan import Plan
-
-_EVALUATED = dr.VarState.Evaluated
 
 
 class Shortcut:
@@ -31,19 +27,21 @@ class Shortcut:
         if setup.needs_only_addresses:
             remember(self._setups, (self._device(), sizes, *map(len, views)), setup)
 
-    def launch(self, views: list[Any], scalars: bytes, sizes: Any) -> bool:
+    def launch(self, views: Sequence[Any], scalars: bytes, sizes: Any) -> bool:
         """False if nothing was done."""
-        setup = self._setups.get((self._device(), sizes, *map(len, views)))
-        if setup is None or core.is_recording():
-            return False
-        indices = []
+        key, addresses = [self._device(), sizes], []
         for array in views:
-            if array.index_ad or array.state is not _EVALUATED:
+            index = array.index
+            if not index or array.index_ad or (variable := describe(index)).state != EVALUATED:
                 return False
-            indices.append(array.index)
+            key.append(variable.size)
+            addresses.append(variable.data)
+        setup = self._setups.get(tuple(key))
+        if setup is None or flags() & RECORDING:
+            return False
         for handle in setup.changed:
-            index = indices[handle >> 1]
-            if core.references(index) != 1 or indices.count(index) != 1:
+            slot = handle >> 1
+            if references(views[slot].index) != 1 or addresses.count(addresses[slot]) != 1:
                 return False
-        setup.run_in_place(indices, scalars)
+        setup.run_in_place(addresses, scalars)
         return True
