@@ -1,10 +1,18 @@
-"""The lowering's limits, and its behaviour on damaged input."""
+"""The lowering's limits, and its behaviour on damaged input.
+
+`python tests/compiler/test_spirv.py COUNT`, with `tests` in PYTHONPATH, runs the mutations at length.
+"""
 
 import random
+import resource
+import signal
 import struct
+import sys
+from pathlib import Path
 
+import drjit as dr
 import pytest
-from support import load
+from support import load, tracked
 
 import slang2drjit
 from slang2drjit import UnsupportedCapability
@@ -46,13 +54,14 @@ def mutated(binary, rng):
     ]
 
 
-def test_damaged_spirv_raises_only_our_errors(trials=300):
+def test_damaged_spirv_raises_only_our_errors(trials=300, before_each=lambda: None):
     store = SourceStore(Unit("/source.slang", SOURCE))
     function = store.signature.functions[-1]
     entry = entries.primal(function)
     binary = Lowering(store, function).compile(entry, (), count_trips=True)
     rng, outcomes = random.Random(0), set()
     for trial in range(trials):
+        before_each()
         try:
             context = Context(entry.groups, intercept=(lambda *_: None) if trial % 2 else None)
             program = lower(mutated(binary, rng), context)
@@ -106,6 +115,16 @@ def test_code_past_the_limits(cpu, source, name, message):
         getattr(load(source), name)(*arguments)
 
 
+@pytest.mark.parametrize("attribute", ["", "[Differentiable]"])
+def test_too_many_trips_to_keep(cpu, attribute):
+    loop = "[MaxIters(2000000000)] for (int i = 0; i < n; i++) x *= x;"
+    x = tracked(cpu.Float(3))
+    y = load(f"{attribute} float f(float x, int n) {{ {loop} return x; }}").f(x, cpu.Int(2))
+    assert y[0] == 81
+    with pytest.raises(slang2drjit.Error, match="1,048,576"):
+        dr.backward(y)
+
+
 def test_too_many_operations(cpu, monkeypatch):
     monkeypatch.setattr(builder, "MAX_OPERATIONS", 1000)
     with pytest.raises(UnsupportedCapability, match="more than 1,000 operations once inlined"):
@@ -126,3 +145,15 @@ def test_too_many_operations(cpu, monkeypatch):
 )
 def test_marking_iterations(loop, marked):
     assert entries.mark_iterations(f"[MaxIters(N)] {loop}") == f"[MaxIters(N)] {marked}"
+
+
+def limit_one_trial():
+    if resource.getrlimit(resource.RLIMIT_AS)[0] == resource.RLIM_INFINITY:
+        in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (in_use + (1 << 29),) * 2)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 5)
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    test_damaged_spirv_raises_only_our_errors(int(sys.argv[1]), limit_one_trial)

@@ -12,6 +12,7 @@ from ...errors import GradientError
 from .builder import Builder
 from .copier import Copier
 from .ir import FLOATS, Call, Loop, Mask, Node, Program, Value, walk
+from .limits import MAX_SCALARS
 from .partials import PARTIALS, scaled
 from .trips import MAX_TRIPS
 
@@ -118,11 +119,11 @@ class _Reverse(_Derivative):
     def loop_body(self, old: Loop, new: Loop) -> None:
         b = self.build
         # The test at the top of a loop may count as one more trip.
-        if length := min(
-            filter(None, (old.bound, old.declared_bound and old.declared_bound + 1)), default=0
-        ):
+        bounds = (old.bound, old.declared_bound and old.declared_bound + 1)
+        length = min(filter(None, bounds), default=0)
+        if 0 < length <= MAX_SCALARS:
             trips = b.carry(new, b.const("u32", 0))
-            tapes = [b.carry(new, b.pack([b.undefined(v.phi.type)] * length)) for v in old.carried]
+            tapes = [b.carry(new, b.uniform(b.undefined(v.phi.type), length)) for v in old.carried]
             self._tapes[old] = trips.result, [tape.result for tape in tapes]
             with b.inside(new):
                 trips.next, fits = b("add", trips.phi, 1), b("lt", trips.phi, length)
@@ -169,6 +170,11 @@ class _Reverse(_Derivative):
             self.give(terms, x, gradient)
 
     def _sweep_loop(self, old: Loop, terms: _Terms) -> None:
+        if old not in self._tapes and old.declared_bound:
+            raise GradientError(
+                f"{old.location}: reverse mode keeps every trip of this loop, so its [MaxIters] "
+                f"must be below {MAX_SCALARS:,}."
+            )
         if old not in self._tapes:
             raise GradientError(
                 f"{old.location}: reverse mode needs to know how often this loop can run. Put "
