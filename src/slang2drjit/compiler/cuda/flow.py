@@ -72,7 +72,8 @@ class Flow:
         self.entry = self.instance(code.functions[entry], [])
 
     def instance(self, definition: Definition, arguments: list[Value]) -> Instance:
-        detailed = len(self._instances) < _DETAILED_INSTANCES
+        is_recursive = definition.name in self.code.prototypes  # it could count for ever
+        detailed = len(self._instances) < _DETAILED_INSTANCES and not is_recursive
         if not (detailed and any(map(values.handles, arguments))):
             arguments = [{p: a for p, a in v.items() if not isinstance(a, int)} for v in arguments]
         key = (definition, *(frozenset(value.items()) for value in arguments))

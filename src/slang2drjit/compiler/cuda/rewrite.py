@@ -22,6 +22,7 @@ _INLINE_LIMIT = 400_000
 _CALLS = {abi.LOAD: "s2d_load", abi.STORE: "s2d_store", abi.ADDRESS: "s2d_address"}
 _CALLS |= {ELEMENT: "s2d_element", READ_ELEMENT: "s2d_element", abi.ATOMIC: "s2d_find"}
 _SUMS = ("s2d_accumulate", "s2d_accumulate_once", "s2d_add")
+_MINIMA = {"I32_min": "int", "U32_min": "uint"}
 _SHAPE_CALLS = {"sizes": "s2d_sizes", "strides": "s2d_strides", "dimensionCount": "s2d_rank"}
 
 
@@ -142,6 +143,8 @@ class _Copy:
         if node in self.instance.shapes:
             handle = self._handle(node.children[0], self.instance.shapes[node])
             return f"{_SHAPE_CALLS[node.text]}(s2d, {handle})"
+        if node.kind == "binary" and node.text == "<":
+            return self._below_minimum(*node.children)
         if node.kind != "call":
             return None
         callee, *arguments = node.children
@@ -161,6 +164,13 @@ class _Copy:
             number = re.findall(r"\d+", self.code.text[arguments[0].start : arguments[0].end])[0]
             return self.analysis.arguments.expression(int(number), callee.detail)
         return None
+
+    def _below_minimum(self, left: Node, right: Node) -> str | None:
+        call = right.bare()
+        if call.kind != "call" or call.children[0].text not in _MINIMA:
+            return None
+        operands = ", ".join(map(self.text, (left, *call.children[1:])))
+        return f"s2d_below<{_MINIMA[call.children[0].text]}>({operands})"
 
     def _handle(self, view: Node, handles: frozenset[int]) -> str:
         if len(handles) == 1:

@@ -11,6 +11,7 @@ from .resources import additions, retype_atomics
 from .rewrite import rewrite
 
 _FEATURES = {"HALF": r"__half|\bhalf\b|F16_", "BF16": "__nv_bfloat16", "FP8": "__nv_fp8"}
+_FEW_CELLS = 8  # to read early or pass round a warp, either of which costs registers
 
 
 def write_unit(
@@ -33,7 +34,8 @@ def write_unit(
         if variant.owned and use.ownership and present[handle] and handle not in dropped
     }
     summed = [h for h, use in enumerate(facts.uses) if use.summed and present[h] and h not in owned]
-    cells, preloads, flushes = _cells(owned, types, variant.merged)
+    taken_early = [h for h, use in owned.items() if _is_taken_early(use, variant)]
+    cells, preloads, flushes = _cells(owned, types, variant)
     settings = {
         "SLOTS": layout.slots,
         "SCALAR_WORDS": len(layout.scalars) + layout.mask_words,
@@ -73,6 +75,7 @@ def write_unit(
         _predicate("DROPPED", dropped),
         _predicate("OWNED", owned),
         _predicate("SUMMED", summed),
+        _predicate("TAKEN_EARLY", taken_early),
         f"#define S2D_CELL(handle, i) ({''.join(f'{c} ? {n} : ' for n, c in enumerate(cells))}-1)",
         *added.defines,
         *(f'#include "{header}"' for header in added.headers),
@@ -95,16 +98,32 @@ def _predicate(name: str, handles: Iterable[int]) -> str:
     return f"#define S2D_{name}(handle) ({tests or 'false'})"
 
 
+def _is_taken_early(use: abi.Use, variant: abi.Variant) -> bool:
+    assert use.ownership
+    # By hand, the gradient of a storeOnce is read without a cell.
+    takes = use.cell_operation == abi.TAKE and (variant.replay or use.only(abi.TAKE))
+    return takes and len(use.ownership.cells) <= _FEW_CELLS
+
+
+def _is_row(use: abi.Use, type_: str) -> bool:
+    """Its cells are sums, in float, for the first few places of the last axis."""
+    assert use.ownership
+    axes, cells = use.ownership.axes, use.ownership.cells
+    in_line = axes[-1] < 0 and cells == tuple((k,) for k in range(len(cells)))
+    in_float = use.cell_operation == abi.ACCUMULATE and type_ != "double"
+    return in_float and in_line and 2 < len(cells) <= _FEW_CELLS
+
+
 def _cells(
-    owned: dict[int, abi.Use], types: Sequence[str], preload: bool
+    owned: dict[int, abi.Use], types: Sequence[str], variant: abi.Variant
 ) -> tuple[list[str], list[str], list[str]]:
     """The test for an access to each cell, and the calls that start and end a thread."""
     tests, preloads, flushes = [], [], []
     for handle, use in owned.items():
         assert use.ownership
-        type_ = types[handle // 2]
-        is_preloaded = preload and use.only(abi.LOAD) and type_ == "float"
-        for cell in use.ownership.cells if use.cell_operation or is_preloaded else ():
+        type_, cells = types[handle // 2], use.ownership.cells
+        is_preloaded = variant.merged and use.only(abi.LOAD) and type_ == "float"
+        for cell in cells if use.cell_operation or is_preloaded else ():
             constants = iter(cell)
             index, test = [], f"handle == {handle}"
             for place, axis in enumerate(use.ownership.axes):
@@ -114,6 +133,12 @@ def _cells(
             arguments = f"s2d, {handle}, s2d_index({', '.join(index)})"
             if is_preloaded:
                 preloads.append(f"s2d_preload_cell({arguments});")
+            elif _is_taken_early(use, variant):
+                preloads.append(f"s2d_preload_take<{type_}>({arguments});")
+                flushes.append(f"s2d_flush_take<{type_}>({arguments});")
+            elif _is_row(use, type_):
+                if cell == cells[0]:
+                    flushes.append(f"s2d_flush_row<{type_}, {len(cells)}>({arguments});")
             elif use.cell_operation != abi.TAKE:
                 flushes.append(f"s2d_flush_{use.cell_operation}<{type_}>({arguments});")
     return tests, preloads, flushes

@@ -4,6 +4,7 @@ A value maps paths (field names and array indices; () is the value itself) to at
 entry holds no view, and is an unknown number.
 """
 
+from operator import add, mul, sub
 from typing import NamedTuple
 
 Step = str | int | None  # None is an array index that is not a constant
@@ -27,6 +28,8 @@ _COMBINED = {
     ("*", "blockDim", "blockIdx"): "start",
     ("+", "start", "threadIdx"): "global",
 }
+_FOLDED = {"+": add, "-": sub, "*": mul}
+_SMALL = range(128)  # every integer type holds these, so a constant's type does not matter
 
 
 def handles(value: Value) -> frozenset[int]:
@@ -85,7 +88,7 @@ def _overlap(first: Path, second: Path) -> bool:
 
 
 def combine(operator: str, left: Value, right: Value) -> Value:
-    """Arithmetic, component by component. Only a thread's global position is worth following."""
+    """Arithmetic, component by component, on small constants and a thread's position."""
     result: Value = {}
     for path, a in left.items():
         b = right.get(path)
@@ -93,4 +96,8 @@ def combine(operator: str, left: Value, right: Value) -> Value:
             low, high = sorted((a.name, b.name))
             if name := _COMBINED.get((operator, low, high)):
                 result[path] = Position(name, a.axis)
+        elif isinstance(a, int) and isinstance(b, int) and operator in _FOLDED:
+            folded = _FOLDED[operator](a, b)
+            if a in _SMALL and b in _SMALL and folded in _SMALL:
+                result[path] = folded
     return result

@@ -34,8 +34,29 @@ template <class T> S2D_FUNCTION T s2d_exchange_zero(T* at) {
     }
 }
 
+// A few cells are read when the thread starts, so that their loads overlap, and are checked and
+// cleared when it ends.
+template <class T, int N>
+S2D_FUNCTION void s2d_preload_take(S2DThread& s2d, int handle, S2DIndex<N> index) {
+    if (!s2d_present(s2d, handle) || !s2d_contains(s2d, handle, index)) return;
+    const auto value = s2d_widen(s2d_flag(s2d, handle, S2D_CONSTANT)
+                                     ? s2d_from_bits<T>((uint64_t)s2d.args.buffers[handle])
+                                     : *s2d_address<T>(s2d, handle, index));
+    s2d_cell_sum(s2d, s2d_cell(handle, index), value) = value;
+}
+
+template <class T, int N>
+S2D_FUNCTION void s2d_flush_take(S2DThread& s2d, int handle, S2DIndex<N> index) {
+    const bool taken = s2d.touched[s2d_cell(handle, index)] && s2d_check(s2d, handle, index);
+    if (taken && s2d_flag(s2d, handle, S2D_WRITABLE)) *s2d_address<T>(s2d, handle, index) = T();
+}
+
 template <class T, int N> S2D_FUNCTION T s2d_take(S2DThread& s2d, int handle, S2DIndex<N> index) {
-    if (const int cell = s2d_cell(handle, index); cell >= 0) {
+    if (const int cell = s2d_cell(handle, index); cell >= 0 && S2D_TAKEN_EARLY(handle)) {
+        const T value = s2d.touched[cell] ? T() : T(s2d_cell_sum(s2d, cell, s2d_widen(T())));
+        s2d.touched[cell] = true;
+        return value;
+    } else if (cell >= 0) {
         // The register remembers, so the buffer needs clearing only if it is read afterwards.
         const T value = s2d.touched[cell] ? T() : s2d_tangent<T>(s2d, handle, index);
         if (s2d_flag(s2d, handle, S2D_WRITABLE)) s2d_store(s2d, handle, index, T());
@@ -176,6 +197,40 @@ S2D_FUNCTION void s2d_flush_accumulate(S2DThread& s2d, int handle, S2DIndex<N> i
     T* at = s2d_address<T>(s2d, handle, index);
     const auto before = s2d_widen(s2d_flag(s2d, handle, S2D_FRESH) ? T() : *at);
     *at = T(before + s2d_cell_sum(s2d, s2d_cell(handle, index), before));
+}
+
+// A thread's K cells along the last axis. If each lane stored its own, every store of a warp would
+// spread over K times the memory. So a whole warp passes its sums round, and stores them in order.
+template <class T, int K, int N>
+S2D_FUNCTION void s2d_flush_row(S2DThread& s2d, int handle, S2DIndex<N> index) {
+#ifndef S2D_HOST
+    index.i[N - 1] = K - 1;
+    const bool whole = s2d_contains(s2d, handle, index) && s2d_step(s2d, handle, N - 1) == 1;
+    if (__activemask() == ~0u && __all_sync(~0u, whole && s2d_present(s2d, handle))) {
+        index.i[N - 1] = 0;
+        const uint start = s2d_offset(s2d, handle, index), cell = s2d_cell(handle, index);
+        uint lane;
+        asm("mov.u32 %0, %%laneid;" : "=r"(lane));
+#pragma unroll
+        for (uint round = 0; round < K; round++) {
+            const uint owner = (32 * round + lane) / K, column = (32 * round + lane) % K;
+            float sum = 0;
+#pragma unroll
+            for (uint k = 0; k < K; k++) {
+                const float theirs = __shfl_sync(~0u, s2d.sums[cell + k], owner);
+                sum = k == column ? theirs : sum;
+            }
+            T* at = (T*)s2d.args.buffers[handle] + __shfl_sync(~0u, start, owner) + column;
+            *at = T(s2d_widen(s2d_flag(s2d, handle, S2D_FRESH) ? T() : *at) + sum);
+        }
+        return;
+    }
+#endif
+#pragma unroll
+    for (uint k = 0; k < K; k++) {
+        index.i[N - 1] = k;
+        s2d_flush_accumulate<T>(s2d, handle, index);
+    }
 }
 
 // One thread for each element, or for each run of them on the host.

@@ -30,6 +30,7 @@ S2D_FUNCTION void s2d_thread(const S2DArgs& args) {
 
 S2D_FUNCTION void s2d_thread(const S2DArgs& args) {
     S2DThread s2d = {args};
+    s2d_preload(s2d);
     s2d_work(s2d);
     s2d_finish(s2d);
 }

@@ -332,6 +332,9 @@ template <size_t length> S2D_FUNCTION bool s2d_inside(S2DThread& s2d, uint kind,
     return !length || i < length;
 }
 
+// `i < min(a, b)`, the bound of a loop over a tile. In this form it proves a check of `i` needless.
+template <class T> S2D_FUNCTION bool s2d_below(T i, T a, T b) { return (i < a) & (i < b); }
+
 template <class V> S2D_FUNCTION auto s2d_component(S2DThread& s2d, uint site, V vector, uint i) {
     typedef decltype(vector.x) T;
     const bool inside = s2d_inside<s2d_components<V>(0)>(s2d, S2D_LOCAL_ARRAY, site, i);
