@@ -230,6 +230,8 @@ class Variant:
     gradients: tuple[bool, ...] | None  # by slot: whether there is a gradient buffer
     block_threads: int = 0  # if set, spill registers as needed for blocks this large
     roomy: bool = False  # every view is as large as `Use.least`, so those indices need no check
+    rows: tuple[int, ...] = ()  # by slot, the size of a short last axis; 0 if it is left open
+    flags: tuple[tuple[int, int], ...] = ()  # handles whose flags are settled, with those
     merged: bool = False  # each block does the work of MERGED_BLOCKS, with all loads first
 
 

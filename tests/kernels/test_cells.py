@@ -3,7 +3,7 @@
 import drjit as dr
 import numpy as np
 import pytest
-from support import THREAD, assert_close, load, to_numpy, tracked
+from support import THREAD, assert_close, check, load, to_numpy, tracked
 
 from slang2drjit import BoundsWarning, synchronize
 
@@ -97,3 +97,34 @@ def test_a_loop_bounded_by_a_minimum(ad):
     }}""")
     result = module.count(n=ad.Int(-5, -1, 2, 9)).launchRaw((4, 1, 1), (1, 1, 1))
     assert list(result) == [40, 41, 24, 45]
+
+
+SHARED = f"""
+[CUDAKernel] [Differentiable] void line(DiffTensorView w, DiffTensorView x, DiffTensorView y)
+{{
+    {THREAD}
+    if (i >= y.size(0)) return;
+    y[i] = w[1, 2] * x[i] + w[0, 0] * w[0, 0];
+}}"""
+
+
+@pytest.mark.parametrize("block", [1, 7, 32, 1024])
+def test_shared_sums_of_threads_inside_and_at_the_edge(ad, block):
+    def launch(w, x):
+        call = load(SHARED).line(w=w, x=x, y=dr.zeros(ad.Float, 45))
+        return call.launchTotal((block, 1, 1), (45, 1, 1))
+
+    w, x = ad.TensorXf(np.arange(1.0, 9).reshape(2, 4)), dr.linspace(ad.Float, -1, 2, 45)
+    check(launch, lambda w, x: w[1, 2] * x + w[0, 0] ** 2, w, x)
+
+
+@pytest.mark.parametrize("length", [1, 31, 32, 33, 99])
+def test_the_first_thread_past_a_short_input_is_checked(ad, length):
+    w, x = tracked(dr.ones(ad.TensorXf, (2, 3))), tracked(dr.full(ad.Float, 2, length))
+    with pytest.warns(BoundsWarning, match="'x'"):
+        y = load(SHARED).line(w=w, x=x, y=dr.zeros(ad.Float, 100)).launchRaw((32, 1, 1), (4, 1, 1))
+        dr.backward(y)
+        synchronize()
+    assert list(y) == [3] * length + [1] * (100 - length)
+    assert list(dr.grad(w).array) == [200, 0, 0, 0, 0, 2 * length]
+    assert list(dr.grad(x)) == [1] * length

@@ -29,6 +29,7 @@ LITERAL = "l"  # given, and one number throughout
 KEPT = "k"  # given, and wanted back as the code leaves it
 
 _SCALAR_DERIVATIVES = abi.Leaf(("scalars",), sig.Scalar("double"), True, False)
+_READS_OF_DERIVATIVES = (abi.TANGENT, abi.TAKE, abi.TAKE_ONCE)
 
 
 class Request(NamedTuple):
@@ -77,9 +78,8 @@ class Setup:
         extras = self._new or self._scratch or self._always_copy
         self.needs_only_addresses = bool(self.threads) and not extras
         if self.threads:
-            self._load(
-                [math.prod(s) for s, (copies, _) in zip(self._shapes, sums, strict=True) if copies]
-            )
+            striped = [s for s, (copies, _) in zip(self._shapes, sums, strict=True) if copies]
+            self._load(flags, [math.prod(shape) for shape in striped])
 
     def _plan_buffer(self, handle: int) -> int:
         """Decide where one buffer comes from, and return its flags."""
@@ -99,7 +99,7 @@ class Setup:
             type_ = getattr(self.request.types, dtype.flat)
             self._new.append((handle, type_, math.prod(shape) * length, fresh))
             return abi.WRITABLE | (abi.FRESH if fresh else 0)
-        if role == LITERAL and not changes and use.only(abi.TANGENT, abi.TAKE, abi.TAKE_ONCE):
+        if role == LITERAL and not changes and use.only(*_READS_OF_DERIVATIVES):
             self._constants[handle] = f"{dtype.code}{8 - dtype.size}x"
             return abi.CONSTANT
         self._given.append(handle)
@@ -161,7 +161,7 @@ class Setup:
                 *sums[slot],
             )
 
-    def _load(self, striped_counts: Sequence[int]) -> None:
+    def _load(self, flags: Sequence[int], striped_counts: Sequence[int]) -> None:
         request = self.request
         variant = replace(self._pass.variant, taped=request.taped, indirect_scalars=True)
         facts, grid = self._pass.facts, self._grid
@@ -170,11 +170,15 @@ class Setup:
                 zip(facts.least_sizes(slot), (*shape, 1, 1, 1, 1), strict=False)
                 for slot, shape in enumerate(self._shapes)
             )
+            # On the CPU, a vector access to a constant's "address" is slow even with all lanes off.
+            seeds = [h for h, use in enumerate(facts.uses) if use.does(*_READS_OF_DERIVATIVES)]
             variant = replace(
                 variant,
+                flags=tuple((h, flags[h]) for h in seeds if self._workers),
                 indirect_scalars=request.indirect_scalars,
                 owned=self._owned,
                 roomy=all(least <= size for need in needs for least, size in need),
+                rows=tuple(map(self._row, range(len(self._shapes)))),
                 merged=facts.streams and self._owned and not self._workers and not request.taped,
                 ranks=tuple(map(len, self._shapes)),
                 gradients=tuple(h in self._buffers for h in range(1, len(request.roles), 2)),
@@ -192,6 +196,15 @@ class Setup:
             self._starts.append(
                 program.starter("s2d_fold", (threads, 1, 1), (blocks, 1, 1), *shared)
             )
+
+    def _row(self, slot: int) -> int:
+        """The size of a last axis of channels. As a constant, it lets the CPU vectorise."""
+        facts, shape = self._pass.facts, self._shapes[slot]
+        patterns = [use.ownership.axes for use in facts.uses[2 * slot :][:2] if use.ownership]
+        if not any(len(axes) == len(shape) and axes[-1] < 0 for axes in patterns):
+            return 0
+        # Only a few sizes are taken, since each costs a build.
+        return shape[-1] if shape[-1] <= 4 or shape[-1] in facts.least_sizes(slot) else 0
 
     def run(self, buffers: dict[int, Any], scalars: bytes, tape: Any = None) -> None:
         """Launch. `buffers` has, by handle, detached arrays that are ours to replace.

@@ -181,7 +181,7 @@ def _least_sizes(sites: Iterable[Site]) -> tuple[int, ...]:
 def _is_uniform(sites: Sequence[Site]) -> bool:
     places = [place for site in sites for place in site.index or [None]]
     is_known = all(len(site.handles) == 1 for site in sites)
-    return bool(places) and is_known and all(isinstance(place, int) for place in places)
+    return bool(places) and is_known and all(isinstance(p, int) and p < 1 << 31 for p in places)
 
 
 def _ownership(sites: Iterable[Site], axes: tuple[int, ...]) -> abi.Ownership | None:

@@ -7,6 +7,7 @@ from ... import abi
 from ... import signature as sig
 from .analysis import Analysis
 from .arguments import cuda_type
+from .interior import Interior
 from .resources import additions, retype_atomics
 from .rewrite import rewrite
 
@@ -36,7 +37,9 @@ def write_unit(
     summed = [h for h, use in enumerate(facts.uses) if use.summed and present[h] and h not in owned]
     taken_early = [h for h, use in owned.items() if _is_taken_early(use, variant)]
     cells, preloads, flushes = _cells(owned, types, variant)
+    interior = Interior(facts.uses, summed, types)
     settings = {
+        "CARRIED": len(interior.carried),
         "SLOTS": layout.slots,
         "SCALAR_WORDS": len(layout.scalars) + layout.mask_words,
         "SCALARS": len(layout.scalars),
@@ -57,6 +60,8 @@ def write_unit(
         for axis, size in enumerate(facts.least_sizes(slot))
         if size
     )
+    rows = (f"slot == {slot} ? {length}u : " for slot, length in enumerate(variant.rows) if length)
+    flags = (f"handle == {handle} ? {bits} : " for handle, bits in variant.flags)
     known = [handle for handle in range(len(present)) if handle % 2 == 0 or variant.gradients]
     folds = (f"s2d_fold_copies<{types[h // 2]}>(args, {h});" for h in summed)
     lines = [
@@ -69,6 +74,9 @@ def write_unit(
         f"#define S2D_RANK(slot) ({''.join(ranks)}0)",
         f"#define S2D_ELEMENT_BYTES(slot) ({''.join(sizes)}0)",
         f"#define S2D_LEAST(slot, axis) ({''.join(least)}0u)",
+        f"#define S2D_ROW(slot) ({''.join(rows)}0u)",
+        f"#define S2D_FLAGS(handle) ({''.join(flags)}-1)",
+        *interior.defines(),
         _predicate("UNIFORM", (handle for handle in summed if facts.uses[handle].uniform)),
         _predicate("PRESENT", (handle for handle in known if present[handle])),
         _predicate("ABSENT", (handle for handle in known if not present[handle])),
@@ -84,6 +92,7 @@ def write_unit(
         f"S2D_FUNCTION void s2d_preload(S2DThread& s2d) {{ {' '.join(preloads)} }}",
         "S2D_FUNCTION void s2d_work(S2DThread& s2d) {",
         f"{added.before} {entry}(s2d); {added.after} {' '.join(flushes)} }}",
+        *interior.functions(),
         '#include "thread.h"',
         "S2D_ENTRY(s2d_run, S2DArgs, s2d_thread)",
     ]

@@ -168,6 +168,8 @@ S2D_FUNCTION void s2d_accumulate(S2DThread& s2d, int handle, S2DIndex<N> index, 
     const auto value = s2d_widen(term);
     if (const int cell = s2d_cell(handle, index); cell >= 0) {
         s2d_cell_sum(s2d, cell, value) += value;
+    } else if (s2d_known_places(s2d, handle) && S2D_CARRIER(handle, index.i) >= 0) {
+        s2d.carried[S2D_CARRIER(handle, index.i)] += value;
     } else if (inside) {
         T* at = s2d_address<T>(s2d, handle, index);
         if (S2D_OWNED(handle)) *at = T(s2d_widen(*at) + value);
@@ -199,14 +201,23 @@ S2D_FUNCTION void s2d_flush_accumulate(S2DThread& s2d, int handle, S2DIndex<N> i
     *at = T(before + s2d_cell_sum(s2d, s2d_cell(handle, index), before));
 }
 
+#ifdef S2D_HOST
+template <class T, int N>
+S2D_FUNCTION void s2d_flush_carried(S2DThread& s2d, int handle, S2DIndex<N> index) {
+    const double sum = s2d.carried[S2D_CARRIER(handle, index.i)];
+    if (sum != 0 && s2d_present(s2d, handle))
+        s2d_add_shared<T>(s2d, handle, s2d_offset(s2d, handle, index), sum);
+}
+#endif
+
 // A thread's K cells along the last axis. If each lane stored its own, every store of a warp would
 // spread over K times the memory. So a whole warp passes its sums round, and stores them in order.
 template <class T, int K, int N>
 S2D_FUNCTION void s2d_flush_row(S2DThread& s2d, int handle, S2DIndex<N> index) {
 #ifndef S2D_HOST
     index.i[N - 1] = K - 1;
-    const bool whole = s2d_contains(s2d, handle, index) && s2d_step(s2d, handle, N - 1) == 1;
-    if (__activemask() == ~0u && __all_sync(~0u, whole && s2d_present(s2d, handle))) {
+    const bool whole = s2d_is_element(s2d, handle, index) && s2d_present(s2d, handle);
+    if (__activemask() == ~0u && __all_sync(~0u, whole)) {
         index.i[N - 1] = 0;
         const uint start = s2d_offset(s2d, handle, index), cell = s2d_cell(handle, index);
         uint lane;

@@ -23,7 +23,7 @@ S2D_FUNCTION void s2d_thread(const S2DArgs& args) {
             if (threads[k].fault) faulty.fault_index[i] = threads[k].fault_index[i];
         if (threads[k].fault) faulty.fault = threads[k].fault;
     }
-    s2d_finish(faulty);
+    s2d_finish(faulty, args);
 }
 
 #else
@@ -32,7 +32,37 @@ S2D_FUNCTION void s2d_thread(const S2DArgs& args) {
     S2DThread s2d = {args};
     s2d_preload(s2d);
     s2d_work(s2d);
-    s2d_finish(s2d);
+    s2d_finish(s2d, args);
 }
+
+#endif
+
+#if defined(S2D_HOST) && !S2D_COOPERATIVE
+
+// With no checks and no sums in memory, the loop over interior threads can be vectorised.
+template <> struct s2d::Run<S2DArgs, s2d_thread> {
+    const S2DArgs &original, args = original;
+    double sums[S2D_CARRIED + 1];
+
+    bool is_interior() const { return s2d_is_interior({args}); }
+
+    void thread(bool interior) {
+        S2DThread s2d = {args};
+        if (interior && !is_interior()) __builtin_unreachable();  // settles the kernel's own tests
+        s2d.interior = interior, s2d.x = size_t(blockIdx.x * blockDim.x) + threadIdx.x;
+        s2d_preload(s2d);
+        s2d_work(s2d);
+        s2d_finish(s2d, original);
+#pragma unroll
+        for (int k = 0; k < S2D_CARRIED; k++) sums[k] += s2d.carried[k];
+    }
+
+    void finish() {
+        S2DThread s2d = {args};
+#pragma unroll
+        for (int k = 0; k < S2D_CARRIED; k++) s2d.carried[k] = sums[k];
+        s2d_finish_run(s2d);
+    }
+};
 
 #endif

@@ -55,6 +55,9 @@ struct S2DThread {
     uint fault, fault_index[5];
     uint draws;
     uint3 block;  // only if blocks are merged
+    bool interior;  // only on the host: the indices in S2D_BOUNDED are known to be in range
+    S2DOffset x;    // such a thread's position, in a form that visibly does not wrap round
+    double carried[S2D_CARRIED + 1];  // what it adds to elements that all threads share
     bool touched[S2D_CELLS + 1];
     float sums[S2D_CELLS + 1];  // or preloaded values
     double wide_sums[S2D_CELLS + 1];
@@ -93,6 +96,7 @@ S2D_FUNCTION uint s2d_rank(const S2DThread& s2d, int handle) {
 S2D_FUNCTION uint s2d_size(const S2DThread& s2d, int handle, uint axis) {
     const int slot = handle / 2;
     if (axis >= (S2D_RANK(slot) ? S2D_RANK(slot) : 5)) return 1;
+    if (S2D_ROW(slot) && axis + 1 == S2D_RANK(slot)) return S2D_ROW(slot);
     // The same number, but now the compiler can see that constant indices are below it.
     const uint size = s2d.args.shapes[slot].sizes[axis], least = S2D_LEAST(slot, axis);
     return size < least ? least : size;
@@ -118,6 +122,7 @@ S2D_FUNCTION S2DAxes<false> s2d_sizes(const S2DThread& s2d, int handle) { return
 S2D_FUNCTION S2DAxes<true> s2d_strides(const S2DThread& s2d, int handle) { return {s2d, handle}; }
 
 S2D_FUNCTION bool s2d_flag(const S2DThread& s2d, int handle, uint flag) {
+    if (const int known = S2D_FLAGS(handle); known >= 0) return known & flag;
     return s2d.args.shapes[handle / 2].flags & flag << handle % 2 * 3;
 }
 
@@ -203,26 +208,44 @@ S2D_FUNCTION void s2d_report_array(const S2DArgs& args, uint fault, uint index, 
 // The usual case, in a form that the host compiler lifts out of its loop (see host/loop.h).
 template <int N> S2D_FUNCTION bool s2d_plainly(const S2DThread& s2d, int handle, S2DIndex<N> index) {
 #ifdef S2D_HOST
-    return s2d_in_bounds<N>(s2d_step(s2d, handle, N - 1) == 1 && s2d_present(s2d, handle), index.i,
+    return s2d.interior && !S2D_BOUNDED(handle) &&
+           s2d_in_bounds<N>(s2d_step(s2d, handle, N - 1) == 1 && s2d_present(s2d, handle), index.i,
                             s2d.args.shapes[handle / 2].sizes);
 #else
     return false;
 #endif
 }
 
+// A bit for each place of an index that needs no check.
+S2D_FUNCTION uint s2d_known_places(const S2DThread& s2d, int handle) {
+#ifdef S2D_HOST
+    return s2d.interior ? S2D_BOUNDED(handle) : 0;
+#else
+    return 0;
+#endif
+}
+
 template <int N> S2D_FUNCTION bool s2d_contains(const S2DThread& s2d, int handle, S2DIndex<N> index) {
     if (s2d_plainly(s2d, handle, index)) return true;
-    bool inside = s2d_step(s2d, handle, N - 1) != 0;
+    const uint known = s2d_known_places(s2d, handle);
+    bool inside = known || s2d_step(s2d, handle, N - 1) != 0;
 #pragma unroll
-    for (int k = 0; k < N; k++) inside &= index.i[k] < s2d_size(s2d, handle, k);
+    for (int k = 0; k < N; k++) inside &= (known >> k & 1) | (index.i[k] < s2d_size(s2d, handle, k));
     return inside;
+}
+
+template <int N> S2D_FUNCTION bool s2d_is_element(const S2DThread& s2d, int handle, S2DIndex<N> index) {
+    return s2d_contains(s2d, handle, index) & (s2d_step(s2d, handle, N - 1) == 1);
 }
 
 template <int N>
 S2D_FUNCTION S2DOffset s2d_offset(const S2DThread& s2d, int handle, S2DIndex<N> index) {
-    S2DOffset offset = index.i[0];
+    S2DOffset offset = 0;
 #pragma unroll
-    for (int k = 1; k < N; k++) offset = offset * s2d_size(s2d, handle, k) + index.i[k];
+    for (int k = 0; k < N; k++) {
+        const bool along = k == S2D_ALONG(handle) && s2d_known_places(s2d, handle);
+        offset = offset * s2d_size(s2d, handle, k) + (along ? s2d.x : index.i[k]);
+    }
     return offset * s2d_step(s2d, handle, N - 1);
 }
 
@@ -231,7 +254,7 @@ template <int N> S2D_FUNCTION bool s2d_check(S2DThread& s2d, int handle, S2DInde
     if (!S2D_CHECKS) return s2d_present(s2d, handle);
     if (s2d_plainly(s2d, handle, index)) return true;
     const bool inside = s2d_contains(s2d, handle, index);
-    const bool whole = s2d_step(s2d, handle, N - 1) == 1;
+    const bool whole = s2d_known_places(s2d, handle) || s2d_step(s2d, handle, N - 1) == 1;
     s2d_note(s2d, !(inside & whole), inside ? S2D_TOO_FEW_INDICES : S2D_OUT_OF_RANGE, handle / 2, index);
     return inside && s2d_present(s2d, handle);
 }
@@ -375,11 +398,12 @@ template <class T> S2D_FUNCTION T s2d_taped(S2DThread& s2d, T value) {
     return value;
 }
 
-S2D_FUNCTION void s2d_finish(S2DThread& s2d) {
+// `args` is indexed at run time, which would keep a local copy of it out of registers.
+S2D_FUNCTION void s2d_finish(S2DThread& s2d, const S2DArgs& args) {
     if (S2D_TAPED && !S2D_REPLAY) s2d_tape(s2d, 0) = s2d.draws;
     if (S2D_CHECKS && s2d.fault) {
         const bool of_view = s2d.fault >> 28 <= S2D_REPEATED;
-        const S2DShape& shape = s2d.args.shapes[of_view ? s2d.fault & 0xffffff : 0];
+        const S2DShape& shape = args.shapes[of_view ? s2d.fault & 0xffffff : 0];
         const uint *i = s2d.fault_index, *s = shape.sizes;
         s2d_report(s2d.args.report, s2d.args.epoch, s2d.fault, i[0], i[1], i[2], i[3], i[4],
                    shape.rank, s[0], s[1], s[2], s[3], s[4]);

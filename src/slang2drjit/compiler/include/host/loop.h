@@ -16,30 +16,49 @@ static thread_local unsigned thread_x, thread_y, thread_z, block_size_x, block_s
 static thread_local unsigned block_x, block_y, block_z, grid_size_x, grid_size_y, grid_size_z;
 static thread_local unsigned worker, hidden_zero;
 
+// A worker's run of blocks. The threads of a row up to some x are *interior*, which lets a kernel
+// that specialises this (see thread.h) leave out checks, and carry sums from one to the next.
+template <class Args, auto body> struct Run {
+    const Args &original, args = original;  // a local copy, which the kernel's stores cannot alias
+    bool is_interior() const { return true; }
+    void thread(bool interior) { body(args); }
+    void finish() {}
+};
+
 template <class Args, auto body>
 static __attribute__((flatten)) Status run_blocks(const Launch& launch, Thread&, unsigned number,
                                                   const uint3& start, unsigned count) {
-    // Local copies, which the kernel's stores cannot alias.
-    const Args args = *(const Args*)launch.args;
+    Run<Args, body> run = {*(const Args*)launch.args};
     const uint3 grid = launch.grid, block = launch.block, first = start;
     const unsigned zero = launch.hidden_zero;
     const int width = block.x % (2 * max_block);  // the same, but visibly small
     // One loop for all rows: nested ones would each be split in three for their range checks.
     for (unsigned i = 0, y = 0, z = 0; i < count;) {
-#pragma clang loop vectorize(enable)  // which also lets sums over threads change their order
-        for (int x = 0; x < width; x++) {
+        const auto become = [&](int x) __attribute__((always_inline)) {
             grid_size_x = grid.x, grid_size_y = grid.y, grid_size_z = grid.z;
             block_size_x = block.x, block_size_y = block.y, block_size_z = block.z;
             block_x = first.x + i, block_y = first.y, block_z = first.z;
             thread_x = x, thread_y = y, thread_z = z;
             worker = number, hidden_zero = zero;
-            body(args);
+        };
+        int interior = width;
+        if (become(width - 1), !run.is_interior()) {
+            interior = 0;
+            for (int step = max_block / 2; step; step /= 2)
+                if (interior + step < width && (become(interior + step - 1), run.is_interior()))
+                    interior += step;
         }
+        interior = unsigned(interior + zero) % (2 * max_block);  // visibly small again
+#pragma clang loop vectorize(enable)  // which also lets sums over threads change their order
+        for (int x = 0; x < interior; x++) become(x), run.thread(true);
+#pragma clang loop vectorize(disable) unroll(disable)
+        for (int x = interior; x < width; x++) become(x), run.thread(false);
         const bool plane_ends = y + 1 == block.y, block_ends = plane_ends & (z + 1 == block.z);
         y = plane_ends ? 0 : y + 1;
         z = block_ends ? 0 : z + plane_ends;
         i += block_ends;
     }
+    run.finish();
     return ok;
 }
 
