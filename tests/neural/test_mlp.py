@@ -1,6 +1,9 @@
 """The networks of slang2drjit.mlp."""
 
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import drjit as dr
@@ -158,3 +161,22 @@ def test_the_neural_texture_example_converges(ad):
         import pictures
     _, losses = neural_texture.fit(ad, pictures.landscape(32), steps=100)
     assert pictures.decibels(losses[-1]) > 25
+
+
+def gradients_after_each_load(ad, loads):
+    sizes, rng = NETWORKS["single"][1], np.random.default_rng(3)
+    w, x = oracle.random_weights(sizes, rng), rng.normal(size=(3, 173))
+    expected = oracle.run(sizes, w, x, x[:2])[1]
+    for _ in range(loads):
+        load.cache_clear()
+        weights = tracked(ad.Float(w))
+        outputs = apply("single", weights, tracked(ad.TensorXf(x)))
+        dr.backward(dr.sum(outputs * ad.TensorXf(x[:2].copy()), axis=None))
+        assert_close(dr.grad(weights), expected, 1e-4)
+
+
+def test_the_first_launch_of_each_loaded_library(cpu):
+    """Early in a process, the loader's tables grow every few loads, which overwrites registers."""
+    program = "from neural.test_mlp import *; gradients_after_each_load(dr.llvm.ad, 120)"
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([sys.executable, "-c", program], env=environment, check=True)

@@ -67,9 +67,17 @@ static __noinline__ Status take_blocks_guarded(Launch& launch, Thread& thread, u
     return take_blocks(launch, thread, worker);
 }
 
+// A thread's first use of a library's thread_local variables allocates them, which can overwrite
+// vector registers that LLVM takes to be safe (xmm16 and up). So that happens here, with none live.
+static __noinline__ void allocate_thread_locals() {
+    static thread_local volatile bool used;
+    used = true;
+}
+
 static __noinline__ void work(unsigned worker, void* payload) {
     Launch& launch = *(Launch*)payload;
     Status status = out_of_memory;
+    allocate_thread_locals();
     if (Thread* thread = this_thread()) {
         const u64 mode = swap_float_mode(kernel_float_mode);
         const long long start = nanoseconds();
