@@ -22,11 +22,13 @@ if TYPE_CHECKING:
 
 _INCLUDE = Path(__file__).parent / "include"
 _MAX_PYTHON_DEPTH = 8000
+# Without line markers between statements, Slang moves the read in `v = a[top]; top--;` to the end.
+_FLAGS = ("-target", "cuda", "-g1")
 
 
 def build_generated(source: "SourceStore", kernel: int, mode: abi.Mode, scalars: bool) -> bytes:
     function = source.signature.functions[kernel]
-    subject, flags = _subject(function, mode), ("-target", "cuda")
+    subject, flags = _subject(function, mode), _FLAGS
     wrapper = {function.module_path: write_wrapper(function, mode, scalars)}
     code = source.slang(subject, "generate", flags, wrapper)
     if NEEDS_SHADER in code:

@@ -73,6 +73,14 @@ class Trace:
         return type(x)(x)
 
     @staticmethod
+    def divisor(x: Any, y: Any) -> Any:
+        """`y`, or 1 where a CPU would trap on `x / y`, as it does even in a lane that is off."""
+        traps = y == 0
+        if dr.is_signed_v(y):
+            traps |= (y == -1) & (x == -(1 << 8 * dr.itemsize_v(y) - 1))
+        return dr.select(traps, 1, y)
+
+    @staticmethod
     def power(x: Any, y: Any) -> Any:
         """C's pow: Dr.Jit's has no value for a negative base."""
         size = dr.abs(x)

@@ -2,17 +2,21 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 from ...errors import CompileError, GradientError
 from ..sources import Snapshot, Unit
-from . import library, refuse
+from . import clobbers, library, refuse
 from .checkpoints import order_subscripts
 from .collisions import sum_collisions
+from .outline import Definition
 from .program import Program
 from .rewrite import rewrite
 
 _Result = TypeVar("_Result")
+_Compile = Callable[[Snapshot, bool], bytes]  # the flag says to watch for clobbers
 _OPERATOR = re.compile(r"\b(fwd|bwd)_diff\b")
 
 
@@ -55,11 +59,11 @@ class Guard:
         files: Snapshot,
         appended: Mapping[str, str],
         builtins: Sequence[str],
-        compile_: Callable[[Snapshot], bytes],
+        compile_: _Compile,
     ) -> bytes:
         asked, read_views = _operators(appended.values()), "read_views" in builtins
         if not (operators := asked | _operators(_texts(unit, files))):
-            return self.check(unit, files, lambda: compile_(files), read_views)
+            return self.check(unit, files, lambda: compile_(files, False), read_views)
 
         self._add_file("derivatives")
         self._provide(unit, files, read_views)
@@ -67,13 +71,12 @@ class Guard:
         cleared = True
         if suspects := refuse.suspects(program, forward):
             try:
-                compile_(files | refuse.with_tripwires(program, suspects))
+                compile_(files | refuse.with_tripwires(program, suspects), False)
             except CompileError as error:
                 refuse.raise_if_tripped(str(error), suspects)
                 cleared = False
-        mended = {path: rewrite(program, outline) for path, outline in program.outlines.items()}
         try:
-            code = compile_(files | mended)
+            code = _compile_mended(program, files, compile_)
         except CompileError as error:
             refuse.raise_if_remainder(str(error))
             raise
@@ -85,6 +88,33 @@ class Guard:
             text = order_subscripts(sum_collisions(code.decode(errors="surrogateescape")))
             return text.encode(errors="surrogateescape")
         return code
+
+
+def _compile_mended(program: Program, files: Snapshot, compile_: _Compile) -> bytes:
+    def attempt(shielded: Callable[[Definition], bool]) -> bytes:
+        outlines = program.outlines.items()
+        return compile_(files | {path: rewrite(program, o, shielded) for path, o in outlines}, True)
+
+    try:
+        return attempt(lambda _: False)
+    except clobbers.Clobbered as fault:
+        names = fault.args
+    # The assignments may have been inlined from functions of other names.
+    for shielded in (partial(clobbers.is_named, names=names), lambda _: True):
+        with suppress(clobbers.Clobbered, CompileError):
+            return attempt(shielded)
+    outlines = program.outlines.items()
+    places = (
+        f"{path}:{outline.line(d.name_index)}: '{d.label}'"
+        for path, outline in outlines
+        for d in outline.definitions
+        if clobbers.is_named(d, names)
+    )
+    raise GradientError(
+        f"{next(places, ', '.join(names))}: Slang would differentiate this wrongly, where a part "
+        "of a variable is assigned beside a branch or a loop. Make that assignment a statement "
+        "of its own, or move it into a function. See docs/derivatives.md."
+    )
 
 
 def _texts(unit: Unit, files: Snapshot) -> list[str]:

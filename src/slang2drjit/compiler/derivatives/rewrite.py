@@ -1,9 +1,10 @@
 """Say the same thing in a way that Slang differentiates correctly. Every line keeps its number."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ..tokens import Edit, apply_edits
+from .clobbers import shield_assignments
 from .elements import clear_overwritten, sign_indices
 from .library import BARRIERS
 from .outline import Definition, Outline, declared_name
@@ -15,7 +16,7 @@ _LABELS = {"case", "default"}
 _CONTROL = {"if", "else", "for", "while", "do", "switch", "?", "&&", "||", "=>", *_LABELS}
 
 
-def rewrite(program: Program, outline: Outline) -> str:
+def rewrite(program: Program, outline: Outline, shielded: Callable[[Definition], bool]) -> str:
     edits: list[Edit] = []
     for definition in outline.definitions:
         if "TreatAsDifferentiable" in definition.attributes:
@@ -28,8 +29,16 @@ def rewrite(program: Program, outline: Outline) -> str:
             edits += _while_as_for(outline, definition)
             edits += _reverse_barriers(program, outline, definition)
     text = apply_edits(outline.text, edits)
+    if any(map(shielded, outline.definitions)):
+        text = _shield(program, Outline(text), shielded)
     # Afterwards, as it copies statements that the other rewrites may have changed.
     return _end_cases(Outline(text)) if "switch" in outline.words else text
+
+
+def _shield(program: Program, outline: Outline, shielded: Callable[[Definition], bool]) -> str:
+    chosen = (d for d in outline.definitions if shielded(d) and not program.is_unmarked(outline, d))
+    edits = [edit for d in chosen for edit in shield_assignments(program, outline, d)]
+    return apply_edits(outline.text, edits)
 
 
 def no_diff_end(outline: Outline, start: int) -> int | None:

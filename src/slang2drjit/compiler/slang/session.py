@@ -1,6 +1,7 @@
 """Compile with Slang. This runs inside the worker; its public methods are the worker's requests."""
 
 import ctypes
+import functools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from pathlib import Path
 from ...errors import CompileError
 from ...signature import ModuleSignature
 from .. import shipped
+from ..derivatives import clobbers
 from ..derivatives.guard import Guard
 from ..nesting import check_nesting
 from ..prepare import find_entry_points, prepare, without_macros
@@ -96,19 +98,25 @@ class Session:
     ) -> bytes:
         """Code for the target that `flags` names, with text `appended` to some of the files."""
         self._add_builtins(*builtins)
-        return self._guard.generate(
-            unit, files, appended, builtins, lambda f: self._generate(unit, f, flags, appended)
-        )
+        compile_ = functools.partial(self._generate, unit, flags, appended)
+        return self._guard.generate(unit, files, appended, builtins, compile_)
 
     def _generate(
-        self, unit: Unit, files: Snapshot, flags: Sequence[str], appended: Mapping[str, str]
+        self,
+        unit: Unit,
+        flags: Sequence[str],
+        appended: Mapping[str, str],
+        files: Snapshot,
+        watch: bool,
     ) -> bytes:
         ours = {path: without_macros(text, unit, files) for path, text in appended.items()}
         edited = {path: text and text + ours.get(path, "") for path, text in files.items()}
-        with self._compile(unit, edited, flags) as request:
+        with self._compile(unit, edited, (*flags, *clobbers.DUMP_FLAGS * watch)) as request:
             code = take_blob(self._slang.output("spGetTargetCodeBlob", request, 0))
             if not code:
                 raise CompileError(self._diagnostics(request, unit) or f"{unit.path}: no code.")
+            if watch:
+                clobbers.check(self._slang.text("spGetDiagnosticOutput", request))
             return code
 
     def _add_builtins(self, *names: str) -> None:
@@ -166,4 +174,5 @@ class Session:
         return encode(f"{prepare(text)}\n// {os.path.dirname(path)!a}\n")
 
     def _diagnostics(self, request: int, unit: Unit) -> str:
-        return diagnostics.tidy(self._slang.text("spGetDiagnosticOutput", request), unit)
+        output = self._slang.text("spGetDiagnosticOutput", request)
+        return diagnostics.tidy(clobbers.DUMP.sub("", output), unit)

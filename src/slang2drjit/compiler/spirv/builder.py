@@ -73,7 +73,7 @@ class Builder:
         return value
 
     def _on_this_path(self, x: Value) -> Value:
-        """Floats only: an integer may guard a division in the lanes of other paths."""
+        """A float without the selects that this path has settled."""
         while (
             x.op == "select" and x.type in FLOATS and (way := self.decided(x.args[0])) is not None
         ):

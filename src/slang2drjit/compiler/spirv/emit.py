@@ -145,6 +145,11 @@ class _Writer:
         texts = [head, *map(self.use, others)]
         if value.op in ("read", "write") and others[0].known:
             texts[1] = str(others[0].data)
+        if value.op in ("quotient", "remainder") and (
+            not others[0].known or others[0].data in (0, -1)
+        ):
+            # Only here: a guard made earlier could come out of a branch or a loop as zero.
+            texts[1] = f"c.divisor({head}, {texts[1]})"
         if value.op == "write":
             texts[3] = self._stored(others[2])
         python = OPERATIONS[value.op].python.format(*texts, type=_type(value), data=value.data)

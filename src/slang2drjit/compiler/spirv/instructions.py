@@ -29,16 +29,8 @@ def _unordered(opposite: str, swap: bool = False) -> library.Rule:
     return each(lambda b, *x: b("not", b(opposite, *(x[::-1] if swap else x))))
 
 
-def _divisor(b: Builder, x: Value, y: Value) -> Value:
-    """A CPU traps on these divisions, even in a lane that is masked off."""
-    bad = b("eq", y, 0)
-    if x.type[0] == "i":
-        bad = b("or", bad, b("and", b("eq", y, -1), b("eq", x, 1 << int(x.type[1:]) - 1)))
-    return b("select", bad, 1, y)
-
-
 def _divide(op: str, signedness: str) -> library.Rule:
-    return each(lambda b, x, y: b(op, x, _divisor(b, x, y)), signedness)
+    return each(lambda b, x, y: b(op, x, y), signedness)
 
 
 def _shift(op: str, signedness: str) -> library.Rule:
@@ -165,7 +157,7 @@ RULES: dict[int, tuple[str, library.Rule]] = {
     136: ("FDiv", _plain("div")),
     137: ("UMod", _divide("remainder", "u")),
     138: ("SRem", _divide("remainder", "i")),
-    139: ("SMod", each(lambda b, x, y: _floored(b, b("remainder", x, _divisor(b, x, y)), y), "i")),
+    139: ("SMod", each(lambda b, x, y: _floored(b, b("remainder", x, y), y), "i")),
     140: ("FRem", each(_float_remainder)),
     141: ("FMod", each(lambda b, x, y: _floored(b, _float_remainder(b, x, y), y))),
     142: ("VectorTimesScalar", _plain("mul")),
