@@ -65,6 +65,12 @@ class Batch:
     def values(self, which, points, integers):
         return to_numpy(self._call(which, [self.array(x.copy()) for x in points], integers))
 
+    def differences(self, which, points, integers):
+        """The same as `slopes`, from values alone."""
+        steps = 1e-6 * np.eye(3)[:, :, None]
+        ends = [[self.values(which, points + s, integers) for s in x] for x in (steps, -steps)]
+        return np.subtract(*ends) / 2e-6
+
     def slopes(self, mode, which, points, integers):
         """Of each lane in each of the three reals."""
         found = []

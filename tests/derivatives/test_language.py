@@ -128,16 +128,7 @@ def test_slopes(batch, way):
     built = batch(way, "double", bodies, HELPERS)
     which, *integers = np.array([*itertools.product(range(len(bodies)), range(3), range(3))]).T
     points = np.random.default_rng(0).uniform(0.4, 1.2, (3, len(which)))
-    expected = (
-        np.array(
-            [
-                built.values(which, points + step, integers)
-                - built.values(which, points - step, integers)
-                for step in 1e-6 * np.eye(3)[:, :, None]
-            ]
-        )
-        / 2e-6
-    )
+    expected = built.differences(which, points, integers)
     for lane in np.flatnonzero(which >= len(BODIES)):
         expected[:, lane] = CAST_SLOPES[which[lane] - len(BODIES)](*points[:2, lane])
     wrong = []

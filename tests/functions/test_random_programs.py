@@ -113,7 +113,8 @@ def compare(ad, function, oracle, modes=("value", "forward", "backward")):
         dr.eval(gradients)
         expected = np.where(steady, np.sum(jacobian * WEIGHTS[:, None], 0), 0)
         assert_agrees("gradient", gradients[0], expected[:3], scale)
-        assert_agrees("shared", gradients[1], expected[3:].sum(1), scale[steady].sum(), True)
+        if np.isfinite(values).all():  # a lane that overflows spoils the sum
+            assert_agrees("shared", gradients[1], expected[3:].sum(1), scale[steady].sum(), True)
 
 
 def inlined(text, i, mark):

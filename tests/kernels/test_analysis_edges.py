@@ -117,3 +117,24 @@ def test_a_lost_derivative_is_blamed_on_the_kernel_that_was_run(cpu):
     """)
     with pytest.raises(GradientError, match=":3: 'rd' is not differentiable"):
         module.two._overloads[0].pass_for("backward")
+
+
+def test_an_element_is_read_before_its_index_changes(ad):
+    module = load("""
+    struct Stack
+    {
+        int items[4], top;
+        [mutating] int pop() { int item = items[top]; top--; return item; }
+    };
+    void advance(inout int cursor) { cursor = (cursor + 1) % 4; }
+    [CUDAKernel] void read(TensorView<int> x, TensorView<int> y)
+    {
+        Stack stack = { { 10, 11, 12, 13 }, x[0] };
+        y[0] = stack.pop();
+        int cursor = x[0];
+        advance(cursor);
+        int item = stack.items[cursor];
+        advance(cursor);
+        y[1] = item + 100 * cursor;
+    }""")
+    assert list(module.read(x=ad.Int(2, 0)).launchRaw((1, 1, 1), (1, 1, 1))) == [12, 13]

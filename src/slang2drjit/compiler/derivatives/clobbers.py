@@ -55,7 +55,7 @@ def _has_clobber(body: str) -> bool:
                 overwritten.add(store[1])
         elif found and line.startswith(("\tunconditionalBranch(", "\tloop(")):
             return True
-        else:
+        elif not (line.startswith("\t[") or _VARIABLE.search(line)):
             overwritten, stale, found = set(), set(), False
     return False
 

@@ -17,6 +17,8 @@ _ZERO = re.compile(r"(?:make\w+(?:<.*>)? ?|__half|[(){}, ]|0\.0[fh]?)+|dzero_\d+
 # Such as `a[i]`, `*&((&v)->x)`, `*_slang_vector_get_element_ptr(&v, i)` or `*((&m)->rows + (i))`.
 _STORE = re.compile(r" +(?P<place>(?:[*(]|\w+[\[.]).*?) = (?P<value>.*);")
 _NOT_VARIABLES = {"_slang_vector_get_element_ptr", "int", "uint"}
+_CONTEXT = re.compile(r"\bs_bwdCallableCtx\w* [ *]*(\w+)")  # the values of a call, if it needs any
+_OUTPUT = re.compile(r"(?:, |\w\()&(\w+)(?=[,)])")
 _GIVES_GRADIENT = re.compile(r"\b(?:s_bwdProp_\w+|\w+_backward_\d+)\(")
 
 
@@ -74,7 +76,8 @@ def _sums(
 
 def _gradients(parameters: str, lines: list[str]) -> set[str]:
     """The locals that depend on a gradient. The others are values, computed again."""
-    pending = re.findall(r"(\w+)(?=,(?![^<]*>)|$)", parameters)[1:]  # the first is the context
+    contexts = set(_CONTEXT.findall("\n".join((parameters, *lines))))
+    pending = [x for x in re.findall(r"(\w+)(?=,(?![^<]*>)|$)", parameters) if x not in contexts]
     users: dict[str, set[str]] = defaultdict(set)
     for line in lines:
         target, assigns, value = line.partition(" = ")
@@ -82,7 +85,7 @@ def _gradients(parameters: str, lines: list[str]) -> set[str]:
             declared = _DECLARATION.fullmatch(line)
             written = [declared[2]] if declared else _variables(target)[:1]
         else:
-            value, written = line, re.findall(r", &(\w+)(?=[,)])", line)
+            value, written = line, [x for x in _OUTPUT.findall(line) if x not in contexts]
         pending += written if _GIVES_GRADIENT.search(value) else ()
         for name in _NAME.findall(value):
             users[name].update(written)

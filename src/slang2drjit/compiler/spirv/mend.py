@@ -24,7 +24,7 @@ def mend(module: Module) -> Module:
         if nested:
             _refuse_rows(module, function, nested)
         if function.name.startswith("s_bwdProp"):
-            _sum_gradients(function, constants)
+            _sum_gradients(function, constants, _gradient_places(module, function))
     return module
 
 
@@ -59,14 +59,25 @@ def _zeros(instructions: Iterable[Instruction], known: set[int]) -> set[int]:
     return found
 
 
-def _sum_gradients(function: Function, constants: set[int]) -> None:
+def _gradient_places(module: Module, function: Function) -> set[int]:
+    """The parameters and variables that are not the context of a call, which holds its values."""
+    variables = [i.words[:2] for i in next(iter(function.blocks.values())) if i.opcode == VARIABLE]
+    found = set()
+    for type_id, id_ in (*function.parameters, *variables):
+        type_ = module.types[type_id]
+        if (type_.members[0] if type_.kind == "pointer" else type_) not in module.contexts:
+            found.add(id_)
+    return found
+
+
+def _sum_gradients(function: Function, constants: set[int], places: set[int]) -> None:
     instructions = [i for block in function.blocks.values() for i in block]
     zeros = _zeros(instructions, constants)
     roots: dict[int, int] = {}
     for opcode, words, _ in instructions:
         if opcode == ACCESS_CHAIN:
             roots[words[1]] = roots.get(words[2], words[2])
-    gradients = _gradients(function, roots)
+    gradients = _gradients(function, roots, places)
     for block in function.blocks.values():
         zeroed: set[int] = set()
         summed: set[int] = set()  # a later term may be a plain zero, which must not replace these
@@ -83,18 +94,17 @@ def _sum_gradients(function: Function, constants: set[int]) -> None:
                     summed.add(root)
 
 
-def _gradients(function: Function, roots: dict[int, int]) -> set[int]:
-    """What depends on the gradients that come in: all parameters but the first, the context."""
+def _gradients(function: Function, roots: dict[int, int], places: set[int]) -> set[int]:
+    """What depends on the gradients that come in."""
     users: dict[int, list[int]] = defaultdict(list)
-    variables = {i.words[1] for i in next(iter(function.blocks.values())) if i.opcode == VARIABLE}
     for opcode, words, _ in (i for block in function.blocks.values() for i in block):
         if opcode == STORE:
             users[words[1]].append(roots.get(words[0], words[0]))
         elif opcode < 249 or opcode > 255:  # not a terminator
-            outputs = [x for x in words[4:] if opcode == CALL and x in variables]
+            outputs = [x for x in words[3:] if opcode == CALL and x in places]
             for word in words[_ID_OPERANDS.get(opcode, slice(2, None))]:
                 users[word] += (words[1], *outputs)
-    pending = [id_ for _, id_ in function.parameters[1:]]
+    pending = [id_ for _, id_ in function.parameters if id_ in places]
     found = set(pending)
     while pending:
         new = set(users[pending.pop()]) - found

@@ -58,6 +58,7 @@ class Module:
     globals: dict[int, Instruction] = field(default_factory=dict)
     functions: dict[int, Function] = field(default_factory=dict)
     names: dict[int, str] = field(default_factory=dict)
+    contexts: set[Type] = field(default_factory=set)  # what reverse mode keeps of a call
     entry: int = 0
 
 
@@ -91,6 +92,8 @@ def read(binary: bytes) -> Module:
                 module.globals[words[1]] = Instruction(opcode, words, line)
             elif _VOID <= opcode <= _POINTER:
                 module.types[words[0]] = _type(module, opcode, words[1:])
+                if module.names.get(words[0], "").startswith("s_bwdCallableCtx"):
+                    module.contexts.add(module.types[words[0]])
         elif opcode == PARAMETER:
             function.parameters.append((words[0], words[1]))
         elif opcode == LABEL:

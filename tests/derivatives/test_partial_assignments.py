@@ -1,0 +1,97 @@
+"""Assignments to parts of variables where paths join, which stock Slang often differentiates wrongly.
+
+SLANG2DRJIT_TEST_PROGRAMS sets how many random bodies to try.
+"""
+
+import itertools
+import os
+import random
+
+import drjit as dr
+import numpy as np
+import pytest
+from support import load, tracked
+
+from slang2drjit import GradientError
+
+pytestmark = pytest.mark.parity
+
+COUNT, AT_ONCE = int(os.environ.get("SLANG2DRJIT_TEST_PROGRAMS", 6)), 6
+HELPERS = """
+typealias Row = real[3];
+struct Table : IDifferentiable
+{
+    real cells[3];
+    [Differentiable] [mutating] void set(int i, real a) { if (i == 1) return; cells[i] = a; }
+};
+[Differentiable] void bump(inout real x, real by) { x = x * by + 1; }
+[Differentiable] real3 either(real3 u, int i) { if (i == 1) return u; u[0] += 1; return u; }
+[Differentiable] [ForceInline] void put(inout real3 u, int i, real a) { if (i != 1) u[i] = a; }
+[Differentiable] real sum(real3 v) { return v.x + 2 * v.y + 3 * v.z; }
+[Differentiable] Table same(Table t) { return t; }
+"""
+PAIR = "real3 u = real3(a, b, c), v = u.zxy * b;"
+FOUND = [
+    "return sum(either(real3(a, b, c), i));",
+    f"{PAIR} if (i > 0) {{ v[0] *= c; u[j] = v[2] * a; }} return sum(u * v);",
+    f"{PAIR} put(v, i, a); put(u, j, c); return sum(u * v);",
+    f"{PAIR} v[i] = u[i] * c; [MaxIters(2)] for (int k = 0; k < j; k++)"
+    "{ v[2] = u[1]; u[2] = b; u[2] = u[i]; } return sum(u * v);",
+    "Table t = { { a, b, c } }, s = t; if (j > 0) { s.set(i, c * c); t.cells[0] = 0; }"
+    "return t.cells[i] * s.cells[j];",
+    # The derivative of `same` takes no context, and its result is still a gradient.
+    "Table t = { { a, b, c } }, s; s.cells = { t.cells[i], t.cells[j], t.cells[0] }; s = same(s);"
+    "return s.cells[0] + 2 * s.cells[1] + 4 * s.cells[2];",
+]
+KINDS = {"real3": "{}[{}]", "Row": "{}[{}]", "Table": "{}.cells[{}]"}
+
+
+def random_body(seed):
+    rng = random.Random(seed)
+    kind = rng.choice(list(KINDS))
+
+    def part():
+        return KINDS[kind].format(rng.choice("uvw"), rng.choice("ij012"))
+
+    def block(depth, jumps=()):
+        return " ".join(statement(depth, jumps) for _ in range(rng.randint(1, 3)))
+
+    def statement(depth, jumps):
+        test, roll = f"{rng.choice('ij')} != {rng.randrange(3)}", rng.random()
+        if depth and roll < 0.15:
+            body = block(depth - 1, ("break;", "continue;"))
+            return f"[MaxIters(2)] for (int k{depth} = 0; k{depth} < i; k{depth}++) {{ {body} }}"
+        if depth and roll < 0.4:
+            return f"if ({test}) {{ {block(depth - 1, jumps)} }} else {statement(0, jumps)}"
+        if roll < 0.5:
+            return f"{{ if ({test}) {rng.choice([f'return {part()};', *jumps])} }}"
+        others = [f"bump({part()}, b);", f"{rng.choice('uvw')} = {rng.choice('uvw')};"]
+        return rng.choice([*others, *(f"{part()} = {x};" for x in ("0", "b", f"{part()} * c"))])
+
+    starts = (
+        f"{kind} {name} = {{ a * {k}, b + c * {k}, c * a }};" for k, name in enumerate("uvw", 2)
+    )
+    terms = (f"{rng.randint(1, 4)} * {KINDS[kind].format(x, k)}" for x in "uvw" for k in range(3))
+    return f"{' '.join(starts)} {block(2)} return {' + '.join(terms)};"
+
+
+@pytest.mark.parametrize("way", ["kernel", "function"])
+@pytest.mark.parametrize("first", ["found", *range(0, COUNT, AT_ONCE)])
+def test_slopes(batch, way, first):
+    bodies = FOUND if first == "found" else [*map(random_body, range(first, first + AT_ONCE))]
+    built = batch(way, "double", bodies, HELPERS)
+    which, *integers = np.array([*itertools.product(range(len(bodies)), range(3), range(3))]).T
+    points = np.random.default_rng(0).uniform(0.4, 1.2, (3, len(which)))
+    expected = built.differences(which, points, integers)
+    for mode in ("forward", "backward"):
+        close = np.isclose(built.slopes(mode, which, points, integers), expected, 1e-5, 1e-7)
+        assert not [f"{mode}: {bodies[n]}" for n in sorted(set(which[~close.all(0)]))]
+
+
+def test_what_cannot_be_mended_is_refused(cpu):
+    module = load("""#define SET(x) u[i] = x
+    [Differentiable] float3 hidden(float3 v, int i)
+    { float3 u = v + v; if (v.x > 1) return u; SET(v.y); return u; }""")
+    y = module.hidden(tracked(cpu.Array3f(1, 2, 3)), cpu.Int(0))
+    with pytest.raises(GradientError, match=r":2: 'hidden': Slang would differentiate this wrong"):
+        dr.backward(y)
