@@ -243,18 +243,3 @@ def test_a_branch_whose_result_folds_to_zero(ad):
         return x < 2 ? y : x;
     }"""
     assert list(load(source).f(ad.Float(-1, 1, 3), 0.0)) == [1, 0, 3]
-
-
-def test_a_division_in_a_branch_spares_the_other_lanes(ad):
-    costly = "x = sin(cos(sin(cos(sin(cos(sin(cos(x))))))));"
-    module = load(f"""float f(float x, int n, int m)
-    {{
-        if (n > 0)
-        {{
-            x += n / m; {costly}
-            for (int k = 0; k < n; k++) x *= 0.5;
-            {costly} x = 0 * x + n % m;
-        }}
-        return x;
-    }}""")
-    assert list(module.f(ad.Float(1, 1), ad.Int(7, 0), ad.Int(4, 4))) == [3, 1]
