@@ -333,3 +333,15 @@ def test_a_users_own_names_are_left_alone(ad, tmp_path):
     with pytest.raises(CompileError, match="'pow'") as caught:
         load("[Differentiable] float f(float v) { return pow(v); }")
     assert "s2d" not in str(caught.value).lower()
+
+
+def test_a_loop_that_never_repeats_does_not_count_against_the_one_around_it(ad):
+    module = load("""[Differentiable] float f(float x, int n)
+    {
+        [MaxIters(3)] for (int i = 0; i < n; i++)
+            [MaxIters(1)] for (int k = 0; k < n; k++) { x *= 2; break; }
+        return x;
+    }""")
+    x = tracked(ad.Float(1))
+    dr.backward(module.f(x, ad.Int(3)))
+    assert dr.grad(x)[0] == 8

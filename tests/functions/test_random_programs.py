@@ -20,7 +20,7 @@ pytestmark = pytest.mark.parity
 COUNT = int(os.environ.get("SLANG2DRJIT_TEST_PROGRAMS", 0))
 QUICK = [9, 11, 13]  # short programs that have loops and helpers
 # What is left of programs that went wrong, once the statements that play no part are gone.
-FOUND = ["reused_variable.txt", "divisor_from_a_branch.txt"]
+FOUND = ["reused_variable.txt", "divisor_from_a_branch.txt", "divisor_from_an_outer_loop.txt"]
 PROGRAMS = [*(range(COUNT) or QUICK), *FOUND]
 BATCH, LANES = 12, 48
 NEAR, FAR = 1e-6, 1e-4  # steps

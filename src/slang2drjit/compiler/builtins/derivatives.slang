@@ -24,6 +24,9 @@ public T s2d_chain<T : __BuiltinFloatingPointType>(T slope, T d)
 [Differentiable] public T s2d_same<T : IDifferentiable>(T value) { return value; }
 [OverloadRank(-1)] [__readNone] public T s2d_same<T>(T value) { return value; }
 
+[__readNone] public T s2d_quotient<T : __BuiltinIntegerType>(T a, T b) { return a / b; }
+[__readNone] public T s2d_remainder<T : __BuiltinIntegerType>(T a, T b) { return a % b; }
+
 // `detach`, for a value of any type. Assigning a bare `detach` leaves the old derivative in place.
 [__unsafeForceInlineEarly] [Differentiable]
 public T s2d_held<T : IDifferentiable>(T value) { return s2d_same(detach(value)); }

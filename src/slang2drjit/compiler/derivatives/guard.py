@@ -11,6 +11,7 @@ from ..sources import Snapshot, Unit
 from . import clobbers, library, refuse
 from .checkpoints import order_subscripts
 from .collisions import sum_collisions
+from .divisions import hide_divisions
 from .outline import Definition
 from .program import Program
 from .rewrite import rewrite
@@ -92,8 +93,13 @@ class Guard:
 
 def _compile_mended(program: Program, files: Snapshot, compile_: _Compile) -> bytes:
     def attempt(shielded: Callable[[Definition], bool]) -> bytes:
-        outlines = program.outlines.items()
-        return compile_(files | {path: rewrite(program, o, shielded) for path, o in outlines}, True)
+        mended = {path: rewrite(program, o, shielded) for path, o in program.outlines.items()}
+        try:
+            return compile_(files | mended, True)
+        except CompileError as error:
+            if not (hidden := hide_divisions(mended, str(error))):
+                raise
+        return compile_(files | mended | hidden, True)
 
     try:
         return attempt(lambda _: False)

@@ -64,6 +64,8 @@ class Inliner:
         self.state: State = {FAULT: (self.build.const("u32", 0),) * 2}
         self.loops: list[Hashable] = []  # those around the current block
         self.declared_bounds: dict[Hashable, int] = {}
+        self._loop_markers: dict[Hashable, Hashable] = {}
+        self._words: tuple[int, ...] = ()  # of the current instruction
         self._paths = Paths(self.memory)
         self._frames: list[_Frame] = []
         self._lines: list[tuple[str, int]] = []
@@ -169,6 +171,11 @@ class Inliner:
 
     # Calls, blocks and loops.
 
+    def starts_its_loop(self) -> bool:
+        """Slang removes a loop that cannot repeat, and leaves its marker in the one around it."""
+        here = self._frames[-1].number, self._words
+        return bool(self.loops) and self._loop_markers.setdefault(self.loops[-1], here) == here
+
     def inline(self, site: int, function: Function, arguments: list[Any]) -> Leaves:
         if any(frame.function is function for frame in self._frames):
             raise Refusal(f"'{function.name}' is recursive")
@@ -215,6 +222,7 @@ class Inliner:
             raise Refusal(f"it has more than {MAX_STEPS:,} instructions once inlined")
         for instruction in body:
             opcode, words, line = instruction
+            self._words = words
             if line[1]:
                 self._lines[-1] = line
             if opcode == spv.VARIABLE:

@@ -51,7 +51,7 @@ def detached(run: Inliner, leaf: Value) -> Value:
 
 
 def _iteration(run: Inliner, _: Type, bound: Any) -> Leaves:
-    if run.loops:  # Slang removes a loop that cannot repeat
+    if run.starts_its_loop():
         b, cell, limit = run.build, run.loops[-1], _number(bound)
         (count,) = run.state[cell]
         run.declared_bounds[cell] = limit
