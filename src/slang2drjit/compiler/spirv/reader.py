@@ -101,6 +101,8 @@ def read(binary: bytes) -> Module:
         elif opcode == FUNCTION_END:
             function = None
         elif opcode not in (_LOOP_MERGE, _SELECTION_MERGE, _NO_LINE):
+            if block and BRANCH <= block[-1].opcode <= UNREACHABLE:
+                raise Malformed("a block goes on past its end")
             block.append(Instruction(opcode, words, line))
     return module
 
