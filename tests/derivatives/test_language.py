@@ -21,6 +21,7 @@ struct Disc : IShape { [Differentiable] real area(real size) { return 3 * size *
 [Differentiable] void bump(inout real x, real by) { x = x * by + sin(x); }
 [Differentiable] void swap(inout real x, inout real y) { let t = x; x = y; y = t; }
 [Differentiable] void split(real x, out real p, out real2 q) { p = x * x; q = real2(x, p * x); }
+[Differentiable] bool found(real x, out real at) { at = x * x; return x > 0; }
 [Differentiable] void maybe(inout real x, int i) { if (i == 1) return; x *= x; }
 [Differentiable] real pair(real v[3], int i, int j) { return v[i] * v[j]; }
 [Differentiable] [ForceInline] real inlined(real3 v, int i, int j) { return v[i] * v[j]; }
@@ -29,6 +30,7 @@ struct Disc : IShape { [Differentiable] real area(real size) { return 3 * size *
 """
 ARRAY, VECTOR = "real v[3] = { a * b, b * c, c + a };", "real3 v = triple(a, b, c);"
 MATRIX = "real3x3 m = real3x3(triple(a, b, c), triple(b, c, a), triple(c, a, b));"
+REPEAT = "[MaxIters(3)] for (int k = 0; k < 3; k++) a = sin(a + c);"
 BODIES = [
     # Two reads that may be of one element.
     f"{ARRAY} return v[i] * v[j];",
@@ -72,6 +74,13 @@ BODIES = [
     f"{VECTOR} bump(v.y, c); swap(v.x, v.z); return sum(v) * v.x;",
     "real2 q; split(a * b, b, q); return b * q.y + c;",
     "maybe(a, i); maybe(a, j); return a * b;",
+    f"real d; sincos(b, c, d); {REPEAT} return a;",
+    f"real2 q; split(b, c, q); {REPEAT} return a;",
+    f"bump(c, b); {REPEAT} return a;",
+    f"if (i > 0 && found(b, c)) {REPEAT} return a;",
+    f"{ARRAY} bump(v[1], b); c = v[1]; {REPEAT} return a;",
+    "Table t = { { a, b, c } }; t.scale(c);"
+    "[MaxIters(3)] for (int k = 0; k < 3; k++) a = sin(a + t.first()); return a;",
     # Control flow.
     "[MaxIters(4)] for (int k = 0; k < 4; k++) { if (k == i) continue; a = sin(a) * b;"
     "if (k > j) break; b += c * a; } return a * b;",

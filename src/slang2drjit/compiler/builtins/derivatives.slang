@@ -24,6 +24,9 @@ public T s2d_chain<T : __BuiltinFloatingPointType>(T slope, T d)
 [Differentiable] public T s2d_same<T : IDifferentiable>(T value) { return value; }
 [OverloadRank(-1)] [__readNone] public T s2d_same<T>(T value) { return value; }
 
+// A condition, and after it an assignment.
+[__unsafeForceInlineEarly] public C s2d_first<C, T>(C condition, T assigned) { return condition; }
+
 [__readNone] public T s2d_quotient<T : __BuiltinIntegerType>(T a, T b) { return a / b; }
 [__readNone] public T s2d_remainder<T : __BuiltinIntegerType>(T a, T b) { return a % b; }
 

@@ -10,8 +10,9 @@ import re
 from collections.abc import Iterator
 
 from ..tokens import Edit
-from .outline import Definition, Outline, declared_name
+from .outline import Definition, Outline
 from .program import Program
+from .shields import NOT_TYPES, around, find_owners, owned, statements
 
 DUMP_FLAGS = ("-dump-ir-after", "eliminatePhis")
 DUMP = re.compile(r"^### AFTER eliminatePhis:$.*?^###$", re.M | re.S)
@@ -22,8 +23,6 @@ _PART = re.compile(r"= (?:getElementPtr|get_field_addr)\((%\w+),")
 _LOAD = re.compile(r"\tlet  (%\w+)\t.*= load\((%\w+)\)")
 _STORE = re.compile(r"\tstore\((%\w+), (.*)\)")
 _ASSIGNS = {"=", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<<=", ">>=", "++", "--"}
-_NOT_TYPES = {"return", "else", "do", "case", "no_diff"}
-_NOT_COPIED = re.compile(r"\b(?:let|const|static|groupshared|Ptr)\b|View\b|Buffer\b|\*")
 
 
 class Clobbered(Exception):
@@ -68,56 +67,13 @@ def shield_assignments(
     program: Program, outline: Outline, definition: Definition
 ) -> Iterator[Edit]:
     """Puts `x = s2d_same(x);` around each statement that may assign to a part of `x`."""
-    words, tokens = outline.words, outline.tokens
-    owners = _owners(outline, definition)
-    for start, end in _statements(outline, definition.body + 1, definition.end):
+    owners = find_owners(outline, definition)
+    for start, end in statements(outline, definition.body + 1, definition.end):
         changed = _changed(program, outline, start, end)
         # A bare name that is not declared here may be a field, and so a part of `this`.
         roots = [root for root, is_part in changed if is_part or root not in owners]
-        if names := sorted({name for root in roots if (name := owners.get(root, owners[""]))}):
-            shield = "".join(f" {name} = s2d_same({name});" for name in names)
-            opening, closing = ("", "") if words[start - 1] in ";{}" else ("{", "}")
-            yield tokens[start].start, tokens[start].start, f"{opening}{shield} "
-            after = "" if words[start] == "return" else shield
-            yield tokens[end].end, tokens[end].end, after + closing
-
-
-def _owners(outline: Outline, definition: Definition) -> dict[str, str]:
-    """By name, the variable to shield, if any. The entry for "" covers fields and globals."""
-    words = outline.words
-    changes_this = "mutating" in definition.attributes or definition.label in ("__init", "set")
-    owners = {"": "this" * changes_this}
-    declarations = outline.parameters(definition)
-    for start, end in _statements(outline, definition.body + 1, definition.end):
-        first, *others = outline.items(start, end) or [[]]
-        head = first[: first.index("[", 1)] if "[" in first[1:] else first
-        is_typed = len(head) > 1 and all(re.fullmatch(r"\w+|[<.:*]|::", word) for word in head)
-        if is_typed and head[-2] not in (".", "::") and words[start] not in _NOT_TYPES:
-            declarations += [head, *([*head[:-1], *item] for item in others)]
-    for declaration in declarations:
-        name = declared_name(declaration)
-        owners[name] = "" if _NOT_COPIED.search(" ".join(declaration)) else owners.get(name, name)
-    return owners
-
-
-def _statements(outline: Outline, index: int, end: int) -> Iterator[tuple[int, int]]:
-    """The first token and the `;` of each simple statement."""
-    words = outline.words
-    while index < end:
-        if words[index] in ("{", "}", ";", "else", "do"):
-            index += 1
-        elif words[index] in ("if", "for", "while", "switch", "["):
-            index = outline.after(index + (words[index] != "["))
-        elif words[index] in ("case", "default") or words[index + 1] == ":":
-            while index < end and words[index] != ":":
-                index = outline.after(index)
-            index += 1
-        else:
-            start = index
-            while index < end and words[index] != ";":
-                index = outline.after(index)
-            if index < end:
-                yield start, index
+        if names := owned(owners, roots):
+            yield from around(outline, start, end, names, before=True)
 
 
 def _changed(
@@ -138,7 +94,7 @@ def _changed(
         while words[past] in (".", "["):
             past = past + 2 if words[past] == "." else outline.after(past)
         is_declared = outline.tokens[index - 1].kind == "name" or words[index - 1] == ">"
-        if is_declared and index > start and words[index - 1] not in _NOT_TYPES:
+        if is_declared and index > start and words[index - 1] not in NOT_TYPES:
             continue
         is_changed = words[past] in _ASSIGNS or words[index - 1] in ("++", "--")
         if is_changed or (changes_arguments and words[past] in ("(", ",", ")")):

@@ -8,6 +8,7 @@ from .clobbers import shield_assignments
 from .elements import clear_overwritten, sign_indices
 from .library import BARRIERS
 from .outline import Definition, Outline, declared_name
+from .outputs import shield_outputs
 from .program import DERIVED, Program
 
 _JUMPS = {"break", "continue", "return", "discard", "throw"}
@@ -17,6 +18,8 @@ _CONTROL = {"if", "else", "for", "while", "do", "switch", "?", "&&", "||", "=>",
 
 
 def rewrite(program: Program, outline: Outline, shielded: Callable[[Definition], bool]) -> str:
+    if (text := _shield(program, outline, lambda _: True, shield_outputs)) != outline.text:
+        outline = Outline(text)
     edits: list[Edit] = []
     for definition in outline.definitions:
         if "TreatAsDifferentiable" in definition.attributes:
@@ -30,14 +33,19 @@ def rewrite(program: Program, outline: Outline, shielded: Callable[[Definition],
             edits += _reverse_barriers(program, outline, definition)
     text = apply_edits(outline.text, edits)
     if any(map(shielded, outline.definitions)):
-        text = _shield(program, Outline(text), shielded)
+        text = _shield(program, Outline(text), shielded, shield_assignments)
     # Afterwards, as it copies statements that the other rewrites may have changed.
     return _end_cases(Outline(text)) if "switch" in outline.words else text
 
 
-def _shield(program: Program, outline: Outline, shielded: Callable[[Definition], bool]) -> str:
+def _shield(
+    program: Program,
+    outline: Outline,
+    shielded: Callable[[Definition], bool],
+    shield: Callable[[Program, Outline, Definition], Iterator[Edit]],
+) -> str:
     chosen = (d for d in outline.definitions if shielded(d) and not program.is_unmarked(outline, d))
-    edits = [edit for d in chosen for edit in shield_assignments(program, outline, d)]
+    edits = [edit for d in chosen for edit in shield(program, outline, d)]
     return apply_edits(outline.text, edits)
 
 
