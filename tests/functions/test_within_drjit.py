@@ -89,6 +89,11 @@ def weights(length):
     return 0.5 ** np.arange(length)[::-1] * [3, 1, 4, 1, 5, 9, 2][:length]
 
 
+def copied(ad, values):
+    """Dr.Jit would use NumPy's memory in place, and record again when its alignment differs."""
+    return ad.Float(values.tolist())
+
+
 def test_freeze_replays_for_any_width(ad, module):
     @dr.freeze
     def step(x, k, table):
@@ -99,7 +104,7 @@ def test_freeze_replays_for_any_width(ad, module):
 
     for width, length in ((5, 3), (7, 3), (8, 3), (11, 3), (13, 4), (17, 6), (19, 7), (23, 5)):
         x, table = np.linspace(0, 1, width), np.arange(1.0, length + 1)
-        y, gradient = step(ad.Float(x), dr.opaque(ad.Float, 1.5), ad.Float(table))
+        y, gradient = step(copied(ad, x), dr.opaque(ad.Float, 1.5), copied(ad, table))
         assert_close(y, np.sin(1.5 * x) * 1.5 + x * (table @ weights(length)) + 1)
         assert_close(gradient, [np.sum(np.sin(1.5 * x) + 1.5 * x * np.cos(1.5 * x))])
         # Dr.Jit records this twice even when it is written by hand.
@@ -113,7 +118,7 @@ def test_freeze_with_the_gradient_of_a_view(ad, module):
         return dr.grad(table)
 
     for scale in (1, 2, 3):
-        assert_close(step(ad.Float(X * scale), ad.Float(1, 2, 3)), X.sum() * scale * weights(3))
+        assert_close(step(copied(ad, X * scale), ad.Float(1, 2, 3)), X.sum() * scale * weights(3))
     assert step.n_recordings == 1
 
 
