@@ -179,3 +179,28 @@ def test_a_dlpack_array_is_saved_as_it_was_at_launch(module, ad):
     module.poke(address=core.address(memory), unused=ad.Float(0)).launchRaw(**ONE_THREAD)
     dr.backward(y)
     assert (memory[0], list(dr.grad(w))) == (100, [10])
+
+
+@pytest.mark.parametrize(
+    ("reads", "writes", "statement"),
+    [
+        ("TensorView<float4>", "TensorView<float4>", "y[i] = x[3 - i]"),
+        ("float4*", "RWStructuredBuffer<float4>", "y[i] = x[3 - i]"),
+        ("StructuredBuffer<float4>", "float4*", "y[i] = x[3 - i]"),
+        (
+            "TensorView<float>",
+            "TensorView<float>",
+            "((float4*)y.data_ptr())[i] = ((float4*)x.data_ptr())[3 - i]",
+        ),
+    ],
+)
+def test_vectors_in_a_slice_of_numpy_memory(cpu, reads, writes, statement):
+    copy = load(f"[CUDAKernel] void copy({reads} x, {writes} y) {{ {THREAD} {statement}; }}").copy
+    for start in range(4):
+        rows, room = (np.arange(20, dtype=np.float32)[start:][:16] for _ in range(2))
+        x, y = cpu.Float(rows), cpu.Float(room)
+        assert core.address(x) == rows.ctypes.data
+        if reads == "TensorView<float4>":
+            x, y = cpu.TensorXf(x, (4, 4)), cpu.TensorXf(y, (4, 4))
+        copy(x=x, y=y).launchRaw(**FOUR)
+        np.testing.assert_array_equal(y.numpy().reshape(4, 4), rows.reshape(4, 4)[::-1])

@@ -218,3 +218,12 @@ def test_torch_tensors_as_read_only_views(torch, ad):
         load(SCALE).scale(x=x.double(), w=ad.Float(2, 1)).autoLaunch()
     with pytest.raises(slang2drjit.ArgumentError, match=r"dr\.wrap"):
         load(SCALE).scale(x=x.clone().requires_grad_(), w=ad.Float(2, 1)).autoLaunch()
+
+
+def test_a_torch_slice_as_vectors(torch, ad):
+    module = load(
+        f"""[CUDAKernel] void weigh(TensorView<float4> x, TensorView<float> y)
+        {{ {THREAD} if (i < 2) {{ float4 v = x[i]; y[i] = dot(v, float4(1, 10, 100, 1000)); }} }}"""
+    )
+    x = torch.arange(9.0)[1:].reshape(2, 4)  # 4 bytes past where a vector could start
+    assert list(module.weigh(x=x, y=dr.zeros(ad.Float, 2)).autoLaunch(2)) == [4321, 8765]

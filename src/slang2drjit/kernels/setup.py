@@ -30,6 +30,7 @@ KEPT = "k"  # given, and wanted back as the code leaves it
 
 _SCALAR_DERIVATIVES = abi.Leaf(("scalars",), sig.Scalar("double"), True, False)
 _READS_OF_DERIVATIVES = (abi.TANGENT, abi.TAKE, abi.TAKE_ONCE)
+_VECTOR_ALIGNMENT = 16  # bytes: the most that a load or store asks for
 
 
 class Request(NamedTuple):
@@ -66,6 +67,7 @@ class Setup:
         self._scratch: list[tuple[int, int]] = []  # place among the pointers, offset in bytes
         self._scratch_words = 0
         flags = [self._plan_buffer(handle) for handle in range(len(request.roles))]
+        self._wide = [handle for handle in self._given if self._has_wide_accesses(handle)]
         self._present = sorted({*self._given, *(new[0] for new in self._new)})
         sums = [self._plan_scratch(slot) for slot in range(len(self._leaves))]
         self._lay_out(flags, sums)
@@ -75,7 +77,7 @@ class Setup:
             raise LaunchError(
                 f"{self._name}() is out of memory: it needs {needed / 2**30:.1f} GiB."
             )
-        extras = self._new or self._scratch or self._always_copy
+        extras = self._new or self._scratch or self._always_copy or self._wide
         self.needs_only_addresses = bool(self.threads) and not extras
         if self.threads:
             striped = [s for s, (copies, _) in zip(self._shapes, sums, strict=True) if copies]
@@ -106,6 +108,12 @@ class Setup:
         if changes:
             self.changed.append(handle)
         return abi.WRITABLE if changes else 0
+
+    def _has_wide_accesses(self, handle: int) -> bool:
+        """Whether the code may move several of a buffer's numbers with one instruction."""
+        view = self._leaves[handle // 2].type
+        is_plain = type(view) is sig.View and isinstance(view.element, sig.Scalar)
+        return not is_plain or self._pass.facts.uses[handle].does(abi.ADDRESS)
 
     def _covers(self, use: abi.Use, shape: Shape) -> bool:
         """Whether every element is a cell of some thread of this launch."""
@@ -223,6 +231,10 @@ class Setup:
                 dr.make_opaque(*buffers.values())
                 for handle in self.changed:
                     if self._always_copy or core.references(buffers[handle].index) > 2:
+                        buffers[handle] = dr.opaque(buffers[handle])
+                for handle in self._wide:
+                    # Dr.Jit uses a slice of a NumPy or torch array in place, wherever it starts.
+                    if core.address(buffers[handle]) % _VECTOR_ALIGNMENT:
                         buffers[handle] = dr.opaque(buffers[handle])
                 if self._scratch_words:
                     scratch = dr.opaque(self.request.types.Float64, 0, self._scratch_words)
