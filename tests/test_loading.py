@@ -1,6 +1,7 @@
 """`loadModule`: errors, the snapshot, options, and what happens when a tool is missing."""
 
 import os
+import pkgutil
 import re
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 from support import ONE_THREAD, assert_close, tracked
 
+import slang2drjit
 from slang2drjit import ArgumentError, CompileError, loadModule, loadSource
 from slang2drjit.compiler import host
 from slang2drjit.compiler.slang import install
@@ -353,3 +355,8 @@ def test_a_warm_start_runs_and_imports_no_compiler(save, backend):
         """
     assert python(program).split() == ["4.0", "True", "True"]
     assert python(program).split() == ["4.0", "False", "False"]
+
+
+def test_no_submodule_can_hide_a_public_name():
+    submodules = {found.name for found in pkgutil.iter_modules(slang2drjit.__path__)}
+    assert "module" in submodules and not submodules & set(slang2drjit.__all__)

@@ -18,10 +18,11 @@ from .errors import (
 from .version import __version__ as __version__
 
 # These load on first use: the compiler's process imports this package, and must not load Dr.Jit.
+# No submodule may have one of these names, since importing it would hide the function.
 _HOMES = {
     "capabilities": "features",
     "loadBundle": "module",
-    "gradcheck": "gradcheck",
+    "gradcheck": "differences",
     "loadModule": "module",
     "loadSource": "module",
     "synchronize": "checks",
@@ -32,8 +33,8 @@ _HOMES = {
 if TYPE_CHECKING:
     from . import mitsuba as mitsuba
     from .checks import synchronize
+    from .differences import gradcheck
     from .features import capabilities
-    from .gradcheck import gradcheck
     from .kernels.by_hand import withBackward
     from .kernels.tuning import tune
     from .module import loadBundle, loadModule, loadSource
