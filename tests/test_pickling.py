@@ -110,3 +110,9 @@ def test_a_pickle_of_the_first_release_still_opens(cpu):
     )
     value.x = cpu.Float(4)
     assert restore_member(origin, ("f",))(value)[0] == 8
+
+
+def test_a_method_of_a_generic_struct(module, cpu):
+    box = module["Box<float>"]
+    assert list(box(cpu.Float(3)).get()) == [3]
+    assert pickle.loads(pickle.dumps(box.get)) is box.get

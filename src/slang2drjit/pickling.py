@@ -19,7 +19,6 @@ from .functions.members import Members
 from .options import CallOptions
 from .store.base import Store
 from .store.bundle import BundleStore
-from .store.bundle_paths import with_folders
 from .store.source import SourceStore
 
 # One load is one module in each process, however often it arrives, so its classes stay the same.
@@ -48,7 +47,7 @@ class Origin(Members):
             code: dict[str, Any] = {"content": self.store.content, "name": self.store.name}
         else:
             assert isinstance(self.store, SourceStore)
-            code = {"unit": asdict(with_folders(self.store.unit, str)), "files": self.store.files}
+            code = {"unit": asdict(self.store.unit), "files": self.store.files}
         return restore_origin, (self._token, code, vars(self.options))
 
     def __deepcopy__(self, _: object) -> "Origin":

@@ -168,6 +168,7 @@ class Opaque:
 
 
 Type = Scalar | Vector | Matrix | Array | Enum | Struct | View | Opaque
+UNINSTANTIATED = Opaque("...")  # of each field of a generic struct that has no arguments yet
 
 
 def is_differentiable(type_: Type) -> bool:

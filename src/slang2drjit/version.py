@@ -1,1 +1,6 @@
+"""The release, and those of others that an error tells users to install."""
+
 __version__ = "0.1.0"
+
+# As in pyproject.toml.
+DRJIT, SLANGPY = "drjit>=1.5,<1.6", "slangpy==0.43.1"

@@ -98,6 +98,8 @@ def test_mypy_accepts_stubs_and_finds_mistakes_with_them(run):
         float overload(float2 x) { return x.x; }
         struct Mixed { Lobe lobe; float pass; static Mixed make() { return {}; } }
         struct Empty {}
+        struct Module { float first = 1; float second; Module again() { return this; } }
+        enum Keys { name, value };
         [CUDAKernel] void twin(TensorView<float> from, TensorView<float> y) { y[0] = from[0]; }
         [CUDAKernel] void twin(TensorView<int> y) { y[0] = 1; }
         [CUDAKernel] void idle() {}
@@ -114,6 +116,8 @@ def test_mypy_accepts_stubs_and_finds_mistakes_with_them(run):
         "    m.soften(m.Edge.Soft, x), m.overload(x), m.twin(y=x), m.str(x, self=x)[1]",
         "    m.keep(input=x, gain=1)  # wrong",
         "    m.keep(input=x, weight=x, gain=1).launchRaw(1, (1, 1, 1))  # wrong",
+        "    m.Module(x, x).again().second, m.Keys.name, m.Mixed.make().lobe",
+        "    m.Module(second=x)  # wrong",
         "    m.noise.waves(x)  # wrong",
         "    m.Lobe(1, x).eval()  # wrong",
         "    return m.GAIN",
@@ -192,3 +196,49 @@ def test_a_drjit_of_another_series_is_refused_with_its_fix():
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.returncode == 1
     assert re.fullmatch(r"slang2drjit: error: .*Dr.Jit \(1.6.0\).*pip install.*\n", done.stderr)
+
+
+def test_a_kernel_that_builds_for_no_target_stops_a_bundle(run):
+    Path("a.slang").write_text(
+        'float f(float x) { __intrinsic_asm "nosuch($0)"; }'
+        "[CUDAKernel] void k(TensorView<float> y) { y[0] = f(1); }"
+    )
+    Path("a.s2d").write_text("kept")
+    error = run("bundle", "a.slang", "--target=cpu,sm_80", status=1)
+    assert "k() could be built for no target" in error and "nosuch" in error
+    assert Path("a.s2d").read_text() == "kept"
+
+
+def test_inspect_names_what_a_bundle_lacks_and_takes_no_options_for_it(run):
+    Path("a.slang").write_text(
+        r"""uint now() { __intrinsic_asm "[] { uint t; asm(\"mov.u32 %0, %%clock;\" : \"=r\"(t)); return t; }()"; }
+        [CUDAKernel] void tick(TensorView<uint> y) { y[0] = now(); }"""
+    )
+    run("bundle", "a.slang", "--target=cpu")
+    assert re.search(r"left out: tick primal for cpu: .*inline PTX", run("inspect", "a.s2d"))
+    assert "Remove --bounds-check" in run("inspect", "a.s2d", "--bounds-check=raise", status=1)
+
+
+def test_inspect_with_generics_and_prototypes(run):
+    assert "def run(" in run("inspect", MODEL, "--code", "Box<float>.doubled")
+    assert "is generic" in run("inspect", MODEL, "--code", "twice", status=1)
+    assert "is a struct" in run("inspect", MODEL, "--code", "Box<float>", status=1)
+    Path("a.slang").write_text("float f(float x);\nfloat f(float x) { return x; }")
+    assert run("inspect", "a.slang").count("float f(") == 1
+
+
+def test_tune_takes_any_overload_and_a_name_as_inspect_prints_it(run, cpu):
+    kernels = (
+        f"[CUDAKernel] void copy(TensorView<{t}> x, TensorView<{t}> y) {{ y[0] = x[0]; }}"
+        for t in ("float", "int")
+    )
+    Path("a.slang").write_text(f"namespace n {{ {' '.join(kernels)} }}")
+    np.save("x.npy", np.ones(64, np.int32))
+    flags = "--backend=llvm", "--output-shape=n::copy:y=64"
+    assert "chosen" in run("tune", "a.slang", "n::copy", "x=x.npy", *flags)
+
+
+@pytest.mark.parametrize("name", ["SLANG2DRJIT_COMPILE_TIMEOUT", "SLANG2DRJIT_CACHE_LIMIT_MB"])
+def test_doctor_blames_a_bad_variable_and_nothing_else(run, monkeypatch, name):
+    monkeypatch.setenv(name, "5 units")
+    assert run("doctor", status=1).startswith(f"slang2drjit: error: {name} must be a number")

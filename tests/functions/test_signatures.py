@@ -263,3 +263,32 @@ def test_imported_private_and_edited_modules(cpu, tmp_path):
     (tmp_path / "lib.slang").write_text("broken")
     x = tracked(cpu.Float(1))
     assert [f(x)[0] for f in (module.hidden, module.shown, module.outer)] == [2, 7, 7]
+
+
+def test_methods_of_extensions(ad):
+    module = load("""
+        extension Disc { float area() { return 3 * r * r; } } extension n::Disc { float area() { return -r; } }
+        struct Disc { float r; };
+        namespace n {
+            struct Disc : IDifferentiable { float r; };
+            extension Disc
+            {
+                [Differentiable] float cube() { return r * r * r; }
+                [mutating] void grow() { r += 1; }
+            }
+        }
+        extension float3 { float first() { return this.x; } }""")
+    check(lambda r: module.Disc(r).area(), lambda r: 3 * r * r, ad.Float(1, 2))
+    check(lambda r: module.n.Disc(r).cube(), lambda r: r**3, ad.Float(1, 2))
+    disc = module.n.Disc(ad.Float(1, 2))
+    disc.grow()
+    assert list(disc.area()) == [-2, -3]
+    assert not hasattr(module.Disc, "cube")
+
+
+def test_methods_of_a_generic_struct(ad):
+    module = load("struct Box<T : IArithmetic> { T v; T twice() { return v + v; } }")
+    box = module["Box<float>"](ad.Float(1, 2))
+    assert list(module["Box<float>.twice"](box)) == list(box.twice()) == [2, 4]
+    with pytest.raises(slang2drjit.ArgumentError, match=r'module\["Box<...>"\]'):
+        module.Box(ad.Float(1)).twice()

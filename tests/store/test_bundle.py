@@ -226,7 +226,7 @@ def test_files_that_are_not_for_this_release(tmp_path):
 
     path = tmp_path / "model.s2d"
     for content, message in [
-        (sealed(2, b"?"), "newer format 2.*pip install -U"),
+        (sealed(2, b"?"), "newer format 2.*Upgrade"),
         (sealed(1, b'{"is":"Novelty"}'), "newer release"),
         (sealed(1, b"[" * 100_000), "cannot read"),
         (sealed(1, b"[]"), "not a manifest"),

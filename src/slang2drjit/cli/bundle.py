@@ -18,12 +18,11 @@ from ..store.source import SourceStore
 from ..version import __version__
 from . import loading
 from .contents import Contents
-
-_DEFAULT_TARGETS = "cpu,sm_80,sm_90"
+from .main import DEFAULT_TARGETS
 
 
 def run(arguments: argparse.Namespace) -> None:
-    targets = _targets(",".join(arguments.target or [_DEFAULT_TARGETS]))
+    targets = _targets(",".join(arguments.target or [DEFAULT_TARGETS]))
     origin = loading.load(arguments)
     path = loading.output_path(arguments, ".s2d")
     assert isinstance(origin.store, SourceStore)
@@ -35,11 +34,12 @@ def run(arguments: argparse.Namespace) -> None:
     contents = Contents(moved.store, origin.options, targets)
     try:
         jobs = contents.jobs(sorted(set(arguments.instantiate)))
+        for number, (title, job) in enumerate(jobs, 1):
+            print(f"[{number}/{len(jobs)}] {title}", file=sys.stderr, flush=True)
+            contents.attempt(title, job)
+        contents.require_kernels()
     except Error as error:
         raise type(error)(moved.strip(str(error))) from None
-    for number, (title, job) in enumerate(jobs, 1):
-        print(f"[{number}/{len(jobs)}] {title}", file=sys.stderr, flush=True)
-        contents.attempt(title, job)
     for message, titles in contents.failures.items():
         reason = textwrap.indent(moved.strip(message), "    ")
         warn(f"left out, and will raise if called: {', '.join(titles)}\n{reason}", UserWarning)

@@ -1,6 +1,7 @@
 """Build everything that running code can ask of a module, and keep the answers."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -8,9 +9,10 @@ from typing import Any
 
 from .. import abi
 from .. import signature as sig
-from ..errors import ArgumentError, Error
-from ..functions.function import Function, instantiate
+from ..errors import CompileError, Error
+from ..functions.function import Function, instantiate, with_structs
 from ..functions.members import Lazy, Members
+from ..kernels.geometry import MAX_BLOCK_THREADS
 from ..kernels.passes import Pass
 from ..leaves import inputs, leaves, outputs, with_this
 from ..options import CallOptions
@@ -19,7 +21,7 @@ from ..store.bundle import request_key
 
 Job = tuple[str, Callable[[], None]]
 
-_MOST_THREADS, _REGISTERS_PER_BLOCK = 1024, 65536
+_REGISTERS_PER_BLOCK = 65536
 _REGISTER_COUNT = re.compile(rb"\x04\x2f\x08\x00....(....)", re.DOTALL)  # EIATTR_REGCOUNT
 
 
@@ -80,6 +82,18 @@ class Contents(Store):
         }
         return sorted({".".join(path) for path in (*self.signature.generics, *opaque)} - built)
 
+    def require_kernels(self) -> None:
+        """A kernel that compiles for no target has an error in its inline CUDA, or lacks a flag."""
+        found: dict[int, list[bytes | Error]] = defaultdict(list)
+        for key, answer in self.answers.items():
+            if key[0] == "kernel" and key[2] == "primal":
+                found[key[1]].append(answer)
+        for index, answers in found.items():
+            errors = [answer for answer in answers if isinstance(answer, CompileError)]
+            if errors and not any(isinstance(answer, bytes) for answer in answers):
+                title = _title(self.signature.functions[index])
+                raise CompileError(f"{title} could be built for no target.\n{errors[0]}")
+
     def attempt(self, title: str, work: Callable[..., Any], *arguments: Any) -> Any:
         """What `work` returns, or None if it fails."""
         try:
@@ -123,7 +137,7 @@ class Contents(Store):
         variant = replace(pass_.variant, taped=taped, indirect_scalars=True)
         code = self.fetch("library" if target == "cpu" else "cubin", variant, target)
         if target.startswith("sm_") and not _fits_every_block(code):
-            self.fetch("cubin", replace(variant, block_threads=_MOST_THREADS), target)
+            self.fetch("cubin", replace(variant, block_threads=MAX_BLOCK_THREADS), target)
 
     def _instance(self, text: str, members: dict[str, Any]) -> Sequence[sig.Function]:
         """`text` has generic arguments, or else the types of a call's arguments."""
@@ -138,23 +152,17 @@ class Contents(Store):
         function, *_ = instantiate(self._members, name, types).functions
         if function.kind == "function":
             return [function]
-        return [with_this(function, self._struct(name.rpartition(".")[0]))]
+        return [with_this(function, self._members.struct_named(name.rpartition(".")[0]))]
 
     def _with_structs(self, function: sig.Function, types: Sequence[str]) -> sig.Function | None:
-        """As `Function` makes it when a parameter of an interface type is given a struct."""
+        """None unless it takes as many `types`, and one of them is for an interface."""
         given = [p for p in inputs(function) if p.name != "this"]
         if len(given) != len(types) or not any(isinstance(p.type, sig.Opaque) for p in given):
             return None
         pairs = zip(given, types, strict=True)
-        structs = {p.name: self._struct(t) for p, t in pairs if isinstance(p.type, sig.Opaque)}
-        parameters = (replace(p, type=structs.get(p.name, p.type)) for p in function.parameters)
-        return replace(function, parameters=tuple(parameters), module_path=self.path)
-
-    def _struct(self, name: str) -> sig.Struct:
-        found = self._members.classes.get(name) or self._members.instance(name)
-        if not isinstance(type_ := getattr(found, "_slang_type", None), sig.Struct):
-            raise ArgumentError(f"--instantiate: '{name}' is not a struct.")
-        return type_
+        named = self._members.struct_named
+        structs = {p.name: named(t) for p, t in pairs if isinstance(p.type, sig.Opaque)}
+        return with_structs(function, structs, self._members)
 
     def _methods_of_generics(self, functions: Sequence[sig.Function]) -> Iterator[sig.Function]:
         """Of every generic struct that was named, or that a function can return."""
@@ -190,7 +198,7 @@ def _title(function: sig.Function) -> str:
 
 def _fits_every_block(cubin: bytes) -> bool:
     counts = [int.from_bytes(count, "little") for count in _REGISTER_COUNT.findall(cubin)]
-    return bool(counts) and max(counts) * _MOST_THREADS <= _REGISTERS_PER_BLOCK
+    return bool(counts) and max(counts) * MAX_BLOCK_THREADS <= _REGISTERS_PER_BLOCK
 
 
 def _split_types(text: str) -> tuple[str, ...]:

@@ -12,8 +12,9 @@ import textwrap
 from pathlib import Path
 from typing import NamedTuple
 
-from ..compiler import strict
-from ..version import __version__
+from ..compiler import limits, strict
+from ..store import cache
+from ..version import DRJIT, SLANGPY, __version__
 
 _SECONDS = 300
 _START = (
@@ -33,13 +34,13 @@ class Check(NamedTuple):
 
 _CHECKS = (
     Check("cache", "Cache", None, (), "Set SLANG2DRJIT_CACHE_DIR to a folder that you can write."),
-    Check("drjit", "Dr.Jit", None, (), 'pip install --force-reinstall "drjit>=1.5,<1.6"'),
+    Check("drjit", "Dr.Jit", None, (), f'pip install --force-reinstall "{DRJIT}"'),
     Check(
         "slang",
         "Slang",
         None,
         ("drjit",),
-        "Unset SLANGC_PATH if it is set, and run: pip install --force-reinstall slangpy==0.43.1",
+        f"Unset SLANGC_PATH if it is set, and run: pip install --force-reinstall {SLANGPY}",
     ),
     Check(
         "llvm",
@@ -57,6 +58,7 @@ _CHECKS = (
 
 def run(arguments: argparse.Namespace) -> int:
     print(f"slang2drjit {__version__}, Python {platform.python_version()}, {platform.platform()}")
+    limits.compile_timeout(), cache.limit_bytes()  # each names its variable if that is wrong
     titles = {check.probe: check.title for check in _CHECKS}
     states: dict[str, str] = {}
     for check in _CHECKS:

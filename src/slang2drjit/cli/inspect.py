@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Iterator
+from typing import Any
 
 from .. import abi
 from .. import signature as sig
@@ -42,7 +43,7 @@ def _summary(origin: Origin) -> Iterator[str]:
         "Bundle": list(_bundle(origin.store)) if isinstance(origin.store, BundleStore) else [],
         "Kernels": [_line(str(k), k, returned_views(origin, k)) for k in kernels],
         "Entry points": [_line(str(entry), entry.header) for entry in signature.entry_points],
-        "Functions": [_line(str(function), function) for function in plain],
+        "Functions": [_line(text, f) for text, f in {str(f): f for f in plain}.items()],
         "Generic functions": list(dict.fromkeys("::".join(path) for path in signature.generics)),
         "Types": [_type(declaration.type) for declaration in signature.types],
         "Constants": [_constant(origin, constant) for constant in signature.constants],
@@ -86,8 +87,25 @@ def _bundle(store: BundleStore) -> Iterator[str]:
         if entry.request[0] == "instance" and not entry.error:
             _, name, types = entry.request
             yield f"instance: {name}{'' if types is None else '(' + ', '.join(types) + ')'}"
-    for message in dict.fromkeys(entry.message for entry in manifest.entries if entry.error):
-        yield f"left out: {message.splitlines()[0]}"
+    failed = (entry for entry in manifest.entries if entry.error)
+    yield from dict.fromkeys(
+        f"left out: {_subject(store, *entry.request)}: {_reason(entry.message)}" for entry in failed
+    )
+
+
+def _subject(store: BundleStore, product: str, subject: Any, *details: Any) -> str:
+    if product == "instance":
+        return subject
+    if isinstance(subject, int):
+        subject = store.signature.functions[subject]
+    target = f" for {details[-1]}" if product == "kernel" else ""
+    return " ".join(("::".join((*subject.scope, subject.name)), *details[:1])) + target
+
+
+def _reason(message: str) -> str:
+    """A compiler's own words come after a line of ours that ends in a colon."""
+    first, *rest = message.splitlines()
+    return " ".join((first, *rest[:1])) if first.endswith(":") else first
 
 
 def _code(origin: Origin, name: str, mode: abi.Mode) -> Iterator[str]:
@@ -95,6 +113,8 @@ def _code(origin: Origin, name: str, mode: abi.Mode) -> Iterator[str]:
     store, name = origin.store, name.replace("::", ".")
     names = [".".join((*function.scope, function.name)) for function in store.signature.functions]
     kernels = [i for i, f in enumerate(store.signature.functions) if f.kind == "kernel"]
+    if name not in names and (*name.split("."),) in store.signature.generics:
+        raise ArgumentError(f"'{name}' is generic. Give its arguments, as in 'blend<float, 3>'.")
     if name not in names and "<" not in name:
         raise ArgumentError(f"There is no kernel or function '{name}'. {suggest(name, names)}")
     for index in (index for index in kernels if names[index] == name):
@@ -106,6 +126,8 @@ def _code(origin: Origin, name: str, mode: abi.Mode) -> Iterator[str]:
         yield f"// {kernel}: {mode}"
         yield store.fetch("generated", index, mode, False).decode(errors="replace")
     member = origin.instance(name) if "<" in name else restore_member(origin, (*name.split("."),))
+    if isinstance(member, type):
+        raise ArgumentError(f"'{name}' is a struct. Name one of its methods, as in '{name}.NAME'.")
     for function in member._declared if isinstance(member, Function) else ():
         yield f"# {function}: {mode}"
         yield store.fetch("function", function, mode).decode()

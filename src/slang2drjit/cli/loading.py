@@ -44,6 +44,12 @@ def load(arguments: argparse.Namespace, *, bundles: bool = False) -> "Origin":
     if _starts_with(path, bundle_file.MAGIC) or path.endswith(".s2d"):
         if not bundles:
             raise ArgumentError(f"{path} is a bundle, but `{arguments.command}` needs source.")
+        plain = argparse.ArgumentParser()
+        add_load_options(plain)
+        for name, default in vars(plain.parse_args([])).items():
+            if name != "verbose" and getattr(arguments, name) != default:
+                flag = "--" + name.replace("_", "-")
+                raise ArgumentError(f"{path} is a bundle, whose options are fixed. Remove {flag}.")
         store = BundleStore(bundle_file.read(path), path)
         origin = Origin(store, store.call_options())
     else:
@@ -70,11 +76,11 @@ def _output_rules(arguments: argparse.Namespace) -> tuple[dict[str, Any], dict[s
     names: dict[str, Any] = {}
     shapes: dict[str, Any] = {}
     for rule in arguments.output_args:
-        kernel, views = split(rule, "=", "--output-args takes KERNEL=VIEW,...")
+        kernel, views = split(rule.replace("::", "."), "=", "--output-args takes KERNEL=VIEW,...")
         names[kernel] = tuple(filter(None, map(str.strip, views.split(","))))
     for rule in arguments.output_shape:
         usage = "--output-shape takes KERNEL:VIEW=2x3"
-        subject, shape = split(rule, "=", usage)
+        subject, shape = split(rule.replace("::", "."), "=", usage)
         kernel, view = split(subject, ":", usage)
         shapes.setdefault(kernel, {})[view] = parse_shape(shape, usage)
     return names, shapes

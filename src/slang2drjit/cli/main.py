@@ -12,6 +12,7 @@ from ..errors import Error
 from ..version import __version__
 from .loading import add_load_options
 
+DEFAULT_TARGETS = "cpu,sm_80,sm_90"
 _MODES = ("primal", "forward", "backward")
 
 
@@ -56,7 +57,7 @@ def make_parser() -> argparse.ArgumentParser:
         "--target",
         action="append",
         metavar="LIST",
-        help="any of cpu, sm_NN and compute_NN, with commas (default: cpu,sm_80,sm_90)",
+        help=f"any of cpu, sm_NN and compute_NN, with commas (default: {DEFAULT_TARGETS})",
     )
     add(
         "--instantiate",

@@ -26,7 +26,6 @@ class Absent(Error):
 def cache() -> str:
     from ..store import cache
 
-    cache.limit_bytes()
     cache.folder().mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=cache.folder()):
         return str(cache.folder())

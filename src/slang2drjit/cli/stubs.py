@@ -9,7 +9,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from .. import signature as sig
 from ..leaves import inputs, outputs
@@ -61,7 +61,7 @@ class Stub:
         self._origin, self._signature = origin, origin.store.signature
         self._root = _Scope(lines=["def __getitem__(self, name: _b.str) -> _t.Any: ..."])
         self._classes = {
-            t.type.name: ".".join(("Module", *t.scope, t.name))
+            t.type.name: ".".join(("_Module", *t.scope, t.name))
             for t in self._signature.types
             if all(map(_usable, (*t.scope, t.name)))
         }
@@ -99,6 +99,8 @@ class Stub:
                 *self._kernels,
                 *self._root.render("Module"),
                 "",
+                "_Module: _t.TypeAlias = Module",
+                "",
             )
         )
 
@@ -112,12 +114,17 @@ class Stub:
         scope, type_ = self._scope((*declaration.scope, declaration.name)), declaration.type
         if isinstance(type_, sig.Enum):
             scope.base = "(_enum.IntEnum)"
-            scope.lines += [f"{name} = {value}" for name, value in type_.cases if _usable(name)]
+            scope.lines += [
+                f"{name} = {value}" + "  # type: ignore" * (name == "name")  # it hides Enum.name
+                for name, value in type_.cases
+                if _usable(name)
+            ]
             return
         scope.lines += [
             f"{f.name}: {self._result(f.type)}" for f in type_.fields if _usable(f.name)
         ]
-        scope.lines.append(f"def __init__({self._parameters(type_.fields, True)}) -> None: ...")
+        fields = [replace(f, has_default=False) for f in type_.fields]  # Python must give them all
+        scope.lines.append(f"def __init__({self._parameters(fields, True)}) -> None: ...")
 
     def _function(self, path: Path, overloads: Sequence[sig.Function]) -> None:
         lines = self._scope(path[:-1]).lines
@@ -149,7 +156,8 @@ class Stub:
             rest = ["**_others: _t.Any"] * (len(words) < len(kernel.parameters))
             words = ["_self", "/", *["*"] * bool(words), *words, *rest]
             lines += ["@_t.overload"] * (len(overloads) > 1)
-            lines += [f"def __call__({', '.join(words)}) -> _Launchable:", f'    """{kernel}"""']
+            shown = next((e for e in self._signature.entry_points if e.header == kernel), kernel)
+            lines += [f"def __call__({', '.join(words)}) -> _Launchable:", f'    """{shown}"""']
         self._kernels += [*_Scope(lines=lines).render(name), ""]
 
     def _parameters(self, variables: Sequence[sig.Variable], has_self: bool) -> str:

@@ -29,18 +29,30 @@ def run(arguments: argparse.Namespace) -> None:
     backend = arguments.backend or ("cuda" if dr.has_backend(dr.JitBackend.CUDA) else "llvm")
     device_getter(backend)  # says how to get a device that is missing
     overloads = [kernel for kernel, other in zip(kernels, names, strict=True) if other == name]
-    types = {p.name: p.type for kernel in reversed(overloads) for p in kernel.parameters}
     given = dict(loading.split(a, "=", "An argument is NAME=VALUE") for a in arguments.arguments)
-    for unknown in given.keys() - types.keys():
-        raise ArgumentError(f"{name}() has no parameter '{unknown}'. {suggest(unknown, types)}")
-    family = array_types(backend, arguments.backward)
-    values = {key: _value(key, _json(text), types[key], family) for key, text in given.items()}
+    values = _values(overloads, given, array_types(backend, arguments.backward))
     total = arguments.total_size and loading.parse_shape(
         arguments.total_size, "--total-size takes N, WxH or WxHxD"
     )
     call = restore_member(origin, (*name.split("."),))(**values)
     print(f"Timing {name}() on {backend} ...", file=sys.stderr, flush=True)
     print(tune(call, totalSize=total))
+
+
+def _values(overloads: list[sig.Function], given: dict[str, str], family: Any) -> dict[str, Any]:
+    """Of the types of the first overload that can take them."""
+    errors = []
+    for kernel in overloads:
+        types = {p.name: p.type for p in kernel.parameters}
+        try:
+            for key in given.keys() - types.keys():
+                raise ArgumentError(
+                    f"{kernel.name}() has no parameter '{key}'. {suggest(key, types)}"
+                )
+            return {key: _value(key, _json(x), types[key], family) for key, x in given.items()}
+        except ArgumentError as error:
+            errors.append(str(error))
+    raise ArgumentError("\n".join(dict.fromkeys(errors)))
 
 
 def _json(text: str) -> Any:
@@ -59,6 +71,8 @@ def _value(name: str, value: Any, type_: sig.Type, family: Any) -> Any:
         }
     if not isinstance(type_, sig.View):
         return value
+    if isinstance(type_, sig.Holder) and type_.kind == "texels":
+        raise ArgumentError(f"'{name}' is a texture. Tune this kernel with slang2drjit.tune().")
     scalar, length = abi.element_of(type_)
     dtype = DTYPES[scalar.name]
     if str(value).endswith(".npy"):

@@ -197,8 +197,8 @@ class Lowering:
             )
         except CompileError as error:
             for pattern, reason in _ONLY_IN_KERNELS.items():
-                if found := re.search(pattern, str(error)):
-                    refusal = Refusal(reason.format(*found.groups()))
+                if re.search(pattern, str(error)):
+                    refusal = Refusal(reason)
                     lines = re.findall(r"^(?:note.*\n *--> )(.*):(\d+):\d+$", str(error), re.M)
                     places = (self.locate((path, int(line))) for path, line in reversed(lines))
                     refusal.location = next(filter(None, places), "")

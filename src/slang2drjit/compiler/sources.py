@@ -90,8 +90,8 @@ def cuda_headers(unit: Unit, files: Snapshot, *, record: bool = False) -> dict[s
 
     With `record`, they are read from disk and added to `files`.
     """
-    flag_paths = [flag[2:] for flag in unit.cuda_flags if flag.startswith("-I") and flag[2:]]
-    search = [os.path.dirname(unit.path), *unit.include_paths, *map(os.path.abspath, flag_paths)]
+    flag_paths = [flag[2:] for flag in unit.cuda_flags if flag.startswith("-I")]
+    search = [os.path.dirname(unit.path), *unit.include_paths, *flag_paths]
     pending = [(p, _strings(t)) for p, t in files.items() if t and "__requirePrelude" in t]
     headers: dict[str, str] = {}
     first: dict[str, str] = {}  # where each was found

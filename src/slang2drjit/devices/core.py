@@ -13,6 +13,7 @@ import drjit as dr
 
 from ..errors import UnsupportedCapability
 from ..platforms import find_library
+from ..version import DRJIT
 
 
 def _function(library: str, symbol: str, result: Any) -> Any:
@@ -24,7 +25,7 @@ def _function(library: str, symbol: str, result: Any) -> Any:
     ):
         raise UnsupportedCapability(
             f"slang2drjit cannot work with this Dr.Jit ({dr.__version__}). "
-            'Install one that it can with: pip install "drjit>=1.5,<1.6"'
+            f'Install one that it can with: pip install "{DRJIT}"'
         )
     # These return at once, so they keep the GIL, as Dr.Jit's own bindings do; it halves the cost.
     function = getattr(ctypes.PyDLL(str(path)), symbol)

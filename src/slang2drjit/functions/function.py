@@ -95,12 +95,7 @@ class Function:
         key = (number, *((name, type_.name) for name, type_ in concrete.items()))
         if key not in self._overloads:
             if concrete:
-                parameters = (
-                    replace(p, type=concrete.get(p.name, p.type)) for p in function.parameters
-                )
-                function = replace(
-                    function, parameters=tuple(parameters), module_path=self._library.store.path
-                )
+                function = with_structs(function, concrete, self._library)
             self._overloads[key] = Overload(self._library, function)
             if len(self._declared) == 1 and not concrete and not self._generic:
                 self._only = self._overloads[key]
@@ -118,6 +113,11 @@ class Function:
             and isinstance(positional[0], StructValue)
         )
         owner = positional[0]._slang_type if is_method else None
+        if owner and any(field.type == sig.UNINSTANTIATED for field in owner.fields):
+            raise ArgumentError(
+                f"{owner.name} is generic, and {self.__name__}() needs its arguments. "
+                f'Make the value with module["{owner.name}<...>"](...).'
+            )
         name = f"{owner.name}.{self.__name__}" if owner else ".".join(self._path)
         key = (name, tuple(_slang_name(name, x) for x in positional[bool(owner) :]))
         if key not in self._overloads:
@@ -126,6 +126,14 @@ class Function:
                 self._library, with_this(function, owner) if owner else function
             )
         return self._overloads[key], *self._overloads[key].bind(positional, named)
+
+
+def with_structs(
+    function: sig.Function, structs: dict[str, sig.Struct], library: Library
+) -> sig.Function:
+    """`structs` has, by name, the type that each parameter of an interface type is to take."""
+    parameters = (replace(p, type=structs.get(p.name, p.type)) for p in function.parameters)
+    return replace(function, parameters=tuple(parameters), module_path=library.store.path)
 
 
 def instantiate(

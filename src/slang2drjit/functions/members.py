@@ -67,13 +67,27 @@ class Members(Library):
                 f"A module is indexed by a name such as 'blend<float>', not {name!r}."
             )
         if (name := ".".join((*scope, name))) not in self._instances:
-            found = instantiate(self, name)
-            if found.types:
-                assert isinstance(found.types[0].type, sig.Struct)
-                self._instances[name] = self.struct_class(found.types[0].type)
-            else:
-                self._instances[name] = Function(self, (name,), found.functions, False)
+            self._instances[name] = self._instantiate(name)
         return self._instances[name]
+
+    def struct_named(self, name: str) -> sig.Struct:
+        found = self.classes.get(name) or self.instance(name)
+        if not isinstance(type_ := getattr(found, "_slang_type", None), sig.Struct):
+            raise ArgumentError(f"'{name}' is not a struct.")
+        return type_
+
+    def _instantiate(self, name: str) -> Any:
+        found = instantiate(self, name)
+        if found.types:
+            assert isinstance(found.types[0].type, sig.Struct)
+            return self.struct_class(found.types[0].type)
+        declared = [
+            f if f.kind == "function" else with_this(f, self.struct_named(f.scope[0]))
+            for f in found.functions
+        ]
+        owner, _, last = name.rpartition(".")
+        path = (owner, last) if owner.endswith(">") and last.isidentifier() else (name,)
+        return Function(self, path, declared, len(path) > 1 and bool(found.generics))
 
     def struct_class(self, type_: sig.Struct) -> type:
         is_new = type_.name not in self.classes
@@ -82,15 +96,9 @@ class Members(Library):
             scope = tuple(type_.name.partition("<")[0].split("."))
             for path in self.store.signature.generics:
                 if path[:-1] == scope:
-                    setattr(
-                        cls, path[-1], _LazyMethod(functools.partial(self._method, type_, path[-1]))
-                    )
+                    method = functools.partial(self.instance, path[-1], (type_.name,))
+                    setattr(cls, path[-1], _LazyMethod(method))
         return cls
-
-    def _method(self, owner: sig.Struct, name: str) -> Function:
-        found = instantiate(self, f"{owner.name}.{name}")
-        declared = [with_this(function, owner) for function in found.functions]
-        return Function(self, (owner.name, name), declared, bool(found.generics))
 
 
 class _LazyMethod(Lazy):

@@ -93,7 +93,7 @@ def unpack(content: bytes, name: str) -> tuple[BundleManifest, memoryview]:
     body = memoryview(content)[:-_CHECKSUM_BYTES]
     if hashlib.sha256(body).digest() != content[-_CHECKSUM_BYTES:]:
         raise BundleError(f"{name} was altered: its checksum does not match. {_REPAIR}")
-    upgrade = "Upgrade with `pip install -U slang2drjit`, or rebuild it with this release."
+    upgrade = "Upgrade slang2drjit, or rebuild it with this release."
     if version > FORMAT:
         raise BundleError(
             f"{name} has the newer format {version}, and slang2drjit {__version__} reads up to "

@@ -17,19 +17,15 @@ _CLIMB = re.compile(r'["<]((?:\.{1,2}[/\\]+)+)([^"<>\n\\]+)')
 
 
 def with_folders(unit: Unit, change: Callable[[str], str]) -> Unit:
-    """`unit`, with `change` applied to each folder that its options name, as an absolute path."""
-
-    def moved(path: str) -> str:
-        return change(os.path.abspath(path))
+    """`unit`, with `change` applied to each folder that its options name."""
 
     def joined(flag: str) -> str:
-        return "-I" + moved(flag[2:]) if flag.startswith("-I") and flag[2:] else flag
+        return "-I" + change(flag[2:]) if flag.startswith("-I") else flag
 
-    pairs = zip(("", *unit.slang_flags), unit.slang_flags, strict=False)
     return replace(
         unit,
-        include_paths=tuple(map(moved, unit.include_paths)),
-        slang_flags=tuple(moved(flag) if last == "-I" else joined(flag) for last, flag in pairs),
+        include_paths=tuple(map(change, unit.include_paths)),
+        slang_flags=tuple(map(joined, unit.slang_flags)),
         cuda_flags=tuple(map(joined, unit.cuda_flags)),
     )
 

@@ -39,7 +39,7 @@ def suspects(program: Program, forward: bool) -> list[Suspect]:
         for definition in outline.definitions:
             body, end = outline.tokens[definition.body], outline.tokens[definition.end]
             start = outline.tokens[definition.start].start
-            if reason := _lacks_derivative(program, outline, definition, forward):
+            if reason := _lacks_derivative(program, definition, forward):
                 index = definition.name_index
                 # Its own body need not be differentiable, and the loop spares us a return value.
                 edits = [(body.end, end.start, f"{_TRIPWIRE}[MaxIters(1)] for (;;) {{}}")]
@@ -109,9 +109,7 @@ def _make_differentiable(outline: Outline, definition: Definition, start: int) -
         yield start, start, "[ForwardDifferentiable] "
 
 
-def _lacks_derivative(
-    program: Program, outline: Outline, definition: Definition, forward: bool
-) -> str | None:
+def _lacks_derivative(program: Program, definition: Definition, forward: bool) -> str | None:
     attributes = set(definition.attributes)
     if "TreatAsDifferentiable" in attributes:
         return None if definition.name else (

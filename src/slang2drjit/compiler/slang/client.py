@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import CompileError
+from ...version import SLANGPY
 from ..limits import compile_timeout
 from ..strict import refuse_if_strict
 from .install import find_slang
@@ -74,7 +75,7 @@ class _Worker:
         if status >= 0:
             return (
                 f"The Slang compiler ({self.library}) could not run. Unset SLANGC_PATH if it is "
-                f"set, or run: pip install --force-reinstall slangpy==0.43.1\n{last_words}"
+                f"set, or run: pip install --force-reinstall {SLANGPY}\n{last_words}"
             )
         if -status in (signal.SIGKILL, signal.SIGTERM):
             return "The Slang compiler was killed, perhaps for lack of memory. Try again."

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ...errors import CompileError
 from ...platforms import find_library, package_folder
+from ...version import SLANGPY
 
 
 def find_slang() -> Path:
@@ -21,7 +22,7 @@ def find_slang() -> Path:
         if candidate and (library := _beside(Path(candidate))):
             return library
     raise CompileError(
-        "The Slang compiler is missing. Install it with: pip install slangpy==0.43.1, "
+        f"The Slang compiler is missing. Install it with: pip install {SLANGPY}, "
         "or set SLANGC_PATH to a slangc."
     )
 

@@ -7,9 +7,7 @@ from dataclasses import replace
 
 from ... import signature as sig
 from ...errors import ArgumentError
-from .reflection import Reflection
-
-_DECL_GENERIC, _DECL_STRUCT = 4, 1
+from .reflection import DECL_GENERIC, DECL_STRUCT, Reflection
 
 
 class Instances(Reflection):
@@ -54,7 +52,7 @@ class Instances(Reflection):
         return kinds
 
     def _is_generic(self, function: int) -> bool:
-        return self._parent_kinds(function)[:1] == [_DECL_GENERIC]
+        return self._parent_kinds(function)[:1] == [DECL_GENERIC]
 
     def _instance(self, function: int, spelling: str) -> sig.Function:
         decl = self._slang.pointer("spReflectionFunction_asDecl", function)
@@ -67,6 +65,6 @@ class Instances(Reflection):
             if spelling.count("<", 0, m.start()) == spelling.count(">", 0, m.start())
         ][-1]
         scope = (spelling[: at.start()],) if at.start() else ()
-        in_struct = _DECL_STRUCT in self._parent_kinds(function)
+        in_struct = DECL_STRUCT in self._parent_kinds(function)
         found = self._function(decl, name, scope, in_struct, function)
         return replace(found, suffix=spelling[at.end() :])

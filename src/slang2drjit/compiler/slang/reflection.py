@@ -16,7 +16,7 @@ from .binding import Binding, SourceLocation, decode, method, release, take_blob
 from .resources import buffer_named, holder_named
 
 # Enumerations and virtual table slots from slang.h.
-_DECL_STRUCT, _DECL_FUNCTION, _DECL_GENERIC, _DECL_VARIABLE = 1, 2, 4, 5
+DECL_STRUCT, _DECL_FUNCTION, DECL_GENERIC, _DECL_VARIABLE = 1, 2, 4, 5
 _DECL_NAMESPACE, _DECL_ENUM, _DECL_OTHER = 6, 7, 0
 _STRUCT, _ARRAY, _MATRIX, _VECTOR, _SCALAR, _ENUM = 1, 2, 3, 4, 5, 20
 _NO_DIFF, _STATIC, _CONST, _DIFFERENTIABLE, _MUTATING, _OUT, _INOUT = 1, 2, 3, 6, 7, 9, 10
@@ -26,6 +26,7 @@ _MODULE_COUNT, _MODULE_AT, _DECL_LOCATION = 17, 18, 23
 _MODULE_PATH, _MODULE_DECL = 23, 28
 
 _HEAD = re.compile(r"(?://[^\n]*|/\*.*?\*/|[^{;])*", re.DOTALL)
+_EXTENSION = re.compile(r"\bextension\s+((?:\w+(?:\.|::))*\w+(?:<[^{;]*>)?)\s*[:{]")
 _DERIVATIVE_OF = re.compile(r"^[^/\n]*wardDerivativeOf\s*\((?:\s*\w+\s*(?:\.|::))*\s*(\w+)", re.M)
 
 
@@ -62,6 +63,7 @@ class Reflection:
         self._types: list[sig.TypeDeclaration] = []
         self._constants: list[sig.Constant] = []
         self._generics: list[tuple[str, ...]] = []
+        self._extensions: list[tuple[int, tuple[str, ...], str]] = []  # with scope and module
 
     def module(self) -> sig.ModuleSignature:
         """All that the main file and the user's modules that it imports declare."""
@@ -74,6 +76,7 @@ class Reflection:
             self._path = next(iter(self._files)) if module == main else os.path.abspath(path)
             if self._files.get(self._path) is not None:
                 self._walk(method(module, _MODULE_DECL, "pointer"), (), in_struct=False)
+        self._walk_extensions()
         return sig.ModuleSignature(
             tuple(self._functions),
             tuple(self._types),
@@ -94,16 +97,16 @@ class Reflection:
                 self._functions.append(self._function(decl, name, scope, in_struct))
             elif kind == _DECL_NAMESPACE:
                 self._walk(decl, (*scope, name), in_struct=False)
-            elif kind in (_DECL_STRUCT, _DECL_ENUM) and name.isidentifier():
+            elif kind in (DECL_STRUCT, _DECL_ENUM) and name.isidentifier():
                 if in_struct and name == "Differential":
                     continue
                 self._declare_type(decl, name, scope)
-                if kind == _DECL_STRUCT:
+                if kind == DECL_STRUCT:
                     self._walk(decl, (*scope, name), in_struct=True)
-            elif kind == _DECL_GENERIC:
+            elif kind == DECL_GENERIC:
                 generic = slang.pointer("spReflectionDecl_castToGeneric", decl)
                 inner = slang.pointer("spReflectionGeneric_GetInnerDecl", generic)
-                if slang.integer("spReflectionDecl_getKind", inner) == _DECL_STRUCT:
+                if slang.integer("spReflectionDecl_getKind", inner) == DECL_STRUCT:
                     self._declare_generic_struct(inner, name, scope)
                     self._generics += [(*scope, name, x) for x in self._method_names(inner)]
                 elif self._is_function(decl):
@@ -112,11 +115,32 @@ class Reflection:
                 self._constants.append(self._constant(decl, name, scope))
             elif kind == _DECL_OTHER and not scope and self._is_included_file(decl, name):
                 self._walk(decl, scope, in_struct)
+            elif kind == _DECL_OTHER and not in_struct and not name:
+                self._extensions.append((decl, scope, self._path))
+
+    def _walk_extensions(self) -> None:
+        """Last, since the struct may be declared further on, or in another file."""
+        structs = {(*t.scope, t.name) for t in self._types if isinstance(t.type, sig.Struct)}
+        for decl, scope, path in self._extensions:
+            self._path, name = path, self._extended(decl)
+            nearest_first = ((*scope[:depth], *name) for depth in range(len(scope), -1, -1))
+            if name and (owner := next((x for x in nearest_first if x in structs), None)):
+                self._walk(decl, owner, in_struct=True)
+
+    def _extended(self, extension: int) -> list[str]:
+        """Reflection has neither its name nor its place, so read back from its first method."""
+        for decl in filter(self._is_function, self._children(extension)):
+            text, end = self._line_start(self._location(decl))
+            end += self._place(decl).column
+            while (end := text.rfind("extension", 0, end)) >= 0:
+                if found := _EXTENSION.match(text, end):
+                    return re.split(r"\.|::", found[1])
+        return []
 
     def _is_function(self, decl: int) -> bool:
         """Generic or not, but with a name that Python can spell."""
         slang = self._slang
-        if slang.integer("spReflectionDecl_getKind", decl) == _DECL_GENERIC:
+        if slang.integer("spReflectionDecl_getKind", decl) == DECL_GENERIC:
             generic = slang.pointer("spReflectionDecl_castToGeneric", decl)
             decl = slang.pointer("spReflectionGeneric_GetInnerDecl", generic)
         is_function = slang.integer("spReflectionDecl_getKind", decl) == _DECL_FUNCTION
@@ -133,9 +157,13 @@ class Reflection:
     def _has(self, decl: int, modifier: int) -> bool:
         return bool(self._slang.pointer("spReflectionDecl_findModifier", decl, modifier))
 
-    def _location(self, decl: int) -> sig.Location:
+    def _place(self, decl: int) -> SourceLocation:
         found = SourceLocation()
         method(self._session, _DECL_LOCATION, "int", decl, ctypes.byref(found))
+        return found
+
+    def _location(self, decl: int) -> sig.Location:
+        found = self._place(decl)
         path = os.path.abspath(reveal(decode(found.path))) if found.path else self._path
         return sig.Location(path, found.line)
 
@@ -147,7 +175,9 @@ class Reflection:
     def _declare_generic_struct(self, decl: int, name: str, scope: tuple[str, ...]) -> None:
         """Field names only: asking for the length of an array of generic size aborts Slang."""
         fields = tuple(
-            sig.Variable(self._slang.text("spReflectionVariable_GetName", field), sig.Opaque("..."))
+            sig.Variable(
+                self._slang.text("spReflectionVariable_GetName", field), sig.UNINSTANTIATED
+            )
             for field in self._fields(self._slang.pointer("spReflection_getTypeFromDecl", decl))
         )
         struct = sig.Struct(".".join((*scope, name)), fields)
@@ -255,12 +285,16 @@ class Reflection:
 
     def _head(self, location: sig.Location) -> str:
         """A declaration's text, from the start of its line up to its body."""
+        head = _HEAD.match(*self._line_start(location))
+        return head[0] if head else ""
+
+    def _line_start(self, location: sig.Location) -> tuple[str, int]:
+        """A file's text, and an offset into it."""
         text = self._files.get(location.path) or ""
         if location.path not in self._lines:
             self._lines[location.path] = [0, *(found.end() for found in re.finditer("\n", text))]
         starts = self._lines[location.path]
-        head = _HEAD.match(text, starts[min(max(location.line, 1), len(starts)) - 1])
-        return head[0] if head else ""
+        return text, starts[min(max(location.line, 1), len(starts)) - 1]
 
     def _read_type(self, handle: int) -> sig.Type:
         slang = self._slang

@@ -71,7 +71,7 @@ S2D_SCOPES(atomicXor) S2D_SCOPES(atomicMin) S2D_SCOPES(atomicMax) S2D_SCOPES(ato
 S2D_SCOPES(atomicDec) S2D_SCOPES(atomicExch) S2D_SCOPES(atomicCAS)
 #undef S2D_SCOPES
 
-// The prelude writes these in PTX; host.py renames its versions out of the way.
+// The prelude writes these in PTX; host_source.py renames its versions out of the way.
 #define S2D_REDUCE(name, atomic)                                                      \
     template <class T> S2D_INLINE void __slang_atomic_reduce_##name(                  \
         T* address, s2d::same<T> value, int) { atomic(address, value); }

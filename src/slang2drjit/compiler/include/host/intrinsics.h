@@ -17,7 +17,7 @@ template <class T> struct Same { typedef T type; };
 template <class T> using same = typename Same<T>::type;
 
 // A GPU divides by zero and carries on. In C++ that traps, or lets the optimiser delete the checks
-// around it. So host.py rewrites `a / b` as `a / s2d::Guard() / b`, which has the same precedence
+// around it. So host_source.py rewrites `a / b` as `a / s2d::Guard() / b`, which has the same precedence
 // and hands both operands to the functions below. `%` is treated alike.
 struct Guard {};
 template <class T> struct Dividend { T value; };

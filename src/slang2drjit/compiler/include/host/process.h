@@ -75,7 +75,7 @@ static inline char* reserve(size_t bytes) {
     return memory;
 }
 
-// Steps over an x86 division that trapped, in code that host.py does not rewrite (`/=`, macros,
+// Steps over an x86 division that trapped, in code that host_source.py does not rewrite (`/=`, macros,
 // matrices), and leaves all ones as its result. AArch64 never traps on division.
 static inline bool skip_division(void* context) {
 #ifdef __x86_64__

@@ -43,7 +43,7 @@
 
 #define S2D_EXPORT extern "C" __attribute__((visibility("default"), used, externally_visible))
 #define S2D_INLINE static inline __attribute__((always_inline)) S2D_CONVENTION
-// A call to such a function is an error only if an entry reaches it. host.py looks for the tag.
+// A call to such a function is an error only if an entry reaches it. host_source.py looks for the tag.
 #define S2D_MISSING(what) __attribute__((error("s2d-missing: " what)))
 
 typedef __SIZE_TYPE__ size_t;
@@ -57,7 +57,7 @@ void* memcpy(void*, const void*, size_t);
 void* memset(void*, int, size_t);
 }
 
-// host.py turns every `asm` statement into this.
+// host_source.py turns every `asm` statement into this.
 S2D_MISSING("inline PTX") void s2d_inline_ptx();
 #define S2D_PTX(...) s2d_inline_ptx()
 
