@@ -345,3 +345,32 @@ def test_a_loop_that_never_repeats_does_not_count_against_the_one_around_it(ad):
     x = tracked(ad.Float(1))
     dr.backward(module.f(x, ad.Int(3)))
     assert dr.grad(x)[0] == 8
+
+
+SLOPES = {
+    "forward": "return fwd_diff(height)(x, diffPair(t, 1.0)).d;",
+    "backward": "var p = diffPair(t); bwd_diff(height)(x, p, 1.0); return p.d;",
+}
+
+
+def slope_of_a_view(inner, mark):
+    return f"""
+        [Differentiable] float height(DiffTensorView x, float t) {{ return x[0] * t * t; }}
+        {mark} float slope(DiffTensorView x, float t) {{ {SLOPES[inner]} }}"""
+
+
+@pytest.mark.parametrize("mark", ["[Differentiable]", ""])
+@pytest.mark.parametrize("inner", SLOPES)
+def test_a_derivative_within_a_function_takes_views_as_constants(ad, inner, mark):
+    slope = load(slope_of_a_view(inner, mark)).slope
+    check(slope, lambda x, t: 2 * x[0] * t, ad.Float(0.4), ad.Float(0.3, 0.7, 1.4))
+
+
+@both_ways
+@pytest.mark.parametrize("inner", SLOPES)
+def test_an_inner_derivative_that_slang_would_mix_with_the_outer_is_refused(cpu, way, inner):
+    body = "return no_diff slope(x, 2) > 0 ? x[0] * x[1] : x[0];"
+    function = program(cpu, way, body, slope_of_a_view(inner, ""))
+    assert list(function(cpu.Float(2, 3))) == [6]
+    with pytest.raises(GradientError, match=r"fwd_diff .* bwd_diff"):
+        dr.backward(function(tracked(cpu.Float(2, 3))))

@@ -70,6 +70,8 @@ class Callees:
         listed[:] = [replace(f, differentiable=False) if f == function else f for f in listed]
 
     def intercept(self, run: Inliner, callee: Function, arguments: list[Any]) -> Leaves | None:
+        if callee.name.startswith("packAnyValue"):
+            _check_packed(run, arguments[0])
         if callee not in self._resolved:
             self._resolved[callee] = self._resolve(run, callee, arguments)
         if (function := self._resolved[callee]) is None:
@@ -120,8 +122,21 @@ class Callees:
         return sig.Function(name, tuple(scope), parameters, result, True, where, self._module_path)
 
 
+def _check_packed(run: Inliner, value: Operand | Pointer) -> None:
+    """Only a float fills one word of an interface value, which its derivative can then follow."""
+    if any(x.type in ("f16", "f64") and not x.known for x in argument_scalars(run, value)):
+        raise GradientError(
+            f"{run.location()}: a half or double loses its derivative in an interface value whose "
+            "type is chosen at run time. Make that field a float, or choose with a branch around "
+            "calls of a generic function."
+        )
+
+
 def _kinds(function: sig.Function) -> list[list[str]] | None:
+    """None if it cannot be lowered by itself, as when it returns an interface value."""
     try:
+        for variable in outputs(function) if function.differentiable else ():
+            leaves(function, variable)
         return [
             [x.kind.replace("view", "i32") for x in leaves(function, p)]
             for p in function.parameters

@@ -11,10 +11,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from .. import signature as sig
-from ..errors import CompileError, UnsupportedCapability
+from ..errors import CompileError, GradientError, UnsupportedCapability
 from ..leaves import inputs, leaves, outputs
 from . import entries
 from .callees import Callees, argument_scalars
+from .derivatives.interfaces import WRONG_TANGENT
 from .shipped import holds_views
 from .slang.client import request
 from .spirv import derive
@@ -43,6 +44,8 @@ _BUFFERS = (
     "-DDescriptorHandle=S2DReadHandle",
 )
 _GAVE_UP = re.compile("crashed|InternalError|internal error")
+_DOUBTFUL = re.compile(r"\b(?:fwd_diff|bwd_diff|interface)\b")
+_MAKE_PLAIN = "Move the function's no_diff or custom derivative into one that it calls."
 _SEE_CALLS = ("-DForceInline=S2DCall", "-Ddetach=s2d_detach")
 
 
@@ -113,6 +116,8 @@ class Lowering:
         self.source, self.function = source, function
         self.sites: list[tuple[Any, ...]] = []
         self._programs: dict[str, Program] = {}
+        self._inner_derivatives: list[str] = []
+        self._chooses_types = False  # of interface values, at run time
         self._paths = {
             os.path.basename(p): (p, t.count("\n")) for p, t in source.files.items() if t
         }
@@ -131,16 +136,33 @@ class Lowering:
         checked = ("iterations",) if mode == "backward" else ()
         callees = Callees(self.source, self.locate, lambda f: Lowering(self.source, f))
         if function.differentiable:
-            try:
-                return self._slang_derivative(mode, checked)
-            except CompileError as error:
-                # As on some nested switches. Our own derivative is the same, if plain.
-                if not _GAVE_UP.search(str(error)) or callees.is_special(function.name, ""):
-                    raise
-                callees.inline(function)
+            is_plain = not callees.is_special(function.name, "")  # so ours is the same as Slang's
+            if self._suits_slang(mode, is_plain):
+                try:
+                    return self._slang_derivative(mode, checked)
+                except CompileError as error:
+                    if not (is_plain and _GAVE_UP.search(str(error))):  # as on some nested switches
+                        raise
+            callees.inline(function)
         program = self.lower(entries.primal(function), _SEE_CALLS, checked, callees.intercept)
         varying = [x.differentiable for v in inputs(function) for x in leaves(function, v)]
         return prune((derive.forward if mode == "forward" else derive.backward)(program, varying))
+
+    def _suits_slang(self, mode: str, is_plain: bool) -> bool:
+        """False if our own derivative is safer. Raises if neither would be right."""
+        if not any(_DOUBTFUL.search(text or "") for text in self.source.files.values()):
+            return True
+        self.program("primal")
+        if self._inner_derivatives and not is_plain:
+            raise GradientError(
+                f"{self._inner_derivatives[0]}: this read is inside a fwd_diff or bwd_diff, whose "
+                "derivative of the view Slang would mix with that of "
+                f"'{self.function.full_name}'. {_MAKE_PLAIN}"
+            )
+        if self._chooses_types and mode == "forward" and not is_plain:
+            raise GradientError(f"{self.function.location}: {WRONG_TANGENT} {_MAKE_PLAIN}")
+        # In reverse mode, Slang is right about such interface values, but hangs on some.
+        return not is_plain or not (self._inner_derivatives or self._chooses_types)
 
     def _slang_derivative(self, mode: str, checked: tuple[str, ...]) -> Program:
         entry = entries.derivative(self.function, mode)
@@ -160,7 +182,13 @@ class Lowering:
         intercept: Any = None,
     ) -> Program:
         binary = self.compile(entry, flags, "iterations" in checked)
-        return lower(binary, Context(entry.groups, self.locate, self.sites, checked, intercept))
+        self._chooses_types |= b"packAnyValue" in binary
+        context = Context(entry.groups, self.locate, self.sites, checked, intercept)
+        context.is_derivative, context.inner_derivatives = (
+            bool(entry.helper),
+            self._inner_derivatives,
+        )
+        return lower(binary, context)
 
     def locate(self, line: tuple[str, int]) -> str:
         """A line of the user's, or nothing. Slang names a file by its last part and a hash."""

@@ -7,7 +7,7 @@ import drjit as dr
 from .. import abi
 from .. import signature as sig
 from ..devices import core
-from ..errors import GradientWarning, warn
+from ..errors import GradientError, GradientWarning, warn
 from ..values.views import components
 from .setup import GIVEN, NONE, ZEROS, Setup
 
@@ -49,6 +49,13 @@ class Tracking:
         self.scalar_places = [p for p, k in scalars.items() if layout.scalars[k].differentiable]
         self.scalar_numbers = [scalars[place] for place in self.scalar_places]
         self.is_differentiated = bool(self.outputs and (self.inputs or self.scalar_places))
+        for slot in (*self.inputs, *self.outputs) if self.is_differentiated else ():
+            if uses[2 * slot + 1].does(abi.TANGENT, abi.ACCUMULATE, abi.TAKE, abi.TAKE_ONCE):
+                raise GradientError(
+                    f"{plan.overload.title(views[slot])}. The kernel reaches its derivative by "
+                    "itself, as fwd_diff and bwd_diff do, and that would be mixed with Dr.Jit's. "
+                    "Give that code a TensorView, such as the view's .primal."
+                )
 
         # What a derivative pass sees of each view.
         handles = range(0, 2 * len(views), 2)

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from ...errors import CompileError, GradientError
 from ..sources import Snapshot, Unit
-from . import clobbers, library, refuse
+from . import clobbers, interfaces, library, refuse
 from .checkpoints import order_subscripts
 from .collisions import sum_collisions
 from .divisions import hide_divisions
@@ -85,6 +85,7 @@ class Guard:
             raise GradientError(suspects[0].message)
         if forward:
             refuse.raise_if_neural(program, code)
+            interfaces.raise_if_misplaced(unit.path, code)
         if b"__device__ void s_bwdProp_" in code:
             text = order_subscripts(sum_collisions(code.decode(errors="surrogateescape")))
             return text.encode(errors="surrogateescape")

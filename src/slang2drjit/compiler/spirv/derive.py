@@ -11,55 +11,29 @@ from collections.abc import Iterable, Sequence
 from ...errors import GradientError
 from .builder import Builder
 from .copier import Copier
-from .ir import FLOATS, Call, Loop, Mask, Node, Program, Value, walk
+from .ir import FLOATS, Call, Loop, Mask, Node, Program, Value
 from .limits import MAX_SCALARS
 from .partials import PARTIALS, scaled
 from .trips import MAX_TRIPS
+from .varying import derivative_type, varying
 
 # What has yet to be summed into each value's gradient, and the path on which each term is valid.
 _Terms = defaultdict[Value, list[tuple[Mask, Value]]]
 
 
-def _varying(program: Program, inputs: Sequence[bool]) -> set[Value]:
-    """The values that depend on a differentiable input."""
-    users: dict[Value, list[Value]] = defaultdict(list)
-    found: list[Value] = []
-    for node in walk(program.body):
-        if isinstance(node, Loop):
-            for v in node.carried:
-                users[v.first] += v.phi, v.result
-                users[v.next] += v.phi, v.result
-        elif isinstance(node, Call):
-            for x in node.args:
-                users[x] += node.results
-        elif node.op == "load" and node.data:
-            found.append(node)
-        elif node.op in PARTIALS:
-            for x in node.args:
-                users[x].append(node)
-    found += [x for x in (*users, *program.outputs) if x.op == "input" and inputs[x.data]]
-    varying = set(found)
-    while found:
-        for user in users[found.pop()]:
-            if user not in varying and user.type in FLOATS:
-                varying.add(user)
-                found.append(user)
-    return varying
-
-
 class _Derivative(Copier):
     def __init__(self, program: Program, inputs: Sequence[bool]) -> None:
         super().__init__(Builder())
-        self.varying = _varying(program, inputs)
+        self.varying = varying(program, inputs)
 
     def partials(self, old: Value) -> Iterable[tuple[Value, object]]:
         partials = PARTIALS[old.op](self.build, self[old], *(self[x] for x in old.args))
         return ((x, p) for x, p in zip(old.args, partials, strict=True) if x in self.varying)
 
     def total(self, like: Value, terms: Iterable[Value]) -> Value:
-        result = self.build.const(like.type if like.type in FLOATS else "f32", 0)
+        result = self.build.const(derivative_type(like), 0)
         for term in terms:
-            result = self.build("add", result, self.build.cast(term, like.type))
+            result = self.build("add", result, self.build.cast(term, result.type))
         return result
 
     def unless_all_zero(self, seeds: Sequence[Value], results: list[Value]) -> list[Value]:
@@ -85,7 +59,8 @@ class _Forward(_Derivative):
         super().value(old)
         b = self.build
         if old in self.varying and old.op == "load":
-            self._tangents[old] = b("tangent", *(self[x] for x in old.args), type=old.type)
+            args = (self[x] for x in old.args)
+            self._tangents[old] = b("tangent", *args, type=derivative_type(old))
         elif old in self.varying:
             terms = [scaled(b, self.tangent(x), partial) for x, partial in self.partials(old)]
             self._tangents[old] = self.total(old, terms)
@@ -100,8 +75,8 @@ class _Forward(_Derivative):
             self._tangents.update(zip(old.results, results, strict=True))
 
     def loop_body(self, old: Loop, new: Loop) -> None:
-        varying = [v for v in old.carried if v.phi in self.varying]
-        pairs = [(v, self.build.carry(new, self.tangent(v.first))) for v in varying]
+        moving = [v for v in old.carried if v.phi in self.varying]
+        pairs = [(v, self.build.carry(new, self.tangent(v.first))) for v in moving]
         self._tangents.update({v.phi: tangent.phi for v, tangent in pairs})
         super().loop_body(old, new)
         for variable, tangent in pairs:
@@ -184,8 +159,8 @@ class _Reverse(_Derivative):
         new = b.new_loop(old.location)
         new.entry = b("and", new.entry, b("lt", 0, trips))
         left = b.carry(new, trips)
-        varying = [v for v in old.carried if v.phi in self.varying]
-        pairs = [(v, b.carry(new, self.take(terms, v.result))) for v in varying]
+        moving = [v for v in old.carried if v.phi in self.varying]
+        pairs = [(v, b.carry(new, self.take(terms, v.result))) for v in moving]
         inner: _Terms = defaultdict(list)
         with b.inside(new):
             left.next = b("sub", left.phi, 1)

@@ -44,6 +44,9 @@ class Context:
     checked: tuple[str, ...] = ("view", "array")
     # Set if we are to differentiate the result. It may stand in for a call, or else give None.
     intercept: Callable[[Inliner, Function, list[Any]], Leaves | None] | None = None
+    is_derivative: bool = False
+    # The places where other code reaches for a view's derivative, with fwd_diff or bwd_diff.
+    inner_derivatives: list[str] = field(default_factory=list)
 
 
 @dataclass

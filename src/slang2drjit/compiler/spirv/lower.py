@@ -6,6 +6,7 @@ order      flow.py     blocks to sequences and loops
 inline     inline.py   calls inlined, values split into scalars, constants folded, loops unrolled
 count      trips.py    bounds of loops; checks that cannot fail are dropped
 tidy       tidy.py     loops carry less; last of all, multiply-adds are fused
+vary       varying.py  which values need a derivative
 derive     derive.py   forward or reverse mode, for code that Slang does not differentiate
 prune      prune.py    dead code dropped
 emit       emit.py     Python source

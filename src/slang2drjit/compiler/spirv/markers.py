@@ -91,10 +91,19 @@ def _addresses(run: Inliner, handle: Any, indices: Leaves) -> Iterator[tuple[Val
         yield view, b("mul", offset, b("spacing", view, type="u32", data=len(indices))), valid
 
 
+def _is_inner(run: Inliner) -> bool:
+    """To a derivative that the code takes itself, a view is a constant."""
+    if not run.context.is_derivative:
+        run.context.inner_derivatives.append(run.location())
+    return not run.context.is_derivative
+
+
 def _read(run: Inliner, type_: Type, handle: Any, what: int, indices: Leaves) -> Leaves:
     b, result = run.build, run.memory.filled(type_, defined=False)
     if any(length for _, length in type_.leaves):
         raise Refusal("it reads a buffer whose elements hold arrays")
+    if what == _TANGENT and _is_inner(run):
+        return run.memory.filled(type_, defined=True)
     op, varies = "tangent" if what == _TANGENT else "load", what == _DIFFERENTIABLE
     for view, offset, valid in _addresses(run, handle, indices):
         first = b("mul", offset, len(result))
@@ -106,6 +115,8 @@ def _read(run: Inliner, type_: Type, handle: Any, what: int, indices: Leaves) ->
 
 
 def _accumulate(run: Inliner, _: Type, handle: Any, indices: Any, gradient: Any) -> Leaves:
+    if _is_inner(run):
+        return _done(run)
     b = run.build
     values = [b("select", b("eq", run.fault(), 0), x, math.nan) for x in gradient.value]
     for view, offset, valid in _addresses(run, handle, indices.value):

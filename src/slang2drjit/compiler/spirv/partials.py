@@ -50,6 +50,7 @@ PARTIALS: dict[str, Callable[..., tuple[Any, ...]]] = {
     "fma": lambda b, y, p, q, r: (q, p, 1),
     "div": _div,
     "cast": lambda b, y, x: (1,),
+    "bitcast": lambda b, y, x: (1,),
     "select": lambda b, y, c, p, q: (None, c, b("not", c)),
     "fmin": _extreme,
     "fmax": _extreme,
