@@ -394,6 +394,8 @@ UNFIT = [
     ("sample", "bool sample(float3 a) { return true; }", "gives no direction"),
     ("sample", "float3 sample(float3 a, out bool delta) { delta = true; return a; }", "no delta"),
     ("field", "float k; float4 q;", "field 'q' is float4"),
+    ("field", "float k; Texture2D<float3> t;", "no Slang texture or sampler"),
+    ("field", "float k; SamplerState s;", "no Slang texture or sampler"),
     ("field", "float k; float id;", "Mitsuba has taken the name 'id'"),
 ]
 
@@ -404,6 +406,19 @@ def test_a_struct_that_does_not_fit(number):
     module = load("\n".join(f"struct S{i} {{ {body} }}" for i, body in enumerate(bodies)))
     with pytest.raises(ArgumentError, match=UNFIT[number][2]):
         slang2drjit.mitsuba.registerBSDF("unfit", getattr(module, f"S{number}"))
+
+
+def test_a_view_that_does_not_fit():
+    body = " ".join(FITTING.values()).replace(
+        "float k;", "static const float k = 1; MLP<1, 2, 1, 1> n;"
+    )
+    slang2drjit.mitsuba.registerBSDF(
+        "net", load(f"import slang2drjit.mlp; struct S {{ {body} }}").S
+    )
+    for count, message in ((6, "7 weights, but got 6"), (3, "three numbers for a vector")):
+        with pytest.raises(RuntimeError, match=message):
+            mi.load_dict({"type": "net", "n": mi.Float(range(count))})
+    assert "n = [0, 1" in str(mi.load_dict({"type": "net", "n": mi.Float(range(7))}))
 
 
 def test_arguments_that_do_not_fit():

@@ -10,6 +10,7 @@ import drjit as dr
 from . import bsdf
 from . import signature as sig
 from .errors import ArgumentError, GradientWarning, UnsupportedCapability, suggest, warn
+from .values.resources import SAMPLER_FIELDS, weights_reader
 from .values.structs import StructValue
 
 __all__ = ["registerBSDF"]
@@ -94,6 +95,11 @@ class _Model:
             if key in _RESERVED or counts[key] > 1:
                 other = "Mitsuba" if key in _RESERVED else "another field"
                 raise self._unfit(f"{other} has taken the name '{key}'. Rename the field")
+            if key.endswith(tuple(SAMPLER_FIELDS)) or getattr(type_, "kind", "") == "texels":
+                raise self._unfit(
+                    "a scene can give no Slang texture or sampler. Declare a float or float3, "
+                    "which takes any of Mitsuba's textures"
+                )
             if type_.name not in (*_TEXTURED, "int", "uint", "bool") and not isinstance(
                 type_, sig.Enum | sig.View
             ):
@@ -124,6 +130,13 @@ class _Model:
             if constant or isinstance(value, mi.Texture):
                 return props.get_unbounded_texture(key)
         elif isinstance(type_, sig.View):
+            title = f"The BSDF '{self.name}': '{key}' is {type_.name}"
+            if props.type(key) in (kind.Vector, kind.Color):
+                raise ArgumentError(
+                    f"{title}, but Mitsuba takes three numbers for a vector. Pass a tensor."
+                )
+            if isinstance(type_, sig.Holder) and dr.is_jit_v(value):
+                weights_reader(lambda x: (dr.ravel(x), ()), type_, title)(value)
             if dr.is_jit_v(value):
                 return value
         elif isinstance(type_, sig.Enum):
