@@ -1,6 +1,8 @@
 """One fixture runs a test on every back end; a private cache keeps runs apart."""
 
+import gc
 import importlib
+import inspect
 import os
 import shutil
 import tempfile
@@ -39,6 +41,8 @@ def require(backend):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda_integration"):
         require("cuda")
+    if "dr.freeze" in inspect.getsource(item.function):
+        gc.collect()  # Dr.Jit aborts if an earlier test's NumPy memory is freed while it records
 
 
 @pytest.hookimpl(wrapper=True)

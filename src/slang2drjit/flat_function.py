@@ -1,7 +1,5 @@
 """For `gradcheck`: a callable of PyTrees, seen as a function of flat float64 NumPy arrays."""
 
-import copy
-import dataclasses
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -11,45 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .errors import ArgumentError, GradientError
+from .values.trees import map_arrays, real_arrays
 
 Numbers = NDArray[np.float64]
 
 _PRECISIONS = {dr.VarType.Float16: "f2", dr.VarType.Float32: "f4", dr.VarType.Float64: "f8"}
-
-
-def _map(tree: Any, name: str, change: Callable[[str, Any], Any]) -> Any:
-    """A copy of a PyTree, with `change` applied to each flat array and tensor."""
-    kind = type(tree)
-    if dr.is_array_v(tree):
-        if dr.is_tensor_v(tree) or dr.depth_v(tree) == 1:
-            return change(name, tree) if dr.is_jit_v(tree) else tree
-        changed = kind(tree)
-        for i in range(len(tree)):
-            changed[i] = _map(tree[i], f"{name}[{i}]", change)
-        return changed
-    if isinstance(tree, list | tuple):
-        items = [_map(item, f"{name}[{i}]", change) for i, item in enumerate(tree)]
-        return kind(*items) if hasattr(tree, "_fields") else kind(items)
-    if isinstance(tree, dict):
-        return {key: _map(item, f"{name}[{key!r}]", change) for key, item in tree.items()}
-    fields = list(getattr(kind, "DRJIT_STRUCT", ()))
-    if dataclasses.is_dataclass(kind):
-        fields = [field.name for field in dataclasses.fields(kind)]
-    changed = copy.copy(tree) if fields else tree
-    for field in fields:
-        object.__setattr__(changed, field, _map(getattr(tree, field), f"{name}.{field}", change))
-    return changed
-
-
-def _reals(tree: Any, name: str) -> list[tuple[str, Any]]:
-    found: list[tuple[str, Any]] = []
-
-    def note(path: str, x: Any) -> Any:
-        found.append((path, x))
-        return x
-
-    _map(tree, name, note)
-    return [(path, x) for path, x in found if dr.is_float_v(x)]
 
 
 def _numbers(array: Any) -> Numbers:
@@ -84,7 +48,7 @@ class FlatFunction:
 
     def __init__(self, fn: Callable[..., Any], inputs: tuple[Any, ...]) -> None:
         self._fn, self._arguments = fn, list(zip(_names(fn, len(inputs)), inputs, strict=True))
-        self.inputs = [Leaf(*x) for name, tree in self._arguments for x in _reals(tree, name)]
+        self.inputs = [Leaf(*x) for name, tree in self._arguments for x in real_arrays(tree, name)]
         for leaf in self.inputs:
             if not dr.is_diff_v(leaf.type):
                 raise ArgumentError(
@@ -112,7 +76,9 @@ class FlatFunction:
             """A copy, which `fn` may update in place."""
             return dr.copy(next(remaining) if dr.is_float_v(array) else array)
 
-        return _reals(self._fn(*(_map(tree, "", own) for _, tree in self._arguments)), "output")
+        return real_arrays(
+            self._fn(*(map_arrays(tree, "", own) for _, tree in self._arguments)), "output"
+        )
 
     def _joined(self, arrays: list[Any]) -> Numbers:
         if [tuple(x.shape) for x in arrays] != [leaf.shape for leaf in self.outputs]:

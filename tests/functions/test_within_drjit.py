@@ -1,9 +1,15 @@
 """Calls inside Dr.Jit's own control flow and `dr.freeze`, with shared parameters and views."""
 
+import gc
+import weakref
+from uuid import uuid4
+
 import drjit as dr
 import numpy as np
 import pytest
 from support import assert_close, check, load, tracked
+
+import slang2drjit
 
 pytestmark = pytest.mark.parity
 
@@ -17,6 +23,7 @@ static const float TABLE[12] = {3, 1, 4, 1, 5, 9, 2, 6, 5, 3, 5, 8};
     [MaxIters(16)] for (uint i = 0; i < table.size(0); i++) total = total * 0.5 + x * table[i] * TABLE[i];
     return total;
 }
+@ float both(float x, float k, out float sum) { sum = x + k; return x * k; }
 @ float one(float x) { return 1; }
 """
 X, INDEX = np.array([0.3, -0.4, 1.1, 0.8, 2.0]), np.array([1, 2, 2, 0, 1])
@@ -64,6 +71,61 @@ class TestContexts:
         dr.set_grad(tracked(table), [1, 2, 4])
         tangent = dr.forward_to(function(table * 2))
         assert_close(tangent, 4 * X * np.array([3, 1, 9])[INDEX])
+
+
+def test_a_tracked_array_from_outside_a_branch(ad, module):
+    def function(x, k):
+        return dr.if_stmt((x,), ad.UInt(INDEX) > 0, lambda x: module.wave(x, k), lambda x: x)
+
+    def exact(x, k):
+        return np.where(INDEX > 0, np.sin(x * k) * k, x)
+
+    check(function, exact, ad.Float(X), ad.Float(X + 1))
+    # Dr.Jit's own forward mode is wrong for an array that is both an argument and captured.
+    check(lambda x: function(x, x), lambda x: exact(x, x), ad.Float(X), modes=["backward"])
+
+
+def test_a_tracked_array_from_outside_a_loop(ad, module):
+    def function(x, k):
+        return in_a_loop(ad, lambda x, _: module.wave(x, k), x, None)
+
+    check(function, lambda x, k: np.sin(x * k) * k, ad.Float(X), ad.Float(X + 1))
+
+
+@pytest.mark.parametrize("context", [in_a_switch, in_a_branch, in_a_loop])
+def test_a_call_of_nothing_but_shared_literals(ad, module, context):
+    def function(k):
+        return context(ad, lambda x, _: x * module.wave(k, k), ad.Float(X), ad.UInt(INDEX))
+
+    check(function, lambda k: X * np.sin(k * k) * k, ad.Float(1.5))
+
+
+@pytest.mark.parametrize("context", [in_a_switch, in_a_branch, in_a_loop])
+def test_a_result_that_is_dropped(ad, module, context):
+    def function(k):
+        return context(ad, lambda x, _: x * module.both(x, k)[0], ad.Float(X), ad.UInt(INDEX))
+
+    check(function, lambda k: X * X * k, ad.Float(1.5))
+
+
+def test_a_texture_that_is_first_read_in_a_branch(ad):
+    read = load("float f(Texture1D<float3> t, uint i) { return t.Load(int2(i, 0)).y; }").f
+    texture = ad.Texture1f(ad.TensorXf([[1, 2, 3], [4, 5, 6], [7, 8, 9]]), use_accel=False)
+    twice = sum(
+        in_a_branch(ad, lambda _, i: read(texture, i), ad.Float(X), ad.UInt(INDEX)) for _ in "ab"
+    )
+    assert_close(twice, 2 * (3 * INDEX + 2))
+
+
+def test_vectors_cannot_be_packed_for_a_view_in_symbolic_code(ad):
+    read = load("float f(StructuredBuffer<float3> b, uint i) { return b[i].y; }").f
+    vectors = ad.Array3f([1, 4, 7], [2, 5, 8], [3, 6, 9])
+    with pytest.raises(RuntimeError) as error:
+        in_a_branch(ad, lambda _, i: read(vectors, i), ad.Float(X), ad.UInt(INDEX))
+    assert "TensorXf(x, flip_axes=True)" in str(error.value.__cause__)
+    rows = ad.TensorXf(vectors, flip_axes=True)
+    found = in_a_branch(ad, lambda _, i: read(rows, i), ad.Float(X), ad.UInt(INDEX))
+    assert_close(found, 3 * INDEX + 2)
 
 
 def test_backward_within_a_loop(ad, module):
@@ -120,6 +182,21 @@ def test_freeze_with_the_gradient_of_a_view(ad, module):
     for scale in (1, 2, 3):
         assert_close(step(copied(ad, X * scale), ad.Float(1, 2, 3)), X.sum() * scale * weights(3))
     assert step.n_recordings == 1
+
+
+def test_freeze_is_not_made_to_free_older_garbage(cpu):
+    class Cycle:
+        pass
+
+    steps = "x = sin(x);" * 500
+    function = slang2drjit.loadSource(f"float f(float x) {{ {steps} return x; }} // {uuid4()}").f
+    gc.collect()
+    garbage = Cycle()
+    garbage.itself, alive = garbage, weakref.ref(garbage)
+    gc.collect(0)
+    del garbage
+    assert dr.freeze(lambda x: function(x))(dr.opaque(cpu.Float, 0, 2))[0] == 0
+    assert alive()
 
 
 def test_freeze_with_a_long_table(ad):

@@ -1,7 +1,9 @@
 """One overload of a function: all that its signature decides, and the call itself."""
 
 import functools
-from collections.abc import Callable, Sequence
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import drjit as dr
@@ -108,8 +110,9 @@ class Overload:
 
     def _run(self, mode: str, trace: Trace, values: list[Any], seeds: list[Any]) -> list[Any]:
         if mode not in self._code:
-            source = self._library.store.fetch("function", self.function, mode)
-            self._code[mode] = runtime.load(source, self.title)
+            with _no_collection_while_recording():
+                source = self._library.store.fetch("function", self.function, mode)
+                self._code[mode] = runtime.load(source, self.title)
         code, width = self._code[mode], trace.width
         results, fault = code.run(trace, values, seeds)
         if fault:
@@ -148,6 +151,22 @@ class Overload:
         widths = {len(x): leaf.path for leaf, x in pairs if type(x) is not View and len(x) != 1}
         listed = ", ".join(f"'{path}' has {width}" for width, path in widths.items())
         return ArgumentError(f"{self.title}: arrays must have one width, or width 1, but {listed}.")
+
+
+@contextmanager
+def _no_collection_while_recording() -> Iterator[None]:
+    """Dr.Jit aborts if an array made from NumPy is freed while `dr.freeze` records.
+
+    Lowering makes so many objects that it would collect any such garbage of the caller's.
+    """
+    if not (gc.isenabled() and dr.flag(dr.JitFlag.FreezingScope)):
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def in_order(

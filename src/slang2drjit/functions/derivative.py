@@ -6,6 +6,7 @@ from typing import Any
 
 import drjit as dr
 
+from ..anchors import together
 from .runtime import Trace
 from .views import View
 
@@ -108,13 +109,28 @@ def attach(
     call = _Shape(
         title, run, next(zeros), next(zeros), places, varying, views, trace.is_symbolic, shares
     )
-    # A shared value has to enter through an operation of Dr.Jit's own, which knows how to sum its
-    # gradient over the lanes. Without that, it is wrong within symbolic code.
-    arrays = [trace.widened(tracked[i]) if len(tracked[i]) == 1 else tracked[i] for i in places]
+    # Within symbolic code, a value has to enter through an operation of Dr.Jit's own. Only that
+    # masks the gradient of one from outside, and sums that of a shared one over the lanes.
+    arrays = [tracked[i] * 1 if trace.is_symbolic else tracked[i] for i in places]
+    arrays = [trace.widened(x) if len(x) == 1 else x for x in arrays]
     edges = [view.tracked for view in views]
     if views and trace.is_symbolic:
         first = trace.widened(trace.types[2](0))
         edges = [dr.gather(type(whole), whole, first) for whole in edges]
     results = [outputs[i] for i in varying]
     # Through a function, since `dr.custom` would look inside anything else, and keep it alive.
-    return _placed(outputs, varying, dr.custom(_Operation, [(call, results)].pop, arrays, edges))
+    results = together(dr.custom(_Operation, [(call, results)].pop, arrays, edges))
+    if trace.is_symbolic and trace.width == 1 and arrays:
+        results = _tied(results, arrays, trace)
+    return _placed(outputs, varying, results)
+
+
+def _tied(results: list[Any], arrays: list[Any], trace: Trace) -> list[Any]:
+    """`results`, each with a path to `arrays` that carries nothing.
+
+    In symbolic code, a value of width 1 gets a gradient in each lane once something wider uses it.
+    Dr.Jit passes that width back along its own operations, but not through a custom one.
+    """
+    never = dr.opaque(trace.types[0], False)
+    total = sum(map(type(arrays[0]), arrays))
+    return [dr.replace_grad(y, dr.select(never, type(y)(total), y)) for y in results]

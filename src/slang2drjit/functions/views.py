@@ -11,7 +11,7 @@ from .. import abi
 from .. import signature as sig
 from ..errors import ArgumentError, BoundsWarning, warn
 from ..leaves import KINDS, TYPE_NAMES, Leaf
-from ..values.dtypes import DTYPES
+from ..values.dtypes import DTYPES, type_name
 from ..values.views import check_shape, form_of
 
 
@@ -79,7 +79,15 @@ def view_maker(title: str, leaf: Leaf, family: Any, kind: type) -> Callable[[Any
     assert isinstance(leaf.type, sig.View)
     scalar, length = abi.element_of(leaf.type)
     dtype, declared = DTYPES[scalar.name], f"{title} is {leaf.type.name}"
-    read = form_of(kind, abi.Leaf((leaf.path,), leaf.type, False, False), family, declared).read
+    form = form_of(kind, abi.Leaf((leaf.path,), leaf.type, False, False), family, declared)
+
+    def read(value: Any) -> tuple[Any, tuple[int, ...]]:
+        if form.packs and dr.flag(dr.JitFlag.SymbolicScope):
+            raise ArgumentError(
+                f"{declared}, but got {type_name(kind)}, which has to be copied, and symbolic code "
+                "cannot do that. Make a tensor of it beforehand: TensorXf(x, flip_axes=True)."
+            )
+        return form.read(value)
 
     def make_words(value: Any) -> View:
         flat, shape = read(value)

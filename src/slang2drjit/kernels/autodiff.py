@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import drjit as dr
 
 from .. import abi
+from ..anchors import together
 from ..devices import core
 from ..errors import GradientError
 from ..values.views import Shape
@@ -55,7 +56,8 @@ def launch(
     inputs = [arrays[2 * slot] for slot in tracking.inputs]
     inputs += [indirect[place] for place in tracking.scalar_places]
     record.results = [buffers[2 * slot] for slot in tracking.outputs]
-    for slot, output in zip(tracking.outputs, dr.custom(_Launch, inputs, record), strict=True):
+    outputs = together(dr.custom(_Launch, inputs, record))
+    for slot, output in zip(tracking.outputs, outputs, strict=True):
         buffers[2 * slot] = output
     return setup
 

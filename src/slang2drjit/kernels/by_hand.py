@@ -6,8 +6,10 @@ from typing import Any
 
 import drjit as dr
 
+from ..anchors import together
 from ..errors import ArgumentError, GradientError, GradientWarning, warn
 from ..values.dtypes import type_name
+from ..values.trees import map_arrays, real_arrays
 
 
 def withBackward(forward: Callable[..., Any], backward: Callable[..., Any]) -> Callable[..., Any]:
@@ -32,9 +34,21 @@ def withBackward(forward: Callable[..., Any], backward: Callable[..., Any]) -> C
                 GradientWarning,
             )
         saved.result = _with_ad_types(_snapshot(result))
-        return dr.custom(_ByHand, inputs, saved)
+        return _together(dr.custom(_ByHand, inputs, saved))
 
     return operation
+
+
+def _together(result: Any) -> Any:
+    flat = [x.array if dr.is_tensor_v(x) else x for _, x in real_arrays(result, "")]
+    kept = iter(together(flat))
+
+    def replace(_: str, x: Any) -> Any:
+        if not dr.is_float_v(x):
+            return x
+        return type(x)(next(kept), x.shape) if dr.is_tensor_v(x) else next(kept)
+
+    return map_arrays(result, "", replace)
 
 
 def _snapshot(values: Any) -> Any:

@@ -71,6 +71,8 @@ def texture_reader(type_: type, holder: sig.Holder, types: Any, title: str) -> R
 
     def read(texture: Any) -> tuple[Any, Shape]:
         tensor = texture.tensor()
+        if dr.flag(dr.JitFlag.SymbolicScope):
+            dr.eval(tensor)  # or the texture keeps an expression that only this branch may use
         if tensor.shape[-1] != channels or 0 in tensor.shape:
             raise ArgumentError(
                 f"{title}, which has {channels} channels, but got shape {tensor.shape}."
