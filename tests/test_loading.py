@@ -360,3 +360,10 @@ def test_a_warm_start_runs_and_imports_no_compiler(save, backend):
 def test_no_submodule_can_hide_a_public_name():
     submodules = {found.name for found in pkgutil.iter_modules(slang2drjit.__path__)}
     assert "module" in submodules and not submodules & set(slang2drjit.__all__)
+
+
+@pytest.mark.parametrize("element", ["float3", "int"])
+def test_a_bad_element_of_a_view_is_placed(element):
+    source = f"void f(DiffTensorView<half> a) {{}}\n\nvoid g(DiffTensorView<{element}> b) {{}}"
+    with pytest.raises(CompileError, match=r"(?s)^\S*views\.slang:3: error.*half, float or double"):
+        loadSource(source, "views")

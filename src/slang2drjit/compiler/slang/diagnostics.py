@@ -3,11 +3,15 @@
 import re
 
 from ..prepare import OVERLOAD_MARK
-from ..sources import Unit, reveal
+from ..sources import Snapshot, Unit, reveal
 
 _MAX_LINES = 120
 _OUR_NAMES = re.compile(r", ?S2DGradient<\w+>|\bS2D(?=[A-Z])|" + OVERLOAD_MARK + r"\d+\w*")
 _HEADING = re.compile(r"^((?:fatal |internal )?(?:error|warning)\[\w+\]: .*)\n *--> (.*)$", re.M)
+_IN_OUR_MACRO = re.compile(
+    r"^command line: (error.*)\n.*\n1 \| DiffTensorView\n *\| \^+ (.*)", re.M
+)
+_NOT_OF_REALS = re.compile(r"\bDiffTensorView\s*<(?!\s*(?:half|float|double)\s*[,>])")
 _ADVERTS = ("For assistance, file an issue", "---'", "--'", "----'")
 
 
@@ -21,3 +25,21 @@ def tidy(output: str, unit: Unit) -> str:
         lines[_MAX_LINES:] = [f"... and {len(lines) - _MAX_LINES} more lines."]
     tidied = "\n".join(line[:400] for line in lines if line)
     return f"{unit.path}: {tidied}" if tidied.startswith(("error", "fatal", "internal")) else tidied
+
+
+def place_views(messages: str, files: Snapshot) -> str:
+    """`DiffTensorView` is a macro of ours, so Slang gives a bad element type no place."""
+    places = (
+        f"{path}:{text.count(chr(10), 0, found.start()) + 1}"
+        for path, text in files.items()
+        for found in _NOT_OF_REALS.finditer(text or "")
+        if text
+    )
+
+    def placed(error: re.Match[str]) -> str:
+        return (
+            f"{next(places, next(iter(files)))}: {error[1]}\n  {error[2]}\n"
+            "  A DiffTensorView holds half, float or double. Give vectors an axis of their own."
+        )
+
+    return _IN_OUR_MACRO.sub(placed, messages)

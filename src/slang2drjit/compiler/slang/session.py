@@ -153,7 +153,7 @@ class Session:
             if file_system.error:
                 raise file_system.error
             if failed:
-                raise CompileError(self._diagnostics(request, unit))
+                raise CompileError(diagnostics.place_views(self._diagnostics(request, unit), files))
             yield request
         finally:
             slang.integer("spDestroyCompileRequest", request)
