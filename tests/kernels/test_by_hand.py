@@ -1,5 +1,7 @@
 """Derivatives that the user launches, or writes."""
 
+import dataclasses
+
 import drjit as dr
 import numpy as np
 import pytest
@@ -143,3 +145,46 @@ def test_with_backward_has_no_forward_mode(cpu):
     with pytest.raises(slang2drjit.GradientError, match="no forward-mode"):
         dr.forward(x)
     assert y[0] == pytest.approx(np.sin(1))
+
+
+@dataclasses.dataclass
+class Weights:
+    x: object
+    y: object
+
+
+@pytest.mark.parametrize(
+    ("pack", "gradient", "message"),
+    [
+        (dict, lambda g: {"y": 3 * g, "x": 2 * g}, None),
+        (dict, lambda g: {"y": 3 * g}, "a dict of 'y' for input 0, which is a dict of 'x', 'y'"),
+        (dict, lambda g: [2 * g, 3 * g], "a list of 2 for input 0"),
+        (lambda x, y: [x, y], lambda g: (2 * g, 3 * g), None),
+        (lambda x, y: [x, y], lambda g: [2 * g], "a list of 1 for input 0"),
+        (lambda x, y: [x, y], lambda g: [2 * g, dr.sum(g)], r"shape \(1,\) for input 0\[1\]"),
+        (Weights, lambda g: Weights(2 * g, 3 * g), None),
+        (Weights, lambda g: Weights(2 * g, 3.0), r"for input 0\.y"),
+        (Weights, lambda g: (2 * g, 3 * g), "a tuple of 2 for input 0"),
+    ],
+)
+def test_the_gradient_of_a_pytree_must_have_its_form(cpu, pack, gradient, message):
+    def forward(tree):
+        x, y = tree if isinstance(tree, list) else getattr(tree, "__dict__", tree).values()
+        return 2 * x + 3 * y
+
+    x, y = tracked(cpu.Float(1, 1)), tracked(cpu.Float(1, 1))
+    result = slang2drjit.withBackward(forward, lambda _, __, g: (gradient(g[0]),))(pack(x=x, y=y))
+    if message:
+        with pytest.raises(slang2drjit.GradientError, match=message):
+            dr.backward(result)
+    else:
+        dr.backward(result)
+        assert (list(dr.grad(x)), list(dr.grad(y))) == ([2, 2], [3, 3])
+
+
+def test_outputs_that_are_written_only_through_primal_warn(cpu):
+    source = """[CUDAKernel] [Differentiable] void splat(DiffTensorView x, DiffTensorView y)
+        { float old; y.primal.InterlockedAdd(0, x[0], old); }"""
+    y = slang2drjit.loadSource(source).splat(x=tracked(cpu.Float(2)), y=cpu.Float(1)).autoLaunch()
+    with pytest.warns(slang2drjit.GradientWarning, match="only through .primal"):
+        dr.backward(y)

@@ -5,6 +5,8 @@ cannot pass through ctypes, so call these only where Dr.Jit has no reason to thr
 """
 
 import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
 from ctypes import c_void_p
 from pathlib import Path
 from typing import Any
@@ -49,6 +51,10 @@ flags = _function("drjit-core", "_Z9jit_flagsv", ctypes.c_int)
 references = _function("drjit-core", "_Z11jit_var_refj", ctypes.c_int)
 cuda_stream = _function("drjit-core", "_Z15jit_cuda_streamv", c_void_p)
 cuda_context = _function("drjit-core", "_Z16jit_cuda_contextv", c_void_p)
+_top_mask = _function("drjit-core", "_Z17jit_var_mask_peek10JitBackend", ctypes.c_int)
+_pop_mask = _function("drjit-core", "_Z16jit_var_mask_pop10JitBackend", None)
+_push_mask = _function("drjit-core", "_Z17jit_var_mask_push10JitBackendj", None)
+_release = _function("drjit-core", "_Z20jit_var_dec_ref_implj", None)
 submit_task = _function("nanothread", "task_submit_dep", c_void_p)
 wait_for_task = _function("nanothread", "task_wait_and_release", None)
 
@@ -74,6 +80,21 @@ def untracked(array: Any) -> Any:
 def is_leaf(array: Any) -> bool:
     """Whether a tracked array depends on no other."""
     return not _predecessor(array.index_ad, 0)
+
+
+@contextmanager
+def unmasked(like: Any) -> Iterator[None]:
+    """An evaluated loop or branch masks all gathers and scatters, but ours are not of its lanes."""
+    backend, masks = dr.backend_v(like).value, []
+    while not flags() & _SYMBOLIC and (mask := _top_mask(backend)):
+        masks.append(mask)
+        _pop_mask(backend)
+    try:
+        yield
+    finally:
+        for mask in reversed(masks):
+            _push_mask(backend, mask)
+            _release(mask)
 
 
 def leave_recordings(backend: Any, kernel: str) -> None:

@@ -7,7 +7,7 @@ import drjit as dr
 from .. import abi
 from ..anchors import together
 from ..devices import core
-from ..errors import GradientError
+from ..errors import GradientError, GradientWarning, warn
 from ..values.views import Shape
 from .geometry import Sizes
 from .memo import remember
@@ -123,6 +123,13 @@ class _Record:
         for slot in wanted:
             roles[2 * slot + 1] = KEPT if slot in seeds else ZEROS
         pass_ = tracking.plan.overload.pass_for(mode, True, bool(tracking.scalar_places))
+        if not any(pass_.facts.uses[2 * slot + 1].operations for slot in tracking.outputs):
+            warn(
+                f"{tracking.plan.name}(): no derivative passes through its outputs, as when they "
+                "are written only through .primal. Give the function that writes them a custom "
+                "derivative, or launch under dr.suspend_grad if that is meant.",
+                GradientWarning,
+            )
         return Setup(pass_, self.setup.request._replace(roles="".join(roles)))
 
 
@@ -142,7 +149,8 @@ class _Launch(dr.CustomOp):
             for number, tangent in zip(
                 tracking.scalar_numbers, tangents[len(seeds) :], strict=True
             ):
-                dr.scatter(all_scalars, types.Float64(tangent), types.UInt(number))
+                with core.unmasked(all_scalars):
+                    dr.scatter(all_scalars, types.Float64(tangent), types.UInt(number))
             seeds[tracking.scalar_slot] = all_scalars
         self.set_grad_out(self.record.run("forward", seeds, tracking.outputs))
 
@@ -156,7 +164,8 @@ class _Launch(dr.CustomOp):
                 "backward", seeds, [*tracking.inputs, tracking.scalar_slot]
             )
             for place, number in zip(tracking.scalar_places, tracking.scalar_numbers, strict=True):
-                gradient = dr.gather(type(all_scalars), all_scalars, number)
+                with core.unmasked(all_scalars):
+                    gradient = dr.gather(type(all_scalars), all_scalars, number)
                 gradients.append(type(self.record.indirect[place])(gradient))
         self.set_grad_in("inputs", gradients)
 

@@ -1,5 +1,6 @@
 """A differentiable operation made of two Python callables."""
 
+import copy
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +10,7 @@ import drjit as dr
 from ..anchors import together
 from ..errors import ArgumentError, GradientError, GradientWarning, warn
 from ..values.dtypes import type_name
-from ..values.trees import map_arrays, real_arrays
+from ..values.trees import field_names, map_arrays, real_arrays
 
 
 def withBackward(forward: Callable[..., Any], backward: Callable[..., Any]) -> Callable[..., Any]:
@@ -64,7 +65,7 @@ def _with_ad_types(value: Any) -> Any:
         return value._make(map(_with_ad_types, value))
     if type(value) is dict:
         return {key: _with_ad_types(item) for key, item in value.items()}
-    if fields := getattr(value, "DRJIT_STRUCT", getattr(value, "__dataclass_fields__", None)):
+    if fields := field_names(value):
         for name in fields:
             object.__setattr__(value, name, _with_ad_types(getattr(value, name)))
     elif dr.is_jit_v(value) and dr.is_float_v(value) and not dr.is_diff_v(value):
@@ -101,23 +102,51 @@ class _ByHand(dr.CustomOp):
                 f"The backward of withBackward returned {len(gradients)} gradients for "
                 f"{len(inputs)} inputs. Return one for each, or None."
             )
-        self.set_grad_in("inputs", tuple(map(_checked, range(len(inputs)), inputs, gradients)))
+        names = (f"input {number}" for number in range(len(inputs)))
+        self.set_grad_in("inputs", tuple(map(_checked, names, inputs, gradients)))
 
     def name(self) -> str:
         return "slang2drjit withBackward"
 
 
-def _checked(number: int, value: Any, gradient: Any) -> Any:
+def _checked(name: str, value: Any, gradient: Any) -> Any:
+    """`gradient`, in the very form of `value`: Dr.Jit skips in silence what does not match."""
     if gradient is None:
         return dr.grad([value])[0]  # zeros, since the value is detached
-    if dr.is_array_v(value) and (
-        not dr.is_array_v(gradient)
-        or gradient.shape != value.shape
-        or dr.type_v(gradient) != dr.type_v(value)
-    ):
-        raise GradientError(
-            f"The backward of withBackward returned a {type_name(type(gradient))} of shape "
-            f"{getattr(gradient, 'shape', ())} for input {number}, which is a "
-            f"{type_name(type(value))} of shape {value.shape}."
+
+    def misfit() -> GradientError:
+        return GradientError(
+            f"The backward of withBackward returned {_described(gradient)} for {name}, which is "
+            f"{_described(value)}."
         )
+
+    if dr.is_array_v(value):
+        fits = dr.is_array_v(gradient) and gradient.shape == value.shape
+        if not fits or dr.type_v(gradient) != dr.type_v(value):
+            raise misfit()
+    elif isinstance(value, list | tuple):
+        if not isinstance(gradient, list | tuple) or len(gradient) != len(value):
+            raise misfit()
+        items = [_checked(f"{name}[{i}]", x, gradient[i]) for i, x in enumerate(value)]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    elif isinstance(value, dict):
+        if not isinstance(gradient, dict) or gradient.keys() != value.keys():
+            raise misfit()
+        return {key: _checked(f"{name}[{key!r}]", x, gradient[key]) for key, x in value.items()}
+    elif fields := field_names(value):
+        if type(gradient) is not type(value):
+            raise misfit()
+        gradient = copy.copy(gradient)
+        for field in fields:
+            pair = getattr(value, field), getattr(gradient, field)
+            object.__setattr__(gradient, field, _checked(f"{name}.{field}", *pair))
     return gradient
+
+
+def _described(value: Any) -> str:
+    kind = f"a {type_name(type(value))}"
+    if isinstance(value, dict):
+        return f"{kind} of {', '.join(map(repr, value))}"
+    if isinstance(value, list | tuple):
+        return f"{kind} of {len(value)}"
+    return kind if field_names(value) else f"{kind} of shape {getattr(value, 'shape', ())}"

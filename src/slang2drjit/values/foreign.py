@@ -7,6 +7,7 @@ from typing import Any
 
 import drjit as dr
 
+from ..devices.core import unmasked
 from ..errors import ArgumentError
 from .dtypes import DType
 
@@ -105,7 +106,8 @@ def _import_from_device(
     position, offset = dr.arange(types.Int64, math.prod(shape)), types.Int64(-lowest)
     for size, stride, step in zip(shape, strides, dense, strict=True):
         offset += position // step % size * stride
-    copy = dr.opaque(dr.gather(flat, memory, types.UInt(offset)))
+    with unmasked(flat):
+        copy = dr.opaque(dr.gather(flat, memory, types.UInt(offset)))
     dr.sync_thread()  # the owner may free its memory once we return
     return copy, shape
 

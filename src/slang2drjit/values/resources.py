@@ -7,6 +7,7 @@ from typing import Any
 import drjit as dr
 
 from .. import signature as sig
+from ..devices.core import unmasked
 from ..errors import ArgumentError
 from .dtypes import is_texture, type_name
 
@@ -70,7 +71,8 @@ def texture_reader(type_: type, holder: sig.Holder, types: Any, title: str) -> R
         )
 
     def read(texture: Any) -> tuple[Any, Shape]:
-        tensor = texture.tensor()
+        with unmasked(types.Float):
+            tensor = texture.tensor()
         if dr.flag(dr.JitFlag.SymbolicScope):
             dr.eval(tensor)  # or the texture keeps an expression that only this branch may use
         if tensor.shape[-1] != channels or 0 in tensor.shape:

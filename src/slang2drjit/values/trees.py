@@ -8,6 +8,13 @@ from typing import Any
 import drjit as dr
 
 
+def field_names(value: Any) -> list[str]:
+    """Of a dataclass or a Dr.Jit struct; of anything else, none."""
+    if dataclasses.is_dataclass(kind := type(value)):
+        return [field.name for field in dataclasses.fields(kind)]
+    return list(getattr(kind, "DRJIT_STRUCT", ()))
+
+
 def map_arrays(tree: Any, name: str, change: Callable[[str, Any], Any]) -> Any:
     """A copy of a PyTree, with `change` applied to each flat array and tensor."""
     kind = type(tree)
@@ -23,9 +30,7 @@ def map_arrays(tree: Any, name: str, change: Callable[[str, Any], Any]) -> Any:
         return kind(*items) if hasattr(tree, "_fields") else kind(items)
     if isinstance(tree, dict):
         return {key: map_arrays(item, f"{name}[{key!r}]", change) for key, item in tree.items()}
-    fields = list(getattr(kind, "DRJIT_STRUCT", ()))
-    if dataclasses.is_dataclass(kind):
-        fields = [field.name for field in dataclasses.fields(kind)]
+    fields = field_names(tree)
     changed = copy.copy(tree) if fields else tree
     for field in fields:
         object.__setattr__(

@@ -8,6 +8,7 @@ import drjit as dr
 
 from .. import abi
 from .. import signature as sig
+from ..devices.core import unmasked
 from ..errors import ArgumentError
 from . import resources
 from .dtypes import DTYPES, backend_of, dtype_of, is_texture, type_name
@@ -50,16 +51,18 @@ def _read_nested(value: Any) -> tuple[Any, Shape]:
     parts, width = components(value), dr.width(value)
     flat = dr.zeros(type(parts[0]), width * len(parts))
     first = dr.arange(dr.uint32_array_t(flat), width) * len(parts)
-    for number, part in enumerate(parts if width else ()):
-        dr.scatter(flat, part, first + number, mode=dr.ReduceMode.Permute)
+    with unmasked(flat):
+        for number, part in enumerate(parts if width else ()):
+            dr.scatter(flat, part, first + number, mode=dr.ReduceMode.Permute)
     return flat, (width, *value.shape[:-1])
 
 
 def _write_nested(value: Any, new: Any) -> None:
     parts = components(value)
     first = dr.arange(dr.uint32_array_t(new), len(new) // len(parts)) * len(parts)
-    for number, part in enumerate(parts):
-        part[:] = dr.gather(type(new), new, first + number, mode=dr.ReduceMode.Permute)
+    with unmasked(new):
+        for number, part in enumerate(parts):
+            part[:] = dr.gather(type(new), new, first + number, mode=dr.ReduceMode.Permute)
 
 
 FLAT = Form(_read_flat, _write_flat)
@@ -124,7 +127,10 @@ def wrapper_of(leaf: abi.Leaf, types: Any, like_tensor: bool) -> Callable[[Any, 
     def wrap(flat: Any, shape: Shape) -> Any:
         if like_tensor or len(shape) > 1 or length > 4:
             return tensor(flat, shape if length == 1 else (*shape, length))
-        return flat if length == 1 else dr.unravel(getattr(types, f"Array{length}{suffix}"), flat)
+        if length == 1:
+            return flat
+        with unmasked(flat):
+            return dr.unravel(getattr(types, f"Array{length}{suffix}"), flat)
 
     return wrap
 
