@@ -117,12 +117,12 @@ struct Glass
 struct Bounce { float3 direction; float3 weight; float pdf; bool isDelta; }
 struct Polished
 {
-    float3 color;
+    float3 color, coat;
     float3 eval(float3 wi, float3 wo) { return 0.75 * color * wo.z / PI; }
     float pdf(float3 wi, float3 wo) { return 0.75 * wo.z / PI; }
     Bounce sample(float3 wi, float3 u)
     {
-        if (u.z <= 0.25) return Bounce(float3(-wi.xy, wi.z), float3(1), 0.25, true);
+        if (u.z <= 0.25) return Bounce(float3(-wi.xy, wi.z), coat, 0.25, true);
         return Bounce(cosine(u.xy), color, pdf(wi, cosine(u.xy)), false);
     }
 }
@@ -232,7 +232,7 @@ class TestTwins:
         parts = [{"type": "conductor"}, {"type": "diffuse", "reflectance": RED}]
         (ours, weight), (mirror, white), (matte, red) = (
             mi.load_dict(x).sample(mi.BSDFContext(), si, u1, u2)
-            for x in ({"type": "slang", "color": RED}, *parts)
+            for x in ({"type": "slang", "color": RED, "coat": 1}, *parts)
         )
         for actual, delta, smooth in [
             (weight, white, red),
@@ -322,9 +322,16 @@ class TestGradients:
         assert_gradients(world, ["table"])
 
 
+def test_gradients_of_smooth_and_delta_lobes_together():
+    register("Polished", mi.BSDFFlags.DiffuseReflection | mi.BSDFFlags.DeltaReflection)
+    world = scene({"type": "slang", "color": RED, "coat": RED}, "path")
+    with pytest.warns(GradientWarning, match="delta lobe"):
+        assert_gradients(world, ["color.value", "coat.value"])
+
+
 def test_a_tracked_field_on_a_delta_lobe_warns():
     register("Polished", mi.BSDFFlags.DiffuseReflection | mi.BSDFFlags.DeltaReflection)
-    world = scene({"type": "slang", "color": RED}, "prb")
+    world = scene({"type": "slang", "color": RED, "coat": 1}, "prb")
     params = mi.traverse(world)
     dr.enable_grad(params["ball.bsdf.color.value"])
     with pytest.warns(GradientWarning, match="delta lobe.*'color'") as caught:

@@ -187,7 +187,8 @@ def _plugin_class(variant: str) -> type:
             got = model.methods["sample"](material, given | _hit(ctx, si, active))
             wo, delta = mi.Vector3f(got["wo"]), mi.Bool(got.get("delta", not model.smooth))
             # As Mitsuba's integrators assume, a smooth lobe's sample stays put as fields change.
-            wo = dr.select(delta, wo, dr.detach(wo)) if model.delta else dr.detach(wo)
+            # Given a tracked one, `path` would also take a delta lobe's weight from `eval`.
+            wo = dr.detach(wo) if model.smooth else wo
             active &= got.get("valid", True)
             smooth = functools.partial(self._smooth, ctx, si, wo, active & ~delta, material)
             pdf = dr.detach(got["pdf"] if "pdf" in got else smooth("pdf") if model.smooth else 1)
