@@ -163,3 +163,17 @@ def test_capabilities(backend):
     assert bool(slang2drjit.capabilities("cuda")) == dr.has_backend(dr.JitBackend.CUDA)
     with pytest.raises(slang2drjit.ArgumentError, match="not 'metal'"):
         slang2drjit.capabilities("metal")
+
+
+def test_the_cpu_sees_tensor_cores_used_by_part_of_a_warp(cpu):
+    source = NETWORK.format(
+        T="half",
+        vector=WAVE.format(T="half", warps=2),
+        address="bindless",
+        width=WIDTH,
+        THREAD=f"{THREAD} if (i >= x.size(1)) return;",
+    )
+    x, y = (dr.zeros(cpu.TensorXf16, (rows, 70)) for rows in (3, 2))
+    call = load(source).apply(weights=dr.ones(cpu.Float16, 98), x=x, y=y)
+    with pytest.raises(slang2drjit.LaunchError, match="not all 32 lanes"):
+        call.launchTotal(blockSize=(64, 1, 1), totalSize=(70, 1, 1))

@@ -19,6 +19,7 @@ _FAILURES = {
     1: "some threads wait at a barrier or wave operation that others never reach",
     2: "there is not enough memory for its threads",
     3: "it touched memory that is not its own, or overflowed its stack",
+    4: "not all 32 lanes of a warp reached a tensor-core instruction, as when some return early",
 }
 _loads = itertools.count()
 

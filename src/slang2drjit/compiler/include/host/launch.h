@@ -62,7 +62,7 @@ static __noinline__ Status take_blocks(Launch& launch, Thread& thread, unsigned 
 
 static __noinline__ Status take_blocks_guarded(Launch& launch, Thread& thread, unsigned worker) {
     u64 place[64];  // a sigjmp_buf
-    if (libc::save_place(place, 0)) return fault;
+    if (const int status = libc::save_place(place, 0)) return Status(status);
     thread.escape = place;
     return take_blocks(launch, thread, worker);
 }

@@ -14,7 +14,7 @@ __asm__(".pushsection .bss.s2d_process_1,\"aw\",%nobits\n"
 
 namespace s2d {
 
-enum Status { ok, deadlock, out_of_memory, fault };
+enum Status { ok, deadlock, out_of_memory, fault, partial_warp };
 
 struct SignalInfo { int number, error, code; };
 struct SignalAction {

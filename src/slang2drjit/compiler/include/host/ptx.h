@@ -45,7 +45,10 @@ template <class... T> static inline const Registers& offer(T... registers) {
     ((*mine++ = bits_as<unsigned>(registers)), ...);
     // The first lane to go on moves the turn, before any can come to the next instruction.
     const unsigned char turn = turns[thread / warpSize];
-    __syncwarp();
+    if (__ballot_sync(~0u, 1) != ~0u) {
+        const Thread* worker = (Thread*)libc::pthread_getspecific(process.thread_key);
+        libc::return_to(worker->escape, partial_warp);
+    }
     turns[thread / warpSize] = turn + 1;
     return all;
 }
