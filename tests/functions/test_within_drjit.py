@@ -108,13 +108,33 @@ def test_a_result_that_is_dropped(ad, module, context):
     check(function, lambda k: X * X * k, ad.Float(1.5))
 
 
-def test_a_texture_that_is_first_read_in_a_branch(ad):
-    read = load("float f(Texture1D<float3> t, uint i) { return t.Load(int2(i, 0)).y; }").f
-    texture = ad.Texture1f(ad.TensorXf([[1, 2, 3], [4, 5, 6], [7, 8, 9]]), use_accel=False)
-    twice = sum(
-        in_a_branch(ad, lambda _, i: read(texture, i), ad.Float(X), ad.UInt(INDEX)) for _ in "ab"
+@pytest.mark.parametrize("context", [in_a_switch, in_a_branch, in_a_loop])
+def test_a_texture_that_is_first_read_in_symbolic_code(ad, context):
+    read = load("float f(Texture1D<float3> t, uint i) { return t.Load(int2(i, 0)).x; }").f
+
+    def twice(tensor):
+        texture = ad.Texture1f(tensor, use_accel=False)
+        return sum(
+            context(ad, lambda _, i: read(texture, i), ad.Float(X), ad.UInt(INDEX)) for _ in "ab"
+        )
+
+    check(
+        twice,
+        lambda t: 2 * t[INDEX, 0],
+        ad.TensorXf([[1, 2, 3], [4, 5, 6], [7, 8, 9]]),
+        modes=["backward"],
     )
-    assert_close(twice, 2 * (3 * INDEX + 2))
+
+
+@pytest.mark.parametrize("width", [1, 9])
+def test_a_branch_does_not_mask_the_texels(ad, width):
+    read = load("float f(Texture1D<float3> t, uint i) { return t.Load(int2(i % 3, 0)).y; }").f
+    texels = [[1, 2, 3], [4, 5, 6], [7, 8, 9]]
+    texture, i = ad.Texture1f(ad.TensorXf(texels), use_accel=False), ad.UInt(range(width))
+    dr.make_opaque(i)
+    y = dr.if_stmt((i,), i > 5, lambda i: read(texture, i), lambda i: ad.Float(i))
+    assert list(y) == [0, 1, 2, 3, 4, 5, 2, 5, 8][:width]
+    assert texture.tensor().numpy().tolist() == texels
 
 
 def test_vectors_cannot_be_packed_for_a_view_in_symbolic_code(ad):

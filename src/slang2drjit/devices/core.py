@@ -84,7 +84,10 @@ def is_leaf(array: Any) -> bool:
 
 @contextmanager
 def unmasked(like: Any) -> Iterator[None]:
-    """An evaluated loop or branch masks all gathers and scatters, but ours are not of its lanes."""
+    """A loop or branch masks all gathers and scatters, but ours are not of its lanes.
+
+    Within symbolic code, that is lifted only if the flag is too: for arrays from outside it.
+    """
     backend, masks = dr.backend_v(like).value, []
     while not flags() & _SYMBOLIC and (mask := _top_mask(backend)):
         masks.append(mask)

@@ -71,10 +71,12 @@ def texture_reader(type_: type, holder: sig.Holder, types: Any, title: str) -> R
         )
 
     def read(texture: Any) -> tuple[Any, Shape]:
-        with unmasked(types.Float):
+        # The texture keeps what it works out here, which must not belong to a loop or a branch.
+        is_symbolic = dr.flag(dr.JitFlag.SymbolicScope)
+        with dr.scoped_set_flag(dr.JitFlag.SymbolicScope, False), unmasked(types.Float):
             tensor = texture.tensor()
-        if dr.flag(dr.JitFlag.SymbolicScope):
-            dr.eval(tensor)  # or the texture keeps an expression that only this branch may use
+            if is_symbolic:
+                dr.eval(tensor)
         if tensor.shape[-1] != channels or 0 in tensor.shape:
             raise ArgumentError(
                 f"{title}, which has {channels} channels, but got shape {tensor.shape}."

@@ -153,7 +153,8 @@ class _Reverse(_Derivative):
         if old not in self._tapes:
             raise GradientError(
                 f"{old.location}: reverse mode needs to know how often this loop can run. Put "
-                f"[MaxIters(n)] before it, or give it a constant count of at most {MAX_TRIPS}."
+                f"[MaxIters(n)] before it, or give it a constant count of at most {MAX_TRIPS}. "
+                "If this is a bwd_diff of a function with a loop, use fwd_diff or [ForceUnroll]."
             )
         b, (trips, tapes) = self.build, self._tapes[old]
         new = b.new_loop(old.location)

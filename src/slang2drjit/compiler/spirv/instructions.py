@@ -304,6 +304,7 @@ _REFUSED = (
     (range(224, 226), "a barrier"),
     ((*range(227, 243), 6035), "an atomic operation"),
     (range(333, 367), "a wave operation"),
+    ((*range(4456, 4461), 4463, *range(5288, 5304)), "a cooperative matrix or vector"),
 )
 
 
