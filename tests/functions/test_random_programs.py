@@ -168,5 +168,10 @@ def test_the_gradient_of_a_random_kernel(ad, i):
     slang2drjit.synchronize()
 
 
+def test_a_program_for_whose_derivative_slang_writes_invalid_code(cpu):
+    text = generate(682)
+    compare(cpu, inlined(text, 0, "[Differentiable]"), next(oracles(cpu, [text])), ["backward"])
+
+
 def test_few_lanes_are_left_out(ad):
     assert np.mean([steady for *_, steady in batch(ad, 0)]) > 0.9

@@ -43,7 +43,7 @@ _BUFFERS = (
     *(f"-D{rw}ByteAddressBuffer=S2DReadBytes" for rw in ("", "RW")),
     "-DDescriptorHandle=S2DReadHandle",
 )
-_GAVE_UP = re.compile("crashed|InternalError|internal error")
+_GAVE_UP = re.compile("crashed|InternalError|internal error|lowered: Malformed")
 _DOUBTFUL = re.compile(r"\b(?:fwd_diff|bwd_diff|interface)\b")
 _MAKE_PLAIN = "Move the function's no_diff or custom derivative into one that it calls."
 _SEE_CALLS = ("-DForceInline=S2DCall", "-Ddetach=s2d_detach")
