@@ -90,9 +90,7 @@ def _changed(
     for index in range(start, end):
         if outline.tokens[index].kind != "name" or words[index - 1] in (".", "::"):
             continue
-        past = index + 1
-        while words[past] in (".", "["):
-            past = past + 2 if words[past] == "." else outline.after(past)
+        past = outline.after_place(index)
         is_declared = outline.tokens[index - 1].kind == "name" or words[index - 1] == ">"
         if is_declared and index > start and words[index - 1] not in NOT_TYPES:
             continue

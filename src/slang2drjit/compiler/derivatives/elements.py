@@ -31,10 +31,7 @@ def clear_overwritten(outline: Outline, definition: Definition) -> Iterator[Edit
             if words[end := outline.after(index + 2)] == ";":
                 yield from _wrap(outline, index + 1, end, "s2d_same")
         elif words[index] in names and words[index - 1] in (";", "{", "}", ")", "else"):
-            equals = index + 1
-            while words[equals] in ("[", "."):
-                equals = equals + 2 if words[equals] == "." else outline.after(equals)
-            end = equals
+            end = equals = outline.after_place(index)
             while words[end] not in (";", ",", ")", "{", "}"):
                 end = (words[end] == "<" and outline.after_angles(end)) or outline.after(end)
             is_detach = words[equals + 1] == "detach" and outline.after(equals + 2) == end

@@ -46,6 +46,18 @@ class Outline:
                 return index
         return None
 
+    def after_place(self, index: int) -> int:
+        """Past the name at `index`, and the fields and subscripts that follow it."""
+        index += 1
+        while self.words[index] in (".", "["):
+            index = index + 2 if self.words[index] == "." else self.after(index)
+        return index
+
+    def call_bracket(self, index: int) -> int | None:
+        """The `(` that makes the name at `index` a call, perhaps after generic arguments."""
+        bracket = self.after_angles(index + 1) if self.words[index + 1] == "<" else index + 1
+        return bracket if bracket and self.words[bracket] == "(" else None
+
     def items(self, start: int, end: int) -> list[list[str]]:
         """The outermost words of each declaration in a list, up to its default value."""
         found: list[list[str]] = [[]]

@@ -41,10 +41,7 @@ def _given(program: Program, outline: Outline, start: int, end: int) -> Iterator
     for index in range(start, end):
         places = set(_BUILT_IN.get(words[index], ()))
         callees = program.by_name.get(words[index], [])
-        if not (places or callees):
-            continue
-        bracket = (words[index + 1] == "<" and outline.after_angles(index + 1)) or index + 1
-        if words[bracket] != "(":
+        if not (places or callees) or not (bracket := outline.call_bracket(index)):
             continue
         for owner, callee in callees:
             parameters = enumerate(owner.parameters(callee))
@@ -59,9 +56,6 @@ def _receiver(outline: Outline, start: int, method: int) -> str:
     """The `a` of `a.b[i].method`. Without one, it is the method's name, which stands for `this`."""
     words = outline.words
     for index in range(start, method):
-        past = index + 1
-        while past < method and words[past] in (".", "["):
-            past = past + 2 if words[past] == "." else outline.after(past)
-        if past == method + 1 and outline.tokens[index].kind == "name":
+        if outline.tokens[index].kind == "name" and outline.after_place(index) == method + 1:
             return words[index]
     return words[method]

@@ -50,15 +50,11 @@ class Program:
         """The calls that cannot be differentiated whichever overload they mean, with those."""
         for index in range(caller.body, caller.end):
             callees = self.by_name.get(outline.words[index], [])
-            if not callees or outline.words[index + 1] not in ("(", "<"):
+            if not callees or not outline.call_bracket(index):
                 continue
-            bracket = index + 1
-            if outline.words[bracket] == "<":
-                bracket = outline.after_angles(bracket) or index
             # After a dot it might as well be a method of a view.
             is_builtin = outline.words[index - 1] == "." and outline.words[index].startswith(
                 ("load", "store")
             )
-            is_call = outline.words[bracket] == "(" and not is_builtin
-            if is_call and all(self.is_unmarked(*callee) for callee in callees):
+            if not is_builtin and all(self.is_unmarked(*callee) for callee in callees):
                 yield index, callees
