@@ -49,12 +49,14 @@ def _items(type_: sig.Type, length: int, value: Any, name: str) -> list[Any]:
         count = 0
     if count != length:
         raise ArgumentError(f"'{name}' is {type_.name}, which has {length} items, but got {count}.")
-    if not dr.is_jit_v(value):
-        return [value[i] for i in range(length)]
-    # Indexing a flat array would wait for the device, and lose the gradient.
-    is_flat = dr.depth_v(value) == 1 and not dr.is_tensor_v(value)
-    with unmasked(value):
-        return [dr.gather(type(value), value, i) if is_flat else value[i] for i in range(length)]
+    if dr.is_tensor_v(value) and dr.is_jit_v(value):
+        with unmasked(value):
+            return [value[i] for i in range(length)]
+    if dr.is_jit_v(value) and dr.depth_v(value) == 1:
+        # Indexing would wait for the device, and lose the gradient.
+        with unmasked(value):
+            return [dr.gather(type(value), value, i) for i in range(length)]
+    return [value[i] for i in range(length)]
 
 
 def _fields(type_: sig.Struct, value: Any, name: str) -> list[Any]:
