@@ -10,7 +10,7 @@ import drjit as dr
 from . import bsdf
 from . import signature as sig
 from .errors import ArgumentError, GradientWarning, UnsupportedCapability, suggest, warn
-from .values.resources import SAMPLER_FIELDS, weights_reader
+from .values.resources import SAMPLER_FIELDS, check_weights
 from .values.structs import StructValue
 
 __all__ = ["registerBSDF"]
@@ -135,9 +135,9 @@ class _Model:
                 raise ArgumentError(
                     f"{title}, but Mitsuba takes three numbers for a vector. Pass a tensor."
                 )
-            if isinstance(type_, sig.Holder) and dr.is_jit_v(value):
-                weights_reader(lambda x: (dr.ravel(x), ()), type_, title)(value)
             if dr.is_jit_v(value):
+                if isinstance(type_, sig.Holder):
+                    check_weights(len(dr.ravel(value)), type_.weight_count, title)
                 return value
         elif isinstance(type_, sig.Enum):
             cases = dict(type_.cases)

@@ -183,10 +183,14 @@ class Lowering:
     ) -> Program:
         binary = self.compile(entry, flags, "iterations" in checked)
         self._chooses_types |= b"packAnyValue" in binary
-        context = Context(entry.groups, self.locate, self.sites, checked, intercept)
-        context.is_derivative, context.inner_derivatives = (
-            bool(entry.helper),
-            self._inner_derivatives,
+        context = Context(
+            entry.groups,
+            self.locate,
+            self.sites,
+            checked,
+            intercept,
+            is_derivative=bool(entry.helper),
+            inner_derivatives=self._inner_derivatives,
         )
         return lower(binary, context)
 

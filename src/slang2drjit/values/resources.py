@@ -48,13 +48,17 @@ def buffer_reader(read: Reader, buffer: sig.Buffer, title: str) -> Reader:
     return read_elements
 
 
+def check_weights(given: int, count: int, title: str) -> None:
+    if given != count:
+        raise ArgumentError(f"{title}, which has {count} weights, but got {given}.")
+
+
 def weights_reader(read: Reader, holder: sig.Holder, title: str) -> Reader:
     count = holder.weight_count
 
     def read_weights(value: Any) -> tuple[Any, Shape]:
         flat, _ = read(value)
-        if len(flat) != count:
-            raise ArgumentError(f"{title}, which has {count} weights, but got {len(flat)}.")
+        check_weights(len(flat), count, title)
         return flat, (count,)
 
     return read_weights

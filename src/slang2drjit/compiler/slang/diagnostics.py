@@ -32,8 +32,8 @@ def place_views(messages: str, files: Snapshot) -> str:
     places = (
         f"{path}:{text.count(chr(10), 0, found.start()) + 1}"
         for path, text in files.items()
-        for found in _NOT_OF_REALS.finditer(text or "")
         if text
+        for found in _NOT_OF_REALS.finditer(text)
     )
 
     def placed(error: re.Match[str]) -> str:
