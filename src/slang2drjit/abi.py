@@ -212,6 +212,15 @@ class Facts:
         values, gradient = self.uses[2 * slot : 2 * slot + 2]
         return [max(pair) for pair in zip_longest(values.least, gradient.least, fillvalue=0)]
 
+    def parallel_axes(self) -> list[list[tuple[int, int]]]:
+        """By axis of the grid, the slots and axes of views that a thread's position indexes."""
+        places: dict[int, set[tuple[int, int]]] = {axis: set() for axis in range(3)}
+        for handle, use in enumerate(self.uses):
+            for place, axis in enumerate(use.ownership.axes if use.ownership else ()):
+                if axis >= 0:
+                    places[axis].add((handle // 2, place))
+        return [sorted(found) for found in places.values() if found]
+
 
 @sig.record
 @dataclass(frozen=True)
@@ -230,6 +239,7 @@ class Variant:
     gradients: tuple[bool, ...] | None  # by slot: whether there is a gradient buffer
     block_threads: int = 0  # if set, spill registers as needed for blocks this large
     roomy: bool = False  # every view is as large as `Use.least`, so those indices need no check
+    even: bool = False  # `Facts.parallel_axes` agree in size, so a guard on one view covers all
     rows: tuple[int, ...] = ()  # by slot, the size of a short last axis; 0 if it is left open
     flags: tuple[tuple[int, int], ...] = ()  # handles whose flags are settled, with those
     merged: bool = False  # each block does the work of MERGED_BLOCKS, with all loads first

@@ -4,10 +4,12 @@ import os
 import subprocess
 import sys
 import warnings
+from functools import partial
 
 import drjit as dr
+import numpy as np
 import pytest
-from support import ONE_THREAD, THREAD, load, tracked
+from support import ONE_THREAD, THREAD, assert_close, load, tracked
 
 import slang2drjit
 from slang2drjit import BoundsError, BoundsWarning, GradientWarning, synchronize
@@ -166,6 +168,39 @@ def test_derivative_passes_are_checked_too(module, ad):
     assert found == []
     _, [(_, text)] = caught(lambda: dr.backward(y))
     assert "index [9] is out of range for 'x'" in text
+
+
+GUARDED = f"""
+[CUDAKernel] [Differentiable] void guarded(DiffTensorView x, DiffTensorView y)
+{{
+    {THREAD}
+    if (id.y >= y.size(0) || i >= y.size(1)) return;
+    y[id.y, i] = x[id.y, i] * (10 * x.size(0) + x.size(1));
+}}
+"""
+
+
+@pytest.mark.parametrize("shape", [(2, 3), (1, 3), (2, 2), (3, 2), (4, 5)])
+def test_a_guard_on_one_view_covers_only_views_of_its_size(ad, shape):
+    def launch(x):
+        call = load(GUARDED).guarded(x=x, y=dr.zeros(ad.TensorXf, (2, 3)))
+        return call.launchRaw((8, 8, 1), (1, 1, 1))
+
+    def cropped(values, to):
+        return np.pad(values, (0, 5))[: to[0], : to[1]]
+
+    launch(dr.ones(ad.TensorXf, (2, 3)))  # code that was built for equal sizes must not be reused
+    values = np.arange(1.0, 1 + shape[0] * shape[1]).reshape(shape)
+    gain, reports = 10 * shape[0] + shape[1], int(shape[0] < 2 or shape[1] < 3)
+    for mode in ("forward", "backward"):
+        x = tracked(ad.TensorXf(values))
+        y, found = caught(partial(launch, x))
+        assert len(found) == reports
+        assert_close(y, gain * cropped(values, (2, 3)))
+        start, end = (x, y) if mode == "forward" else (y, x)
+        _, found = caught(partial(getattr(dr, mode), start))
+        assert len(found) == reports and all(f"its {mode} pass" in text for _, text in found)
+        assert_close(dr.grad(end), gain * cropped(np.ones(start.shape), end.shape))
 
 
 def test_many_faulty_threads_give_one_warning_a_launch(module, ad):

@@ -174,10 +174,12 @@ class Setup:
         variant = replace(self._pass.variant, taped=request.taped, indirect_scalars=True)
         facts, grid = self._pass.facts, self._grid
         if self._pass.store.specialises:
+            padded = [(*shape, *[1] * abi.MAX_RANK) for shape in self._shapes]
             needs = (
-                zip(facts.least_sizes(slot), (*shape, 1, 1, 1, 1), strict=False)
-                for slot, shape in enumerate(self._shapes)
+                zip(facts.least_sizes(slot), shape, strict=False)
+                for slot, shape in enumerate(padded)
             )
+            sizes = ({padded[slot][axis] for slot, axis in axes} for axes in facts.parallel_axes())
             # On the CPU, a vector access to a constant's "address" is slow even with all lanes off.
             seeds = [h for h, use in enumerate(facts.uses) if use.does(*_READS_OF_DERIVATIVES)]
             variant = replace(
@@ -186,6 +188,7 @@ class Setup:
                 indirect_scalars=request.indirect_scalars,
                 owned=self._owned,
                 roomy=all(least <= size for need in needs for least, size in need),
+                even=all(len(along) == 1 for along in sizes),
                 rows=tuple(map(self._row, range(len(self._shapes)))),
                 merged=facts.streams and self._owned and not self._workers and not request.taped,
                 ranks=tuple(map(len, self._shapes)),

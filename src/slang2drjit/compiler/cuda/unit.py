@@ -60,6 +60,13 @@ def write_unit(
         for axis, size in enumerate(facts.least_sizes(slot))
         if size
     )
+    parallel = facts.parallel_axes() if variant.even else []
+    even_sizes = (f"args.shapes[{slot}].sizes[{axis}]" for (slot, axis), *_ in parallel)
+    even = (
+        f"slot == {slot} && axis == {axis} ? s2d.even_sizes[{number}] : "
+        for number, axes in enumerate(parallel)
+        for slot, axis in axes
+    )
     rows = (f"slot == {slot} ? {length}u : " for slot, length in enumerate(variant.rows) if length)
     flags = (f"handle == {handle} ? {bits} : " for handle, bits in variant.flags)
     known = [handle for handle in range(len(present)) if handle % 2 == 0 or variant.gradients]
@@ -73,6 +80,8 @@ def write_unit(
         *(f"#define S2D_{name} {value}" for name, value in settings.items()),
         f"#define S2D_RANK(slot) ({''.join(ranks)}0)",
         f"#define S2D_ELEMENT_BYTES(slot) ({''.join(sizes)}0)",
+        f"#define S2D_EVEN_SIZES(args) {', '.join(even_sizes)}",
+        f"#define S2D_SIZE(s2d, slot, axis) ({''.join(even)}s2d.args.shapes[slot].sizes[axis])",
         f"#define S2D_LEAST(slot, axis) ({''.join(least)}0u)",
         f"#define S2D_ROW(slot) ({''.join(rows)}0u)",
         f"#define S2D_FLAGS(handle) ({''.join(flags)}-1)",

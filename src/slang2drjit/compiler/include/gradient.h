@@ -34,8 +34,8 @@ template <class T> S2D_FUNCTION T s2d_exchange_zero(T* at) {
     }
 }
 
-// A few cells are read when the thread starts, so that their loads overlap, and are checked and
-// cleared when it ends.
+// A few cells are read when the thread starts, so that their loads overlap, and are cleared when it
+// ends.
 template <class T, int N>
 S2D_FUNCTION void s2d_preload_take(S2DThread& s2d, int handle, S2DIndex<N> index) {
     if (!s2d_present(s2d, handle) || !s2d_contains(s2d, handle, index)) return;
@@ -47,12 +47,14 @@ S2D_FUNCTION void s2d_preload_take(S2DThread& s2d, int handle, S2DIndex<N> index
 
 template <class T, int N>
 S2D_FUNCTION void s2d_flush_take(S2DThread& s2d, int handle, S2DIndex<N> index) {
-    const bool taken = s2d.touched[s2d_cell(handle, index)] && s2d_check(s2d, handle, index);
-    if (taken && s2d_flag(s2d, handle, S2D_WRITABLE)) *s2d_address<T>(s2d, handle, index) = T();
+    if (!s2d.touched[s2d_cell(handle, index)] || !s2d_flag(s2d, handle, S2D_WRITABLE)) return;
+    if (s2d_present(s2d, handle) && s2d_contains(s2d, handle, index))
+        *s2d_address<T>(s2d, handle, index) = T();
 }
 
 template <class T, int N> S2D_FUNCTION T s2d_take(S2DThread& s2d, int handle, S2DIndex<N> index) {
     if (const int cell = s2d_cell(handle, index); cell >= 0 && S2D_TAKEN_EARLY(handle)) {
+        s2d_check(s2d, handle, index);
         const T value = s2d.touched[cell] ? T() : T(s2d_cell_sum(s2d, cell, s2d_widen(T())));
         s2d.touched[cell] = true;
         return value;

@@ -52,6 +52,8 @@ static_assert(sizeof(S2DArgs) == S2D_ARGUMENT_BYTES, "abi.py and view.h disagree
 // What one thread keeps in registers. A fault is only noted, so that no access has to branch.
 struct S2DThread {
     const S2DArgs& args;
+    // Read once, since NVRTC does not see that two reads of an argument agree.
+    const uint even_sizes[3] = {S2D_EVEN_SIZES(args)};
     uint fault, fault_index[5];
     uint draws;
     uint3 block;  // only if blocks are merged
@@ -97,8 +99,9 @@ S2D_FUNCTION uint s2d_size(const S2DThread& s2d, int handle, uint axis) {
     const int slot = handle / 2;
     if (axis >= (S2D_RANK(slot) ? S2D_RANK(slot) : 5)) return 1;
     if (S2D_ROW(slot) && axis + 1 == S2D_RANK(slot)) return S2D_ROW(slot);
-    // The same number, but now the compiler can see that constant indices are below it.
-    const uint size = s2d.args.shapes[slot].sizes[axis], least = S2D_LEAST(slot, axis);
+    // The same number, but now the compiler can see which views share it, and that constant indices
+    // are below it.
+    const uint size = S2D_SIZE(s2d, slot, axis), least = S2D_LEAST(slot, axis);
     return size < least ? least : size;
 }
 
