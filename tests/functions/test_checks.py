@@ -264,6 +264,16 @@ def test_what_cannot_be_inlined_says_so(cpu, name, line, reason):
     assert list(module.fine(cpu.Float(1))) == [2]
 
 
+def test_too_many_copies_of_a_local_array_are_refused(cpu):
+    copy = "{ float b[40000] = a; b[i] = x; sum += b[j]; }"
+    module = load(f"""float f(float x, uint i, uint j) {{
+        float a[40000] = {{}}, sum = 0;
+        [ForceUnroll] for (int k = 0; k < 60; k++) {{ a[k] = x; {copy} }}
+        return sum; }}""")
+    with pytest.raises(UnsupportedCapability, match=r"'f'.*elements of local arrays"):
+        module.f(cpu.Float(1), cpu.UInt(1), cpu.UInt(2))
+
+
 def test_views_are_read_only(cpu):
     with pytest.raises(UnsupportedCapability, match=r":19: 'write'.*writes to a view"):
         load(VIEWS).write(cpu.Float(1))

@@ -168,8 +168,9 @@ def test_the_gradient_of_a_random_kernel(ad, i):
     slang2drjit.synchronize()
 
 
-def test_a_program_for_whose_derivative_slang_writes_invalid_code(cpu):
-    text = generate(682)
+@pytest.mark.parametrize("seed", [682, 2020], ids=["invalid", "too large"])
+def test_a_program_for_whose_derivative_slang_writes_unusable_code(cpu, seed):
+    text = generate(seed)
     compare(cpu, inlined(text, 0, "[Differentiable]"), next(oracles(cpu, [text])), ["backward"])
 
 

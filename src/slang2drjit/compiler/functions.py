@@ -22,7 +22,7 @@ from .spirv import derive
 from .spirv.emit import emit
 from .spirv.inline import Context, Inliner
 from .spirv.ir import Program, Value
-from .spirv.limits import Refusal
+from .spirv.limits import Refusal, TooLarge
 from .spirv.lower import lower, own_errors, poisoned
 from .spirv.prune import prune
 from .spirv.reader import Function
@@ -140,6 +140,9 @@ class Lowering:
             if self._suits_slang(mode, is_plain):
                 try:
                     return self._slang_derivative(mode, checked)
+                except TooLarge:  # Slang's copies all that nested loops keep, at each call
+                    if not is_plain:
+                        raise
                 except CompileError as error:
                     if not (is_plain and _GAVE_UP.search(str(error))):  # as on some nested switches
                         raise

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from .ir import FLOATS, Call, Carried, Loop, Mask, Node, Value
-from .limits import MAX_OPERATIONS, Refusal
+from .limits import MAX_OPERATIONS, TooLarge
 from .operations import COMPARISONS, as_type, fold
 
 _COMMUTATIVE = {"add", "mul", "and", "or", "xor", "eq", "ne"}
@@ -83,7 +83,7 @@ class Builder:
     def add(self, node: Node) -> None:
         self.count += 1
         if self.count > MAX_OPERATIONS:
-            raise Refusal(f"it has more than {MAX_OPERATIONS:,} operations once inlined")
+            raise TooLarge(f"it has more than {MAX_OPERATIONS:,} operations once inlined")
         self.body.append(node)
 
     def _simplify(self, op: str, type_: str, args: tuple[Value, ...]) -> Value | None:

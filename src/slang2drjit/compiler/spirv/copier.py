@@ -22,7 +22,8 @@ class Copier:
         if old.op == "undefined":
             return self.build.undefined(old.type)
         if old.op == "pack":
-            new = self.build.pack([self[x] for x in old.args])
+            copies = {x: self[x] for x in dict.fromkeys(old.args)}  # a long one repeats itself
+            new = self.build.pack([*map(copies.__getitem__, old.args)])
             return self.values.setdefault(old, new) if old.data else new
         if old.op not in ("input", "seed"):
             raise KeyError(old.op)

@@ -13,7 +13,7 @@ from .builder import Builder
 from .flow import Cycle, Flow, analyse, switch_cases
 from .instructions import execute
 from .ir import Program, Value
-from .limits import MAX_CALL_DEPTH, MAX_LOOP_DEPTH, MAX_STEPS, Malformed, Refusal
+from .limits import MAX_CALL_DEPTH, MAX_LOOP_DEPTH, MAX_STEPS, Malformed, Refusal, TooLarge
 from .memory import Leaves, Memory, Place
 from .paths import Edge, Paths, State
 from .reader import Function, Instruction, Module, Type
@@ -222,7 +222,7 @@ class Inliner:
         *body, last = frame.function.blocks[label]
         self._steps += len(body) + 1
         if self._steps > MAX_STEPS:
-            raise Refusal(f"it has more than {MAX_STEPS:,} instructions once inlined")
+            raise TooLarge(f"it has more than {MAX_STEPS:,} instructions once inlined")
         for instruction in body:
             opcode, words, line = instruction
             self._words = words
