@@ -12,7 +12,9 @@ from . import clobbers, interfaces, library, refuse
 from .checkpoints import order_subscripts
 from .collisions import sum_collisions
 from .divisions import hide_divisions
+from .marks import with_marks
 from .outline import Definition
+from .probes import Check, lost_calls
 from .program import Program
 from .rewrite import rewrite
 
@@ -61,6 +63,7 @@ class Guard:
         appended: Mapping[str, str],
         builtins: Sequence[str],
         compile_: _Compile,
+        check: Check,
     ) -> bytes:
         asked, read_views = _operators(appended.values()), "read_views" in builtins
         if not (operators := asked | _operators(_texts(unit, files))):
@@ -69,27 +72,37 @@ class Guard:
         self._add_file("derivatives")
         self._provide(unit, files, read_views)
         program, forward = Program(files, unit.defines), "fwd" in operators
-        cleared = True
-        if suspects := refuse.suspects(program, forward):
-            try:
-                compile_(files | refuse.with_tripwires(program, suspects), False)
-            except CompileError as error:
-                refuse.raise_if_tripped(str(error), suspects)
-                cleared = False
+        derive = partial(_derive, unit, forward, compile_, check)
+        if (marked := with_marks(unit, program, files, check)) != files:
+            with suppress(CompileError):  # one cannot be differentiated, and is refused if reached
+                return derive(Program(marked, unit.defines), marked)
+        return derive(program, files)
+
+
+def _derive(
+    unit: Unit, forward: bool, compile_: _Compile, check: Check, program: Program, files: Snapshot
+) -> bytes:
+    cleared = True
+    if suspects := refuse.suspects(program, forward, lost_calls(program, files, check)):
         try:
-            code = _compile_mended(program, files, compile_)
+            compile_(files | refuse.with_tripwires(program, suspects), False)
         except CompileError as error:
-            refuse.raise_if_remainder(str(error))
-            raise
-        if not cleared:  # the source is sound, but whether a suspect is reached stays unknown
-            raise GradientError(suspects[0].message)
-        if forward:
-            refuse.raise_if_neural(program, code)
-            interfaces.raise_if_misplaced(unit.path, code)
-        if b"__device__ void s_bwdProp_" in code:
-            text = order_subscripts(sum_collisions(code.decode(errors="surrogateescape")))
-            return text.encode(errors="surrogateescape")
-        return code
+            refuse.raise_if_tripped(str(error), suspects)
+            cleared = False
+    try:
+        code = _compile_mended(program, files, compile_)
+    except CompileError as error:
+        refuse.raise_if_remainder(str(error))
+        raise
+    if not cleared:  # the source is sound, but whether a suspect is reached stays unknown
+        raise GradientError(suspects[0].message)
+    if forward:
+        refuse.raise_if_neural(program, code)
+        interfaces.raise_if_misplaced(unit.path, code)
+    if b"__device__ void s_bwdProp_" in code:
+        text = order_subscripts(sum_collisions(code.decode(errors="surrogateescape")))
+        return text.encode(errors="surrogateescape")
+    return code
 
 
 def _compile_mended(program: Program, files: Snapshot, compile_: _Compile) -> bytes:

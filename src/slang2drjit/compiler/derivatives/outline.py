@@ -1,12 +1,14 @@
-"""Find the function definitions in a source file, without preprocessing it."""
+"""Find the functions and types in a source file, without preprocessing it."""
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
-from ..tokens import Token, match_brackets, tokenize
+from ..tokens import Token, line_of, match_brackets, tokenize
 
-_SCOPES = {"struct", "class", "namespace", "extension", "interface", "property", "__subscript"}
+_TYPES = {"struct", "class", "extension", "interface"}
+_SCOPES = {"namespace", "property", "__subscript", *_TYPES}
 _ACCESSORS = {"get", "set", "ref"}
 
 
@@ -21,6 +23,15 @@ class Definition(NamedTuple):
     body: int
     end: int
     label: str  # what messages call it
+    owner: str  # the type that it is a member of, if any
+    property: str  # the one that it is an accessor of, if any
+
+
+class TypeBody(NamedTuple):
+    keyword: str
+    name: str
+    bases: list[str]
+    declarations: list[list[str]]  # the outermost words of each that ends in `;`
 
 
 class Outline:
@@ -30,6 +41,7 @@ class Outline:
         self.tokens.append(Token("symbol", ";", len(text)))
         self.words = [token.text for token in self.tokens]
         self.partners = match_brackets(self.tokens)
+        self.types: list[TypeBody] = []
         self.definitions = list(self._definitions())
 
     def after(self, index: int) -> int:
@@ -83,10 +95,11 @@ class Outline:
         return "".join(pieces)
 
     def line(self, index: int) -> int:
-        return self.text.count("\n", 0, self.tokens[index].start) + 1
+        return line_of(self.text, self.tokens[index].start)
 
     def _definitions(self) -> Iterator[Definition]:
         header: list[int] = []
+        scopes: list[tuple[TypeBody | None, str]] = [(None, "")]  # with the name of a property
         index = 0
         while index < len(self.words):
             word = self.words[index]
@@ -94,14 +107,31 @@ class Outline:
                 header.append(index)
                 index = (word == "<" and self.after_angles(index)) or self.after(index)
                 continue
-            words = {self.words[i] for i in header}
+            spelled = [self.words[i] for i in header]
+            words, (owner, property_) = set(spelled), scopes[-1]
             is_block = word == "{" and index in self.partners and not words & _SCOPES
             is_function = ("(" in words or words & _ACCESSORS) and "=" not in words
             if is_block and is_function:
-                yield self._definition(header, index)
+                yield self._definition(header, index, owner.name if owner else "", property_)
+            elif word == "{" and not is_block:
+                name = declared_name(spelled) if "property" in words else ""
+                scopes.append((self._type_body(spelled) or owner, name))
+            elif word == "}" and len(scopes) > 1:
+                scopes.pop()
+            elif owner:
+                owner.declarations.append(spelled)
             header, index = [], self.after(index) if is_block else index + 1
 
-    def _definition(self, header: list[int], body: int) -> Definition:
+    def _type_body(self, header: list[str]) -> TypeBody | None:
+        words = [word for word in header if word != "<"]
+        for index, (keyword, name) in enumerate(pairwise(words)):
+            if keyword in _TYPES:
+                bases = [*takewhile(lambda word: word != "where", words[index + 2 :])]
+                self.types.append(TypeBody(keyword, name, bases, []))
+                return self.types[-1]
+        return None
+
+    def _definition(self, header: list[int], body: int, owner: str, property_: str) -> Definition:
         words = self.words
         lists = [i for i in header if words[i] == "[" and i in self.partners]
         attributes = frozenset(item[0] for i in lists for item in self.items(i + 1, self.after(i)))
@@ -121,6 +151,8 @@ class Outline:
             body,
             self.partners[body],
             name,
+            owner,
+            property_,
         )
 
 

@@ -21,12 +21,12 @@ def shield_outputs(program: Program, outline: Outline, definition: Definition) -
         return
     owners = find_owners(outline, definition)
     for start, end in statements(outline, definition.body + 1, definition.end):
-        if start < loops[-1] and (names := owned(owners, _given(program, outline, start, end))):
+        if start < loops[-1] and (names := owned(owners, given(program, outline, start, end))):
             yield from around(outline, start, end, names, before=False)
     for index in range(definition.body, loops[-1] + 1):
         if words[index] in ("if", "while", "switch") and words[index + 2] != "let":
             closing = outline.after(index + 1) - 1
-            for name in owned(owners, _given(program, outline, index + 1, closing)):
+            for name in owned(owners, given(program, outline, index + 1, closing)):
                 yield tokens[index + 1].end, tokens[index + 1].end, "s2d_first("
                 yield tokens[closing].start, tokens[closing].start, f", {name} = s2d_same({name}))"
 
@@ -35,7 +35,7 @@ def _is_unrolled(outline: Outline, index: int) -> bool:
     return "ForceUnroll" in outline.words[index - 5 : index] and outline.words[index - 1] == "]"
 
 
-def _given(program: Program, outline: Outline, start: int, end: int) -> Iterator[str]:
+def given(program: Program, outline: Outline, start: int, end: int) -> Iterator[str]:
     """The first name of each place that a call in this span gives a value."""
     words = outline.words
     for index in range(start, end):

@@ -7,18 +7,21 @@ of the source that is compiled just to see whether one goes off.
 import os
 import re
 from collections.abc import Iterator
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 from ...errors import GradientError
 from ..tokens import Edit, apply_edits
+from . import members
 from .outline import Definition, Outline, declared_name
-from .program import DERIVED, Program
-from .rewrite import no_diff_end
+from .probes import LostCall
+from .program import ASSIGNMENT, DERIVED, Program
+from .rewrite import waived
 
 _TRIPWIRE = " s2d_tripwire<0>(); "
 _TRIPPED = re.compile(r"see call to 's2d_tripped'\n *--> (.*):(\d+):\d+")
 _TRIPPED_BACKWARD = re.compile(r"'s_bwdProp_s2d_tripwire'\n(?:.*\n)*?.*'s_bwdProp_([^']+)'")
-_REAL = re.compile(r"(?:float|half|double)(?:\d(?:x\d)?)?|float(?:16|32|64)_t\d?")
+_NOT_A_CALL = re.compile(r"\W+(?<!>)|if|for|while|switch|return|u?int\d?|bool\d?")
 _AT_REMAINDER = re.compile(r"internal error.*\n *--> (.*:\d+):\d+\n.*\n(.*)\n( *\| *)\^")
 _NEURAL = re.compile(r"\b(FFLayer|linearTransform|PermutoEncoder)\b")
 _ZERO_TANGENT = re.compile(rb"__device__ DiffPair\w+ _S\d+\(\w")
@@ -33,24 +36,40 @@ class Suspect(NamedTuple):
     edits: list[Edit]
 
 
-def suspects(program: Program, forward: bool) -> list[Suspect]:
+def suspects(program: Program, forward: bool, calls: list[LostCall]) -> list[Suspect]:
     found = []
     for path, outline in program.outlines.items():
+        unnamed = {member for member in members.unmarked(program, outline) if not member.name}
         for definition in outline.definitions:
             body, end = outline.tokens[definition.body], outline.tokens[definition.end]
             start = outline.tokens[definition.start].start
-            if reason := _lacks_derivative(program, definition, forward):
+            reason = _lacks_derivative(program, definition, forward)
+            if definition in unnamed:
+                reason = (
+                    f"this '{definition.label}' of '{definition.owner}' is not differentiable, so "
+                    "the derivative would be lost in it. Mark it [Differentiable]."
+                )
+            if reason:
                 index = definition.name_index
                 # Its own body need not be differentiable, and the loop spares us a return value.
-                edits = [(body.end, end.start, f"{_TRIPWIRE}[MaxIters(1)] for (;;) {{}}")]
+                has_result = definition.name or definition.label not in ("__init", "set")
+                loop = "[MaxIters(1)] for (;;) {}" if has_result else ""
+                edits = [(body.end, end.start, _TRIPWIRE + loop)]
                 edits += _make_differentiable(outline, definition, start)
-            elif lost := next(_lost_in_calls(program, outline, definition), None):
+            elif lost := next(
+                chain(
+                    _lost_in_calls(program, outline, definition),
+                    _lost_in_results(outline, definition, [c for c in calls if c.path == path]),
+                ),
+                None,
+            ):
                 (index, reason), edits = lost, [(body.end, body.end, _TRIPWIRE)]
             else:
                 continue
             message = f"{path}:{outline.line(index)}: {reason} {_SEE}"
             line = outline.line(definition.body)
-            found.append(Suspect(path, line, definition.name, message, edits))
+            name = f"{definition.owner}.$init" if definition.label == "__init" else definition.label
+            found.append(Suspect(path, line, name, message, edits))
     return found
 
 
@@ -71,7 +90,7 @@ def raise_if_tripped(diagnostics: str, found: list[Suspect]) -> None:
                 raise GradientError(suspect.message) from None
     # In a backward derivative, Slang gives the function's name but no line.
     for name in _TRIPPED_BACKWARD.findall(diagnostics):
-        if named := [s.message for s in found if s.name == name.rpartition(".")[2]]:
+        if named := [s.message for s in found if f".{name}".endswith(f".{s.name}")]:
             raise GradientError("\nOr: ".join(named)) from None
 
 
@@ -106,7 +125,7 @@ def _make_differentiable(outline: Outline, definition: Definition, start: int) -
         elif token.text in ("HasTrivialForwardDerivative", "ForceInline"):
             yield token.start, token.end, "S2DUnused"
     if not marked:
-        yield start, start, "[ForwardDifferentiable] "
+        yield start, start, f"[{'Forward' if definition.name else ''}Differentiable] "
 
 
 def _lacks_derivative(program: Program, definition: Definition, forward: bool) -> str | None:
@@ -117,9 +136,9 @@ def _lacks_derivative(program: Program, definition: Definition, forward: bool) -
             "derivative. Mark it [Differentiable], and detach() its result."
         )  # fmt: skip
     # Of several overloads, [BackwardDerivativeOf(name)] is for those that have no other derivative.
-    namesakes = [other for _, other in program.by_name[definition.name]]
+    namesakes = [d for _, d in program.by_name[definition.name] if d.owner == definition.owner]
     if not attributes & DERIVED or all(other.attributes & DERIVED for other in namesakes):
-        attributes |= program.given.get(definition.name, set())
+        attributes |= program.given_to(definition)
     has_forward = attributes & {"ForwardDerivative", "ForwardDifferentiable", "PrimalSubstitute"}
     if forward and "BackwardDerivative" in attributes and not has_forward:
         return (
@@ -130,36 +149,76 @@ def _lacks_derivative(program: Program, definition: Definition, forward: bool) -
     return None
 
 
+def _lost_in_results(
+    outline: Outline, caller: Definition, calls: list[LostCall]
+) -> Iterator[tuple[int, str]]:
+    lines = {outline.line(i): i for i in range(caller.body, caller.end)} if calls else {}
+    for call in (call for call in calls if call.line in lines):
+        yield lines[call.line], (
+            f"'{call.callee}' is not differentiable, so the derivative of its result would be "
+            "lost. If it is your own, mark it [Differentiable]; or call it with no_diff if that is "
+            "meant."
+        )  # fmt: skip
+
+
 def _lost_in_calls(
     program: Program, outline: Outline, caller: Definition
 ) -> Iterator[tuple[int, str]]:
     """Slang checks that no derivative is lost in a result, but not in any other way out."""
     if not caller.attributes & DERIVED or "TreatAsDifferentiable" in caller.attributes:
         return
-    waived: set[int] = set()
-    for index in range(caller.body, caller.end):
-        if outline.words[index] in ("no_diff", "detach"):
-            waived.update(range(index, no_diff_end(outline, index) or index))
+    meant = waived(outline, caller.body, caller.end)
     for index, callees in program.unmarked_calls(outline, caller):
         losses = [_loss(program, *callee) for callee in callees]
-        if index not in waived and all(losses):
+        if index not in meant and all(losses):
             yield index, (
                 f"'{outline.words[index]}' is not differentiable, so the derivative would be lost "
                 f"where it {losses[0]}. Mark it [Differentiable], or call it with no_diff if that "
                 "is meant."
             )  # fmt: skip
+    for index in range(caller.body, caller.end):
+        accessors = program.accessors.get(outline.words[index], [])
+        if accessors and index not in meant and _loses_in_property(program, outline, index):
+            yield index, (
+                f"the derivative would be lost in the property '{outline.words[index]}', as Slang "
+                "cannot differentiate one. Make it a [Differentiable] method."
+            )  # fmt: skip
+
+
+def _loses_in_property(program: Program, user: Outline, index: int) -> bool:
+    """Slang inlines a setter, which keeps the derivative of its arithmetic, but not of a call."""
+    after = user.after_place(index)
+    is_set = ASSIGNMENT.fullmatch(user.words[after])
+    for outline, accessor in program.accessors[user.words[index]]:
+        if user.words[index - 1] != "." and not any(
+            d.body < index < d.end and d.owner == accessor.owner for d in user.definitions
+        ):
+            continue
+        if bool(is_set) != (accessor.label == "set"):
+            continue
+        body = outline.words[accessor.body : accessor.end]
+        calls = any(
+            word == "(" and not _NOT_A_CALL.fullmatch(before) and not program.is_real(before)
+            for before, word in pairwise(body)
+        )
+        if program.view_used(outline, accessor) or (
+            is_set and calls and program.is_real(accessor.owner)
+        ):
+            return True
+    return False
 
 
 def _loss(program: Program, outline: Outline, callee: Definition) -> str | None:
+    if view := program.view_used(outline, callee):
+        return f"uses '{view}'"
     parameters = [p for p in outline.parameters(callee) if "no_diff" not in p]
-    body = outline.one_line(callee.body, callee.end)
-    for name in (declared_name(p) for p in parameters if "DiffTensorView" in p):
-        if re.search(rf"(?<![\w.]){re.escape(name)} ?(?:\[|\. ?(?:load|store))", body):
-            return f"uses '{name}'"
-    real = [p for p in parameters if any(_REAL.fullmatch(w) or w in program.types for w in p)]
+    if "static" not in outline.words[callee.start : callee.name_index]:
+        parameters.append(["inout" * ("mutating" in callee.attributes), callee.owner, "this"])
+    real = [p for p in parameters if any(map(program.is_real, p))]
     read = [p for p in real if "out" not in p]
     for name in (declared_name(p) for p in real if read and {"out", "inout"} & set(p)):
         return f"writes '{name}'"
+    body = outline.one_line(callee.body, callee.end)
     for name in sorted(program.shared) if read else ():
         if re.search(rf"(?<![\w.]){re.escape(name)} ?(?:\[[^;=]*\] ?)*[-+*/]?=(?!=)", body):
             return f"writes '{name}'"

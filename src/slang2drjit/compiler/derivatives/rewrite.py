@@ -69,6 +69,12 @@ def no_diff_end(outline: Outline, start: int) -> int | None:
     return None
 
 
+def waived(outline: Outline, start: int, end: int) -> set[int]:
+    """The tokens under a `no_diff` or a `detach`."""
+    marks = (i for i in range(start, end) if outline.words[i] in ("no_diff", "detach"))
+    return {index for i in marks for index in range(i, no_diff_end(outline, i) or i)}
+
+
 def _statement_start(outline: Outline, index: int) -> int:
     while outline.words[index - 1] not in (";", "{", "}"):
         index -= 1

@@ -10,7 +10,7 @@ from pathlib import Path
 from ...errors import CompileError
 from ...signature import ModuleSignature
 from .. import shipped
-from ..derivatives import clobbers
+from ..derivatives import clobbers, members
 from ..derivatives.guard import Guard
 from ..nesting import check_nesting
 from ..prepare import find_entry_points, prepare, without_macros
@@ -36,6 +36,7 @@ _RENAMED = {
     "DiffTensorView": "S2DDiffTensorView",
     "WaveTangledVector": "S2DWaveTangledVector",  # see modules/slang2drjit/wave_vectors.slang
 }
+_CHECK_ONLY = ("-target", "cuda", "-no-codegen")
 _FLAGS = (
     "-matrix-layout-row-major",  # the default differs between Slang's API and its command line
     "-experimental-feature",  # for `import slang.neural`
@@ -50,6 +51,7 @@ class Session:
         self._builtins: set[str] = set()
         self._add_builtins("attributes", "gradients")
         self._guard = Guard(self._add_builtins, self._add_builtin_text)
+        self._errors = functools.lru_cache(maxsize=16)(self._find_errors)  # asked for each build
         blob = ctypes.c_void_p()
         method(self._session, _GET_PRELUDE, "int", _CUDA_LANGUAGE, ctypes.byref(blob))
         self._prelude = take_blob(blob.value or 0)
@@ -73,7 +75,7 @@ class Session:
         return self._guard.check(unit, files, lambda: self._describe(unit, files))
 
     def _describe(self, unit: Unit, files: Snapshot) -> tuple[ModuleSignature, Snapshot, str]:
-        with self._compile(unit, files, ("-target", "cuda", "-no-codegen"), record=True) as request:
+        with self._compile(unit, files, _CHECK_ONLY, record=True) as request:
             signature = Reflection(self._slang, request, files).module()
             warnings = self._diagnostics(request, unit)
         cuda_headers(unit, files, record=True)
@@ -83,7 +85,7 @@ class Session:
         self, unit: Unit, files: Snapshot, name: str, argument_types: Sequence[str] | None
     ) -> ModuleSignature:
         def find() -> ModuleSignature:
-            with self._compile(unit, files, ("-target", "cuda", "-no-codegen")) as request:
+            with self._compile(unit, files, _CHECK_ONLY) as request:
                 return Instances(self._slang, request, files).find(name, argument_types)
 
         return self._guard.check(unit, files, find)
@@ -99,7 +101,16 @@ class Session:
         """Code for the target that `flags` names, with text `appended` to some of the files."""
         self._add_builtins(*builtins)
         compile_ = functools.partial(self._generate, unit, flags, appended)
-        return self._guard.generate(unit, files, appended, builtins, compile_)
+        return self._guard.generate(
+            unit, files, appended, builtins, compile_, lambda f: self._errors(unit, *f.items())
+        )
+
+    def _find_errors(self, unit: Unit, *files: tuple[str, str | None]) -> str:
+        try:
+            with self._compile(unit, dict(files), _CHECK_ONLY):
+                return ""
+        except CompileError as error:
+            return str(error)
 
     def _generate(
         self,
@@ -153,7 +164,8 @@ class Session:
             if file_system.error:
                 raise file_system.error
             if failed:
-                raise CompileError(diagnostics.place_views(self._diagnostics(request, unit), files))
+                messages = diagnostics.place_views(self._diagnostics(request, unit), files)
+                raise CompileError(members.explain_properties(messages, files))
             yield request
         finally:
             slang.integer("spDestroyCompileRequest", request)
@@ -170,8 +182,9 @@ class Session:
         if (text := files.get(path)) is None:
             return None
         text += shipped.implied_imports(text, shipped.STOCK_TEXTURES not in files)
+        text = prepare(members.without_property_marks(text))
         # Slang takes files of one name and content for the same file, wherever they are.
-        return encode(f"{prepare(text)}\n// {os.path.dirname(path)!a}\n")
+        return encode(f"{text}\n// {os.path.dirname(path)!a}\n")
 
     def _diagnostics(self, request: int, unit: Unit) -> str:
         output = self._slang.text("spGetDiagnosticOutput", request)
