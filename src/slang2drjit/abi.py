@@ -160,6 +160,9 @@ class Use:
     ownership: Ownership | None = None
     least: tuple[int, ...] = ()  # by axis, the size that its constant indices need
     uniform: bool = False  # every index is a constant, so the lanes of a warp agree on it
+    overwritten: bool = False  # a store may follow a load
+    read_back: bool = False  # a load may follow a store
+    reread: bool = False  # the reverse sweep loads it
 
     def does(self, *operations: str) -> bool:
         return any(operation in self.operations for operation in operations)
@@ -246,6 +249,17 @@ class Variant:
 
 
 def dropped_handles(variant: Variant, facts: Facts, primal: Facts) -> set[int]:
-    """The buffers whose stores a derivative pass leaves out, as they hold their final values."""
-    values = range(0, len(facts.uses), 2) if variant.replay else ()
-    return {h for h in values if primal.uses[h].replayable and not facts.uses[h].does(ADDRESS)}
+    """The buffers whose stores a derivative pass leaves out.
+
+    They hold their final values, or the reverse sweep needs the first ones and nothing the others.
+    """
+    pairs = enumerate(zip(primal.uses, facts.uses, strict=True)) if variant.replay else ()
+    return {
+        handle
+        for handle, (launched, use) in pairs
+        if handle % 2 == 0
+        and not use.does(ADDRESS)
+        and (
+            launched.replayable or (launched.overwritten and use.reread and not launched.read_back)
+        )
+    }

@@ -221,6 +221,13 @@ def test_auto_launch_refuses_what_depends_on_the_block(module, cpu, kernel, caus
         getattr(module, kernel)(**arguments).autoLaunch()
 
 
+def test_auto_launch_refuses_a_kernel_that_assumes_the_size_of_its_block(cpu):
+    module = load("""[CUDAKernel] void k(TensorView<float> y)
+        { y[cudaBlockIdx().x * 32 + cudaThreadIdx().x] = 1; }""")
+    with pytest.raises(ArgumentError, match="without cudaBlockDim"):
+        module.k(y=dr.zeros(cpu.Float, 64)).autoLaunch()
+
+
 def test_a_kernel_that_ignores_its_block_gets_one(module, ad):
     assert list(module.local(x=dr.arange(ad.Float, 300)).autoLaunch()) == list(range(1, 301))
     with pytest.raises(ArgumentError, match="never reads cudaBlockIdx"):

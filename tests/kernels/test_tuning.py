@@ -20,6 +20,7 @@ void scale(DiffTensorView w, DiffTensorView y) {{ {THREAD} if (i < y.size(0)) y[
     {THREAD}
     if (i < y.size(0)) y[i] = tell ? cudaBlockDim().x : i;
 }}
+[CUDAKernel] void unguarded(TensorView<uint> y) {{ {THREAD} y[i] = i; }}
 [CUDAKernel] void wave(TensorView<float> y) {{ y[0] = WaveActiveSum(1.0); }}
 """
 
@@ -66,3 +67,9 @@ def test_what_cannot_be_tuned(cpu):
         tune(load(SOURCE).wave(y=cpu.Float(0)))
     with pytest.raises(ArgumentError, match="not launched"):
         tune(load(SOURCE).wave)
+
+
+def test_no_candidate_overruns_a_kernel_that_the_default_fits(ad):
+    report = tune(load(SOURCE).unguarded(y=dr.zeros(ad.UInt, 5 * 256)))
+    slang2drjit.synchronize()
+    assert {candidate.blockSize[0] for candidate in report.candidates} == {64, 128, 256}

@@ -7,7 +7,7 @@ import drjit as dr
 from .. import abi
 from ..anchors import together
 from ..devices import core
-from ..errors import GradientError, GradientWarning, warn
+from ..errors import GradientError
 from ..values.views import Shape
 from .geometry import Sizes
 from .memo import remember
@@ -123,13 +123,7 @@ class _Record:
         for slot in wanted:
             roles[2 * slot + 1] = KEPT if slot in seeds else ZEROS
         pass_ = tracking.plan.overload.pass_for(mode, True, bool(tracking.scalar_places))
-        if not any(pass_.facts.uses[2 * slot + 1].operations for slot in tracking.outputs):
-            warn(
-                f"{tracking.plan.name}(): no derivative passes through its outputs, as when they "
-                "are written only through .primal. Give the function that writes them a custom "
-                "derivative, or launch under dr.suspend_grad if that is meant.",
-                GradientWarning,
-            )
+        tracking.warn_of_pass(pass_)
         return Setup(pass_, self.setup.request._replace(roles="".join(roles)))
 
 

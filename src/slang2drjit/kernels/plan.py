@@ -23,7 +23,7 @@ from .outputs import SeenAs, as_shape
 from .passes import Pass
 from .setup import KEPT, NONE, ZEROS, Request, Setup
 from .shortcut import Shortcut
-from .tracking import Tracking
+from .tracking import Tracking, warn_beside_pairs
 
 if TYPE_CHECKING:
     from .overload import Overload
@@ -304,6 +304,8 @@ class Plan:
                 tracking, arrays, indirect, results, packed, held, shapes, sizes
             )
         else:
+            if self.has_pairs and self.overload.mode == "primal":
+                warn_beside_pairs(self, arrays, views)
             setup = self.setup(shapes, sizes)
             setup.run(results, packed)
             if self.shortcut:

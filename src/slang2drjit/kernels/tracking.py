@@ -9,6 +9,7 @@ from .. import signature as sig
 from ..devices import core
 from ..errors import GradientError, GradientWarning, warn
 from ..values.views import components
+from .passes import Pass
 from .setup import GIVEN, NONE, ZEROS, Setup
 
 if TYPE_CHECKING:
@@ -19,6 +20,16 @@ _IF_MEANT = "If that is meant, use no_diff, dr.detach or dr.suspend_grad."
 
 def _may_hold_floats(view: sig.View | sig.Scalar) -> bool:
     return abi.element_of(view)[0].is_float or (isinstance(view, sig.Buffer) and view.raw)
+
+
+def warn_beside_pairs(plan: "Plan", arrays: dict[int, Any], views: list[Any]) -> None:
+    for slot, (leaf, view) in enumerate(zip(plan.leaves, views, strict=True)):
+        if not (isinstance(view, tuple) or leaf.no_diff) and dr.grad_enabled(arrays.get(2 * slot)):
+            warn(
+                f"{plan.overload.title(leaf)}. It is tracked, but a launch with a (value, grad) "
+                f"pair records nothing, so it gets no gradient. {_IF_MEANT}",
+                GradientWarning,
+            )
 
 
 class Tracking:
@@ -116,3 +127,30 @@ class Tracking:
                     f"{_IF_MEANT}",
                     GradientWarning,
                 )
+
+    def warn_of_pass(self, pass_: Pass) -> None:
+        """Of what shows only in the code of a derivative."""
+        uses, messages = pass_.facts.uses, []
+        if not any(uses[2 * slot + 1].operations for slot in self.outputs):
+            messages.append(
+                f"{self.plan.name}(): no derivative passes through its outputs, as when they are "
+                "written only through .primal. Give the function that writes them a custom "
+                "derivative, or launch under dr.suspend_grad if that is meant."
+            )
+        for slot, view in enumerate(pass_.layout.views):
+            launched, gradient = pass_.primal.uses[2 * slot], uses[2 * slot + 1]
+            if launched.overwritten and uses[2 * slot].reread and 2 * slot not in pass_.dropped:
+                messages.append(
+                    f"{self.plan.overload.title(view)}. A custom derivative or a [PreferRecompute] "
+                    "function reads it in the reverse sweep, when the kernel may have stored over "
+                    "the values that it read before. Write to another view."
+                )
+            is_replaced = launched.operations and launched.only(abi.STORE)
+            if is_replaced and slot in self.inputs and gradient.operations == (abi.LOAD,):
+                messages.append(
+                    f"{self.plan.overload.title(view)}. The kernel stores over its tracked values, "
+                    "but the custom derivative does not clear their gradient, so they still get "
+                    "it. Set each gradient to zero once it is read, or pass an untracked array."
+                )
+        for message in messages:
+            warn(message, GradientWarning)

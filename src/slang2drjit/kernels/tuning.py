@@ -72,7 +72,10 @@ def tune(call: Any, totalSize: int | tuple[int, ...] | None = None) -> TuningRep
         times.update(dict.fromkeys(choices) | trial.time(right))
         return min(right, key=lambda sizes: times[sizes] or 0.0)
 
-    others = () if plan.pass_.primal.single_block else _blocks(total)
+    blocks = () if plan.pass_.primal.single_block else _blocks(total)
+    # Along an axis that the default fits exactly, the kernel need not have tested its index.
+    exact = [axis for axis in range(3) if total[axis] % default[0][axis] == 0]
+    others = (block for block in blocks if all(total[axis] % block[axis] == 0 for axis in exact))
     best = measure(
         *dict.fromkeys([default, *(geometry.covering(b, total, plan.name) for b in others)])
     )
@@ -131,8 +134,9 @@ class _Trial:
         tracked = [array for array in produced if array.index_ad not in {0, *inputs}]
         for array in tracked:
             dr.set_grad(array, 1)
-        dr.enqueue(dr.ADMode.Backward, *tracked)
-        dr.traverse(dr.ADMode.Backward)
+        if tracked:
+            dr.enqueue(dr.ADMode.Backward, *tracked)
+            dr.traverse(dr.ADMode.Backward)
         results = dr.detach(produced) + _flat_arrays(dr.grad(leaves))
         dr.eval(results)
         return results

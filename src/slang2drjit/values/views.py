@@ -84,6 +84,8 @@ def form_of(type_: type, leaf: abi.Leaf, types: Any, title: str) -> Form:
             conversion = (
                 f"Convert it with {kind}({leaf.name})" if dtype.suffix else "Pass a NumPy array"
             )
+            if found and not sig.Scalar(found.slang).is_float:
+                declared = declared.removeprefix("Diff")
             raise ArgumentError(
                 f"{title}, but got {type_name(type_)}. {conversion}, or declare {declared}."
             )

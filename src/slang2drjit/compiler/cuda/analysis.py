@@ -12,6 +12,7 @@ from .arguments import Arguments
 from .arrays import find_accesses
 from .expressions import Node
 from .flow import ELEMENT, READ_ELEMENT, Flow, Instance, Site
+from .order import find_order
 from .resources import declared_operations
 from .syntax import Code, Definition
 from .values import Position
@@ -113,6 +114,7 @@ class Analysis:
         axes = tuple(
             sorted({p.axis for p in places if isinstance(p, Position) and p.name == "global"})
         )
+        order = find_order(self.instances)
         uses = tuple(
             abi.Use(
                 tuple(sorted(operations[handle])),
@@ -120,17 +122,23 @@ class Analysis:
                 None if abi.ADDRESS in operations[handle] else _ownership(sites[handle], axes),
                 _least_sizes(sites[handle]),
                 _is_uniform(sites[handle]),
+                overwritten=handle in order.overwritten & order.stores,
+                read_back=handle in order.read_back & order.stores,
+                reread=handle in order.reread,
             )
             for handle in range(2 * self.layout.slots)
         )
         features = [name for name, found in _BLOCK_FEATURES.items() if found.search(self.live_text)]
+        cooperative = bool(set(features) - {"shared memory"})
+        if "blockIdx" in self.live_text and "blockDim" not in self.live_text:
+            features.append("cudaBlockIdx() without cudaBlockDim()")
         draws = {self.code.location(n.start) for i in self.instances for n in self.draws(i)}
         return abi.Facts(
             uses,
             axes,
             tuple(features),
             single_block="threadIdx" in self.live_text and "blockIdx" not in self.live_text,
-            cooperative=bool(set(features) - {"shared memory"}),
+            cooperative=cooperative,
             draws=tuple(sorted(draws, key=str)),
             draws_per_thread=self._draws_per_thread(draws),
             array_sites=tuple(self.array_sites),
