@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, Literal, TypeVar
 
@@ -105,6 +106,7 @@ class Struct:
     name: str  # with namespaces and generic arguments
     fields: tuple[Variable, ...]
     differentiable: bool = False
+    rearranged: bool = False  # its Differential has the fields by other names, or in another order
 
 
 @record
@@ -178,6 +180,18 @@ def is_differentiable(type_: Type) -> bool:
     if isinstance(type_, Scalar):
         return type_.is_float
     return isinstance(type_, Struct) and type_.differentiable
+
+
+def find_rearranged(types: Iterable[Type]) -> Struct | None:
+    """Among these and their parts."""
+    for type_ in types:
+        parts = [type_.element] if isinstance(type_, Array) else []
+        if isinstance(type_, Struct) and type_.rearranged:
+            return type_
+        parts += (field.type for field in type_.fields) if isinstance(type_, Struct) else ()
+        if found := find_rearranged(parts):
+            return found
+    return None
 
 
 @record

@@ -1,4 +1,6 @@
 // A little of everything that a bundle holds. The bundle of each format version is built from it.
+import slang2drjit.mlp;
+
 static const float GAIN = 2.5;
 enum Edge { Soft, Hard }
 
@@ -24,7 +26,7 @@ struct Square : IShape
 
 namespace noise { float wave(float x, float k = 2.0) { return sin(k * x); } }
 T twice<T : IArithmetic>(T x) { return x + x; }
-float cover(IShape shape, float share) { return shape.area() * share; }
+float cover(IShape shape, float share, float more = 0) { return shape.area() * share + more; }
 float soften(Edge edge, float x) { return edge == Edge.Soft ? x * x : x; }
 uint position() { return cudaThreadIdx().x + cudaBlockIdx().x * cudaBlockDim().x; }
 
@@ -35,6 +37,11 @@ float series(DiffTensorView table, int count)
     [MaxIters(16)] for (int i = 0; i < count; i++) sum += pow(table[i], i + 1);
     return sum;
 }
+
+struct Light { float power; float reach; }
+float shine(StructuredBuffer<Light> lights, uint i) { return lights[i].power / lights[i].reach; }
+float green(Texture1D<float2> image, SamplerState sampler, float u) { return image.Sample(sampler, u).y; }
+float network(MLP<1, 2, 1, 1> layers, float x) { return layers.eval({ x })[0]; }
 
 // Its tape, its scalar and its shared weight each need a part of the kernel ABI.
 [CUDAKernel] [Differentiable]

@@ -31,6 +31,22 @@ def check_functions(m, ad):
         m.position()
 
 
+def check_resources(m, ad):
+    x = ad.Float(0.5, -1, 2, 4)
+    check(lambda lights: m.shine(lights, ad.UInt(0, 1)), lambda x: x[::2] / x[1::2], x)
+
+    def green(texels):
+        image = ad.Texture1f(ad.TensorXf(texels, (2, 2)), False, wrap_mode=dr.WrapMode.Repeat)
+        return m.green(image, image, ad.Float(0.125))
+
+    check(green, lambda x: 0.75 * x[1:2] + 0.25 * x[3:], x)
+    check(
+        lambda w: m.network(w, ad.Float(3)),
+        lambda w: np.maximum(3 * w[:2] + w[2:4], 0) @ w[4:6] + w[6:],
+        ad.Float(1, -1, 0.5, 4, 2, 3, 0.25),
+    )
+
+
 def check_kernels(m, ad):
     def total(x, weight, gain=3.0):
         kept, count = m.positives(input=x, weight=weight, gain=gain).autoLaunch(3)
@@ -69,6 +85,7 @@ def main(path, backend):
     module = slang2drjit.loadBundle(path, backend=backend)
     ad = importlib.import_module(f"drjit.{backend}.ad")
     check_functions(module, ad)
+    check_resources(module, ad)
     check_kernels(pickle.loads(pickle.dumps(module)), ad)
     assert not started
     assert not re.findall(r"libslang|nvrtc|ziglang", Path("/proc/self/maps").read_text())

@@ -155,11 +155,12 @@ class Contents(Store):
         return [with_this(function, self._members.struct_named(name.rpartition(".")[0]))]
 
     def _with_structs(self, function: sig.Function, types: Sequence[str]) -> sig.Function | None:
-        """None unless it takes as many `types`, and one of them is for an interface."""
+        """None unless it can be called with `types`, and one of them is for an interface."""
         given = [p for p in inputs(function) if p.name != "this"]
-        if len(given) != len(types) or not any(isinstance(p.type, sig.Opaque) for p in given):
+        pairs = list(zip(given, types, strict=False))
+        fits = len(pairs) == len(types) and all(p.has_default for p in given[len(types) :])
+        if not fits or not any(isinstance(p.type, sig.Opaque) for p, _ in pairs):
             return None
-        pairs = zip(given, types, strict=True)
         named = self._members.struct_named
         structs = {p.name: named(t) for p, t in pairs if isinstance(p.type, sig.Opaque)}
         return with_structs(function, structs, self._members)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -11,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from .. import signature as sig
 from ..errors import GradientError, UnsupportedCapability
 from ..leaves import KINDS, inputs, leaves, outputs, with_this
+from .derivatives.outline import Outline
 from .spirv.inline import Inliner, Operand, Pointer
 from .spirv.ir import Value
 from .spirv.limits import Refusal
@@ -25,6 +28,7 @@ if TYPE_CHECKING:
 _CUSTOM = {"ForwardDerivative", "BackwardDerivative", "PrimalSubstitute", "TreatAsDifferentiable"}
 _MARKED = {"Differentiable", "ForwardDifferentiable", "BackwardDifferentiable", *_CUSTOM}
 _GIVEN = re.compile(r"(?:wardDerivative|PrimalSubstitute)Of\s*\((?:\s*\w+\s*(?:\.|::))*\s*(\w+)")
+_SPECIAL_MACRO = re.compile(rf"#\s*define\b(?:\\\n|.)*\b(?:no_diff|{'|'.join(_CUSTOM)})\b")
 _SCALARS = {kind: sig.Scalar(name) for name, kind in KINDS.items()}
 
 
@@ -53,11 +57,13 @@ class Callees:
             if isinstance(owner := structs.get(function.scope), sig.Struct):
                 function = with_this(function, owner)
             self._by_name[".".join((*function.scope, function.name))].append(function)
-        texts = {path: text for path, text in source.files.items() if text}
+        self._generics = {".".join(path) for path in source.signature.generics}
+        self._texts = texts = {path: text for path, text in source.files.items() if text}
         self._special = {name for text in texts.values() for name in _GIVEN.findall(text)}
         for path, text in texts.items():
             for name, lines in _special_functions(text):
                 self._special |= {name, *(f"{path}:{line}" for line in lines)}
+        self._has_special_macros = any(map(_SPECIAL_MACRO.search, texts.values()))
         self._module_path = source.path
 
     def is_special(self, name: str, location: str) -> bool:
@@ -102,16 +108,19 @@ class Callees:
 
     def _resolve(self, run: Inliner, callee: Function, arguments: list[Any]) -> sig.Function | None:
         kinds = [[x.type for x in argument_scalars(run, argument)] for argument in arguments]
-        fitting = [f for f in self._by_name[callee.name] if _kinds(f) == kinds]
-        if fitting:  # overloads that differ only in their structs go by line
-            return min(fitting, key=lambda f: (f.location.line > callee.line[1], -f.location.line))
+        named = self._by_name[callee.name]
+        found = fitting = [f for f in named if _kinds(f) == kinds and _gives_all(f, callee)]
+        if len(named) > 1 or callee.name in self._generics:
+            found = [f for f in fitting if self._is_defined_at(f, callee.line)]
+        if len(found) == 1:
+            return found[0]
         location = self._locate(callee.line)
-        if not self.is_special(callee.name, location):
-            return None
+        if not (self.is_special(callee.name, location) or (fitting and self._has_special_macros)):
+            return None  # so the derivative of its code is the right one
         # Reflection does not list it, as it is generic. Slang can infer which instance is meant.
         types = [_signature_type(a.type) if isinstance(a, Operand) else None for a in arguments]
         result, (*scope, name) = _signature_type(callee.result), callee.name.split(".")
-        if None in types or result is None or not name.isidentifier():
+        if fitting or None in types or result is None or not name.isidentifier():
             raise GradientError(
                 f"{location}: '{callee.name}' has a custom derivative or uses no_diff, and that "
                 "can be honoured only if all its callers are marked [Differentiable]."
@@ -120,6 +129,27 @@ class Callees:
         path, _, line = location.rpartition(":")
         where = sig.Location(path, int(line or 0))
         return sig.Function(name, tuple(scope), parameters, result, True, where, self._module_path)
+
+    def _is_defined_at(self, function: sig.Function, line: tuple[str, int]) -> bool:
+        """SPIR-V tells namesakes apart only by the first line of their code."""
+        if os.path.basename(function.location.path) != file_name(line):
+            return False
+        spans = _spans(self._texts.get(function.location.path, ""))[function.name]
+        return [span.start for span in spans if line[1] in span] == [function.location.line]
+
+
+def file_name(line: tuple[str, int]) -> str:
+    """Slang names a file by its last part and a hash."""
+    return os.path.basename(re.sub(r":[0-9A-F]{8,}$", "", line[0]))
+
+
+@functools.lru_cache(maxsize=16)
+def _spans(text: str) -> dict[str, list[range]]:
+    """By name, the lines of each definition, from that of its name."""
+    outline, spans = Outline(text), defaultdict(list)
+    for found in outline.definitions:
+        spans[found.name].append(range(outline.line(found.name_index), outline.line(found.end) + 1))
+    return spans
 
 
 def _check_packed(run: Inliner, value: Operand | Pointer) -> None:
@@ -143,6 +173,14 @@ def _kinds(function: sig.Function) -> list[list[str]] | None:
         ]
     except UnsupportedCapability:
         return None
+
+
+def _gives_all(function: sig.Function, callee: Function) -> bool:
+    """False if it would be lowered by itself, and reflection hides a part of its result."""
+    if not (function.differentiable and function.result):
+        return True
+    count = sum(length or 1 for _, length in callee.result.leaves)
+    return len(leaves(function, outputs(function)[0])) == count
 
 
 def _waive(

@@ -8,6 +8,10 @@ from ..leaves import Leaf, inputs, leaves, outputs
 from .tokens import Edit, Token, apply_edits, match_brackets, tokenize
 
 NAME = "s2d_entry"
+REARRANGED = (
+    "the Differential of '{}' has its fields by other names or in another order, so their "
+    "derivatives cannot be passed to Dr.Jit. Give them the same names and order."
+)
 
 
 @dataclass

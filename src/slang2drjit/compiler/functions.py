@@ -14,7 +14,7 @@ from .. import signature as sig
 from ..errors import CompileError, GradientError, UnsupportedCapability
 from ..leaves import inputs, leaves, outputs
 from . import entries
-from .callees import Callees, argument_scalars
+from .callees import Callees, argument_scalars, file_name
 from .derivatives.interfaces import WRONG_TANGENT
 from .shipped import holds_views
 from .slang.client import request
@@ -73,12 +73,10 @@ def build_defaults(source: SourceStore, function: sig.Function) -> bytes:
     """
     found: list[Value] = []
 
-    def intercept(run: Inliner, callee: Function, arguments: list[Any]) -> Any:
-        if callee.name.rpartition(".")[2] != function.name:
-            return None
-        count = sum(p.has_default for p in function.parameters)
-        found[:] = [x for argument in arguments[-count:] for x in argument_scalars(run, argument)]
-        return run.memory.filled(callee.result, defined=True)
+    def intercept(run: Inliner, callee: Function, arguments: list[Any]) -> None:
+        if run.depth == 1:  # the last of these calls is to the function itself
+            count = sum(p.has_default for p in function.parameters)
+            found[:] = [x for given in arguments[-count:] for x in argument_scalars(run, given)]
 
     with _named(function):
         entry = entries.primal(function, use_defaults=True)
@@ -132,7 +130,13 @@ class Lowering:
         if any(leaf.kind == "view" for v in outputs(function) for leaf in leaves(function, v)):
             raise Refusal("it returns a view")
         if mode == "primal":
-            return self.lower(entries.primal(function))
+            program = self.lower(entry := entries.primal(function))
+            if len(program.outputs) != entry.size:
+                raise Refusal(
+                    "its result has members that are hidden, as in a Tuple, an Optional, a "
+                    "DifferentialPair or a struct's base. Return a plain struct"
+                )
+            return program
         checked = ("iterations",) if mode == "backward" else ()
         callees = Callees(self.source, self.locate, lambda f: Lowering(self.source, f))
         if function.differentiable:
@@ -153,6 +157,13 @@ class Lowering:
 
     def _suits_slang(self, mode: str, is_plain: bool) -> bool:
         """False if our own derivative is safer. Raises if neither would be right."""
+        variables = (*self.function.parameters, *outputs(self.function))
+        if struct := sig.find_rearranged(variable.type for variable in variables):
+            if is_plain:
+                return False
+            raise GradientError(
+                f"{self.function.location}: {entries.REARRANGED.format(struct.name)}"
+            )
         if not any(_DOUBTFUL.search(text or "") for text in self.source.files.values()):
             return True
         self.program("primal")
@@ -198,9 +209,8 @@ class Lowering:
         return lower(binary, context)
 
     def locate(self, line: tuple[str, int]) -> str:
-        """A line of the user's, or nothing. Slang names a file by its last part and a hash."""
-        name = os.path.basename(re.sub(r":[0-9A-F]{8,}$", "", line[0]))
-        path, length = self._paths.get(name, ("", 0))
+        """A line of the user's, or nothing."""
+        path, length = self._paths.get(file_name(line), ("", 0))
         return f"{path}:{line[1]}" if 0 < line[1] <= length else ""
 
     def compile(self, entry: entries.Entry, flags: tuple[str, ...], count_trips: bool) -> bytes:

@@ -14,7 +14,7 @@ from ..errors import ArgumentError, suggest
 from ..leaves import TYPE_NAMES, Leaf, parts
 from ..values.dtypes import array_type_of, array_types, backend_of, type_name
 from ..values.resources import SAMPLER_FIELDS, sampler_fields
-from ..values.structs import StructValue, drjit_type
+from ..values.structs import StructValue, accepted_names, drjit_type, enum_value
 from .views import view_maker
 
 Splitter = Callable[[Any, list[Any]], None]  # appends the leaves of a value
@@ -37,14 +37,16 @@ def splitter(title: str, path: str, type_: sig.Type) -> Splitter:
 
     if isinstance(type_, sig.Struct):
         fields = [(f.name, splitter(title, f"{path}.{f.name}", f.type)) for f in type_.fields]
-        names, plain_name = [name for name, _ in fields], type_.name.partition("<")[0]
+        names = [name for name, _ in fields]
         if names == SAMPLER_FIELDS:
             subject = f"{title}: '{path}'"
             return lambda value, found: found.extend(sampler_fields(value, subject).values())
 
+        accepted = accepted_names(type_)
+
         def split_struct(value: Any, found: list[Any]) -> None:
             if isinstance(value, StructValue):
-                if value._slang_type.name.partition("<")[0] != plain_name:
+                if value._slang_type.name not in accepted:
                     raise refuse(value._slang_type.name)
                 value = vars(value)
             elif not isinstance(value, Mapping):
@@ -57,6 +59,8 @@ def splitter(title: str, path: str, type_: sig.Type) -> Splitter:
                 split(value[name], found)
 
         return split_struct
+    if isinstance(type_, sig.Enum):
+        return lambda value, found: found.append(enum_value(type_, value, f"{title}: '{path}'"))
     if not isinstance(type_, sig.Vector | sig.Matrix | sig.Array):
         return lambda value, found: found.append(value)
     members = [splitter(title, path + step, part) for step, part in parts(type_)]
@@ -129,7 +133,7 @@ def converter(title: str, leaf: Leaf, family: Any, value: Any) -> Callable[[Any]
             )
         return wanted(tensor.array)
 
-    if dr.is_jit_v(value) and _is_scalar(value.__class__):
+    if dr.is_jit_v(type(value)) and _is_scalar(value.__class__):
         given, small = dr.type_v(value), bits < 32 and leaf.kind[0] in "iu"
         if given == dr.type_v(wanted) and dr.is_tensor_v(value):
             return from_tensor

@@ -6,6 +6,7 @@ import functools
 import numbers
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from types import MethodType
 from typing import TYPE_CHECKING, Any
@@ -34,6 +35,7 @@ class Function:
     ) -> None:
         self._library, self._path, self._declared, self._generic = library, path, declared, generic
         self._overloads: dict[tuple[Any, ...], Overload] = {}
+        self._misfits: dict[tuple[Any, ...], str] = {}  # so that Slang is asked only once
         self._only: Overload | None = None  # if no call can choose another
         self.__name__ = path[-1]
 
@@ -68,6 +70,10 @@ class Function:
                 errors.append(error)
         if not fitting and self._generic:
             return self._infer(positional, named)
+        if self._generic and not named:
+            with suppress(ArgumentError):
+                if self._generic_may_win([overload for overload, _, _ in fitting], positional):
+                    return self._infer(positional, named)
         if not fitting:
             reasons = "".join(f"\n  {f}: {e}" for f, e in zip(self._declared, errors, strict=True))
             raise errors[0] if len(errors) == 1 else ArgumentError(f"No overload fits:{reasons}")
@@ -79,6 +85,12 @@ class Function:
                 f"More than one overload fits; pass Dr.Jit arrays to choose:{listed}"
             )
         return fitting[ranks.index(max(ranks))]
+
+    def _generic_may_win(self, fitting: list[Overload], positional: Sequence[Any]) -> bool:
+        """It does in Slang, over overloads that all need a conversion."""
+        types = tuple(_slang_name(self.__name__, x) for x in positional)
+        exact = (tuple(p.type.name for p in inputs(o.function)[: len(types)]) for o in fitting)
+        return types not in exact
 
     def _overload(
         self, number: int, function: sig.Function, positional: Sequence[Any], named: dict[str, Any]
@@ -120,8 +132,14 @@ class Function:
             )
         name = f"{owner.name}.{self.__name__}" if owner else ".".join(self._path)
         key = (name, tuple(_slang_name(name, x) for x in positional[bool(owner) :]))
+        if key in self._misfits:
+            raise ArgumentError(self._misfits[key])
         if key not in self._overloads:
-            function, *_ = instantiate(self._library, *key).functions
+            try:
+                function, *_ = instantiate(self._library, *key).functions
+            except ArgumentError as error:
+                self._misfits[key] = str(error)
+                raise
             self._overloads[key] = Overload(
                 self._library, with_this(function, owner) if owner else function
             )

@@ -1,5 +1,6 @@
 """The attributes that a module has for its types, plain functions and constants."""
 
+import copy
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -20,7 +21,7 @@ class Lazy:
     """An attribute that is worked out when it is first read."""
 
     def __init__(self, make: Callable[[], Any]) -> None:
-        self.get = functools.cache(make)
+        self.get: Callable[[], Any] = functools.cache(make)
 
     def __get__(self, *_: object) -> Any:
         return self.get()
@@ -51,7 +52,7 @@ class Members(Library):
         for path, declared in overloads.items():
             yield path[:-1], path[-1], Function(self, path, declared, path in generics)
         for constant in signature.constants:
-            yield constant.scope, constant.name, Lazy(functools.partial(self._value, constant))
+            yield constant.scope, constant.name, _Constant(functools.partial(self._value, constant))
 
     def _value(self, constant: sig.Constant) -> Any:
         if constant.value is not None and constant.type.name == "int":
@@ -99,6 +100,14 @@ class Members(Library):
                     method = functools.partial(self.instance, path[-1], (type_.name,))
                     setattr(cls, path[-1], _LazyMethod(method))
         return cls
+
+
+class _Constant(Lazy):
+    """Each read of a struct gives a copy, since a `[mutating]` method would change it."""
+
+    def __init__(self, make: Callable[[], Any]) -> None:
+        once = functools.cache(make)
+        self.get = lambda: copy.deepcopy(once())
 
 
 class _LazyMethod(Lazy):

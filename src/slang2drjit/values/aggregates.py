@@ -1,6 +1,5 @@
 """Take vectors, matrices, arrays, enums and structs apart into scalars and views."""
 
-import enum
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +10,7 @@ from ..devices.core import unmasked
 from ..errors import ArgumentError, suggest
 from .dtypes import type_name
 from .resources import SAMPLER_FIELDS, sampler_fields
-from .structs import StructValue
+from .structs import StructValue, accepted_names, enum_value
 
 
 def flatten(type_: sig.Type, value: Any, name: str, views: list[Any], scalars: list[Any]) -> None:
@@ -21,7 +20,7 @@ def flatten(type_: sig.Type, value: Any, name: str, views: list[Any], scalars: l
     elif isinstance(type_, sig.Scalar):
         scalars.append(value)
     elif isinstance(type_, sig.Enum):
-        scalars.append(_enum_value(type_, value, name))
+        scalars.append(enum_value(type_, value, f"'{name}'"))
     elif isinstance(type_, sig.Struct):
         for field, item in zip(type_.fields, _fields(type_, value, name), strict=True):
             flatten(field.type, item, f"{name}.{field.name}", views, scalars)
@@ -64,8 +63,7 @@ def _fields(type_: sig.Struct, value: Any, name: str) -> list[Any]:
     if names == SAMPLER_FIELDS:
         value = sampler_fields(value, f"'{name}'")
     elif isinstance(value, StructValue):
-        wanted, given = (t.name.partition("<")[0] for t in (type_, value._slang_type))
-        if wanted != given:
+        if (given := value._slang_type.name) not in accepted_names(type_):
             raise ArgumentError(f"'{name}' is {type_.name}, but got a {given}.")
         value = {field.name: getattr(value, field.name) for field in value._slang_type.fields}
     elif hasattr(value, "_asdict"):
@@ -91,16 +89,3 @@ def _fields(type_: sig.Struct, value: Any, name: str) -> list[Any]:
                 f"'{name}' is {type_.name}, and its field '{field.name}' is missing."
             )
     return [value.get(field) for field in names]
-
-
-def _enum_value(type_: sig.Enum, value: Any, name: str) -> Any:
-    cases = dict(type_.cases)
-    if isinstance(value, str):
-        if value not in cases:
-            raise ArgumentError(
-                f"'{name}' is {type_.name}, which has no case '{value}'. {suggest(value, cases)}"
-            )
-        return cases[value]
-    if isinstance(value, enum.Enum) and cases.get(value.name) != value.value:
-        raise ArgumentError(f"'{name}' is {type_.name}, but got {value!r}.")
-    return value.value if isinstance(value, enum.Enum) else value

@@ -2,12 +2,15 @@
 
 import enum
 import functools
+import re
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 from .. import signature as sig
 from ..errors import ArgumentError, suggest
 from ..leaves import KINDS, TYPE_NAMES
+
+_RESERVED = re.compile(r"_\w*_|mro")  # by Python's enums; such a case is passed as a string
 
 
 class StructValue:
@@ -35,6 +38,15 @@ class StructValue:
             if name not in given:
                 raise ArgumentError(f"{title} is missing the field '{name}'.")
             setattr(self, name, given[name])
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in vars(self):
+            names = [field.name for field in self._slang_type.fields]
+            if name not in names:
+                raise ArgumentError(
+                    f"{type(self).__name__} has no field '{name}'. {suggest(name, names)}"
+                )
+        vars(self)[name] = value
 
     def __repr__(self) -> str:
         fields = (f"{f.name}={getattr(self, f.name)!r}" for f in self._slang_type.fields)
@@ -78,7 +90,8 @@ def python_class(
     """`classes` gives those of nested structs."""
     type_ = declaration.type
     if isinstance(type_, sig.Enum):
-        return enum.IntEnum(declaration.name, type_.cases)  # type: ignore[return-value]
+        cases = [case for case in type_.cases if not _RESERVED.fullmatch(case[0])]
+        return enum.IntEnum(declaration.name, cases)  # type: ignore[return-value]
 
     def field_types() -> dict[str, Any]:
         """Only functions that make a value, such as `dr.zeros`, look at the types."""
@@ -95,3 +108,21 @@ def python_class(
 
     members = {"_slang_type": type_, "DRJIT_STRUCT": _FieldTypes(field_types)}
     return type(declaration.name, (StructValue,), members)
+
+
+def accepted_names(type_: sig.Struct) -> tuple[str, str]:
+    """A value that was made without generic arguments suits any."""
+    return type_.name, type_.name.partition("<")[0]
+
+
+def enum_value(type_: sig.Enum, value: Any, subject: str) -> Any:
+    cases = dict(type_.cases)
+    if isinstance(value, str):
+        if value not in cases:
+            raise ArgumentError(
+                f"{subject} is {type_.name}, which has no case '{value}'. {suggest(value, cases)}"
+            )
+        return cases[value]
+    if isinstance(value, enum.Enum) and cases.get(value.name) != value.value:
+        raise ArgumentError(f"{subject} is {type_.name}, but got {value!r}.")
+    return value.value if isinstance(value, enum.Enum) else value

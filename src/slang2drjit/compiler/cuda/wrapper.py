@@ -2,6 +2,8 @@
 
 from ... import abi
 from ... import signature as sig
+from ...errors import GradientError
+from ..entries import REARRANGED
 from ..sources import disguise
 
 ENTRY = "s2d_kernel"
@@ -18,6 +20,8 @@ def write_wrapper(
 ) -> str:
     """It has no parameters: Slang would lay them out in its own way, and transposes matrices."""
     scalars = list(enumerate(abi.Layout(kernel).scalars))
+    if scalar_derivatives and (struct := sig.find_rearranged(p.type for p in kernel.parameters)):
+        raise GradientError(f"{kernel.location}: {REARRANGED.format(struct.name)}")
     before, after = [], []
     for number, parameter in enumerate(kernel.parameters):
         local, type_ = f"s2d_{number}_of_{kernel.name}", parameter.type.name

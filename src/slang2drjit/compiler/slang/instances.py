@@ -67,4 +67,4 @@ class Instances(Reflection):
         scope = (spelling[: at.start()],) if at.start() else ()
         in_struct = DECL_STRUCT in self._parent_kinds(function)
         found = self._function(decl, name, scope, in_struct, function)
-        return replace(found, suffix=spelling[at.end() :])
+        return replace(self._given.mark_instance(found), suffix=spelling[at.end() :])

@@ -13,6 +13,7 @@ from ..limits import MAX_TYPE_DEPTH, MAX_TYPE_FIELDS
 from ..prepare import OVERLOAD_MARK, no_diff_parameters
 from ..sources import Snapshot, reveal
 from .binding import Binding, SourceLocation, decode, method, release, take_blob
+from .given import Given
 from .resources import buffer_named, holder_named
 
 # Enumerations and virtual table slots from slang.h.
@@ -27,7 +28,7 @@ _MODULE_PATH, _MODULE_DECL = 23, 28
 
 _HEAD = re.compile(r"(?://[^\n]*|/\*.*?\*/|[^{;])*", re.DOTALL)
 _EXTENSION = re.compile(r"\bextension\s+((?:\w+(?:\.|::))*\w+(?:<[^{;]*>)?)\s*[:{]")
-_DERIVATIVE_OF = re.compile(r"^[^/\n]*wardDerivativeOf\s*\((?:\s*\w+\s*(?:\.|::))*\s*(\w+)", re.M)
+_MEMBER = re.compile(r"DerivativeMember\s*\([\w\s.:]*?(\w+)\s*\)\s*\][^;=\[]*?(\w+)\s*[;=\[]")
 
 
 def _holds_view(type_: sig.Type) -> bool:
@@ -49,10 +50,9 @@ class Reflection:
         self._differentiable = slang.pointer(
             "spReflection_FindTypeByName", self._layout, "IDifferentiable"
         )
-        # `[BackwardDerivativeOf(f)]` leaves no mark on `f` that reflection can see.
-        self._given_derivatives = {
-            name for text in files.values() for name in _DERIVATIVE_OF.findall(text or "")
-        }
+        self._given = Given(files)
+        # The names of a field of a Differential, and of the field that it is declared to be for.
+        self._members = {pair for text in files.values() for pair in _MEMBER.findall(text or "")}
         self._known: dict[int, sig.Type] = {}
         self._pointed_to: set[int] = set()
         self._extents: dict[int, tuple[int, int]] = {}  # by id: a type's depth and fields
@@ -78,7 +78,7 @@ class Reflection:
                 self._walk(method(module, _MODULE_DECL, "pointer"), (), in_struct=False)
         self._walk_extensions()
         return sig.ModuleSignature(
-            tuple(self._functions),
+            self._given.mark(self._functions, self._generics),
             tuple(self._types),
             tuple(self._constants),
             tuple(self._generics),
@@ -234,7 +234,7 @@ class Reflection:
             scope,
             parameters,
             None if result.name == "void" else result,
-            self._has(decl, _DIFFERENTIABLE) or name in self._given_derivatives,
+            self._has(decl, _DIFFERENTIABLE),
             location,
             self._path,
             kind,
@@ -362,16 +362,23 @@ class Reflection:
             "spReflection_isSubType", self._layout, handle, self._differentiable
         ):
             return sig.Struct(name, tuple(fields))
-        # A field's `no_diff` shows only in its absence from the differential type.
-        if differential := self._slang.pointer(
+        differential = self._slang.pointer(
             "spReflection_FindTypeByName", self._layout, f"{name}.Differential"
-        ):
-            kept = [
-                self._slang.text("spReflectionVariable_GetName", field)
-                for field in self._fields(differential)
-            ]
-            fields = [
-                replace(f, no_diff=sig.is_differentiable(f.type) and f.name not in kept)
-                for f in fields
-            ]
-        return sig.Struct(name, tuple(fields), differentiable=True)
+        )
+        if not differential:
+            return sig.Struct(name, tuple(fields), differentiable=True)
+        names = {field.name for field in fields}
+        kept = [
+            self._slang.text("spReflectionVariable_GetName", f) for f in self._fields(differential)
+        ]
+        renamed = {
+            ours for theirs, ours in self._members if theirs in kept and ours in names - {theirs}
+        }
+        # A field's `no_diff` shows only in its absence from the differential type.
+        varying = {*kept, *renamed}
+        fields = [
+            replace(f, no_diff=sig.is_differentiable(f.type) and f.name not in varying)
+            for f in fields
+        ]
+        in_order = [f.name for f in fields if f.name in varying] == [k for k in kept if k in names]
+        return sig.Struct(name, tuple(fields), True, rearranged=bool(renamed) or not in_order)

@@ -249,6 +249,11 @@ class Inliner:
                 self.state[frame.number, -words[1] - 1] = self.get(source).value
         return leaving
 
+    @property
+    def depth(self) -> int:
+        """Of calls: 1 in the entry point."""
+        return len(self._frames)
+
     def _call(self, site: int, callee: int, *ids: int) -> Leaves:
         function, arguments = self.module.functions[callee], [self.get(id_) for id_ in ids]
         intercept = self.context.intercept

@@ -154,5 +154,5 @@ RULES: dict[int, Callable[..., Leaves]] = {
     1006: lambda run, t, view, i, last: _read(run, t, view, _PLAIN, i.value + last.value),
     1007: _shape,
     1008: _refuse("it writes to a view, or reaches into its gradient"),
-    1009: _refuse("it takes the address of a view"),
+    1009: _refuse("it takes an address in a view. For `b[i][k]` of a buffer, write `b.Load(i)[k]`"),
 }
