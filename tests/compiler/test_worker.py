@@ -27,6 +27,12 @@ def worker():
     return client._worker.process
 
 
+def freeze(process):
+    """The signal alone leaves it time to answer a request, on a busy machine."""
+    process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED)
+
+
 def later(action):
     timer = threading.Timer(0.3, action)
     timer.start()
@@ -70,7 +76,7 @@ def test_a_worker_that_is_killed_is_replaced():
     process.kill()
     process.wait()
     process = worker()
-    process.send_signal(signal.SIGSTOP)
+    freeze(process)
     later(process.kill)
     with pytest.raises(CompileError, match="was killed"):
         fresh(2)
@@ -79,7 +85,7 @@ def test_a_worker_that_is_killed_is_replaced():
 
 def test_a_hang_ends_at_the_time_limit(monkeypatch):
     process = worker()
-    process.send_signal(signal.SIGSTOP)
+    freeze(process)
     with monkeypatch.context() as patch:
         patch.setenv("SLANG2DRJIT_COMPILE_TIMEOUT", "0.2")
         with pytest.raises(CompileError, match=r"0\.2 s.*SLANG2DRJIT_COMPILE_TIMEOUT"):
@@ -112,7 +118,7 @@ def test_the_current_folder_cannot_shadow_the_workers_imports(monkeypatch, tmp_p
 
 def test_after_ctrl_c_no_late_reply_answers_the_next_request():
     process = worker()
-    process.send_signal(signal.SIGSTOP)
+    freeze(process)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
@@ -151,7 +157,7 @@ def test_a_fork_in_the_middle_of_a_request_disturbs_neither_side():
             print(slang2drjit.loadSource(source).N, flush=True)
         fresh(1)
         process = client._worker.process
-        process.send_signal(signal.SIGSTOP)
+        freeze(process)
         thread = threading.Thread(target=fresh, args=(3, "x" * 100_000))
         thread.start()
         while client._lock.acquire(blocking=False):
