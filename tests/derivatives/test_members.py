@@ -1,5 +1,7 @@
 """Members and callees that have no mark, through which stock Slang loses derivatives in silence."""
 
+from contextlib import nullcontext
+
 import drjit as dr
 import numpy as np
 import pytest
@@ -87,7 +89,7 @@ def differentiate(cpu, statement, mode):
         ("p.put(x[0]);", ":23: 'put' is not differentiable.*writes 'this'"),
         ("float r; p.into(r); p.a = r;", ":23: 'into' is not differentiable.*writes 'x'"),
         ("p.p = x[0];", ":23: .*the property 'p'"),
-        ("p.a = Hard(x[0]).a;", ":11: this '__init' of 'Hard'"),
+        ("p.a = Hard(x[0]).a;", ":11: 'opaque' is not differentiable"),
         ("p.a = 2 * opaque(x[0]);", ":23: 'opaque' is not differentiable.*its result"),
         ("p.a = WaveActiveSum(x[0]);", ":23: 'WaveActiveSum' is not differentiable"),
         ("p.a = m.layer.first;", ":23: .*the property 'first'"),
@@ -150,3 +152,87 @@ def test_a_marked_property_loads_and_unmarked_code_differentiates_it(cpu):
 def test_marked_code_that_reads_a_property_is_told_what_to_write(cpu):
     with pytest.raises(CompileError, match=r"(?s):3:.*Make 'v' a \[Differentiable\] method"):
         load(PROPERTY % "[Differentiable]")
+
+
+HELPERS = """float g(float x) { return sin(x); }
+float level(float x) { float n = 0; while (x < 9) { x = 2 * x + 9; n += 1; } return n; }
+interface IRandom { [mutating] float next(); }
+struct Other : IDifferentiable { no_diff float a; [Differentiable] [mutating] void add(float x) {} };
+struct Stats { float depth; [mutating] void add(float x) { depth += x; } };
+struct Sum<let N : int> : IDifferentiable, IRandom
+{
+    float a; Array<float, N> w; uint seed; Stats stats;
+    __init() { a = 0; seed = 1; stats.depth = 0; for (int k = 0; k < N; k++) w[k] = 0; }
+    static Sum<N> zero<let M : int, let K : int>() { return Sum<N>(); }
+    [mutating] void add(float x) { a += sin(x); }
+    [mutating] void neverCalled() { while (a > 1) a -= 1; }
+    [mutating] float next() { return ++seed; }
+};
+struct Pair : IDifferentiable { float a; };
+void operator+=(inout Pair p, Pair q) { p.a += q.a; }
+void restart(out float x) { x = 0; }
+bool restarted(out float x) { x = 0; return true; }
+[Differentiable] float f(float x) { Sum<2> s = Sum<2>.zero<1, 2>(); %s }
+"""
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "no_diff s.stats.add(1); s.add(x); return s.a;",
+        "s.a = g(x); s.a *= s.next() - 1; return s.a;",
+        "s.w[1] = g(x); s.stats.depth = level(x); return s.w[1];",
+        "Pair p = { 0 }, q = { sin(x) }; p += q; return p.a;",
+        "float r = x; restart(r); return r + sin(x);",
+        "float r = x; if (!restarted(r)) return 0; return r + sin(x);",
+    ],
+)
+def test_namesakes_and_members_that_cannot_be_marked_do_not_get_in_the_way(cpu, body):
+    check(load(HELPERS % body).f, np.sin, cpu.Float(0.3, -2))
+
+
+INDIRECT = """typealias Buffer = DiffTensorView<float>;
+interface IShape { float area(float x); void write(float x, out float y); [Differentiable] float size(); }
+struct Disc : IShape, IDifferentiable
+{
+    float r;
+    [Differentiable] float area(float x) { return x * r; }
+    [Differentiable] void write(float x, out float y) { y = x; }
+    [Differentiable] float size() { return r * r; }
+};
+struct Mesh { Buffer v; float loadVertex() { let w = v; return w[0]; } bool has() { return v[0] > 0; } };
+[Differentiable] float texel(Buffer v) { return v[0]; }
+float passOn(Buffer v) { return texel(v); }
+float passOn(TensorView<float> v) { return v[0]; }
+[Differentiable] float sizeOf<T : IShape>(T shape) { return shape.size(); }
+[Differentiable] void swap<T>(inout T a, inout T b) { T t = a; a = b; b = t; }
+[Differentiable] float use<T : IShape & IDifferentiable>(T shape, DiffTensorView x)
+{ float a = x[0], b = 1; Mesh mesh = { x }; Disc disc = { a }; float2 v = 0; %s return a + v.x; }
+[CUDAKernel] [Differentiable] void k(DiffTensorView x, DiffTensorView y)
+{ Disc disc = { 1 }; y[0] = use(disc, x); }
+"""
+
+
+@pytest.mark.parametrize(
+    ("statement", "message"),
+    [
+        ("a = mesh.loadVertex();", "'loadVertex' is not differentiable"),
+        ("a = passOn(x);", "'passOn' is not differentiable"),
+        ("shape.write(x[0], a);", "'write' is not differentiable.*in its interface"),
+        ("v.x = shape.area(a);", "an interface declares is not differentiable"),
+        ("a = sizeOf(disc);", "'sizeOf' would lose the derivative of 'shape'"),
+        ("swap(a, b);", "'swap' would lose the derivative of 'a'"),
+        ("if (mesh.has()) b = passOn(x.primal);", None),
+    ],
+)
+def test_losses_behind_helpers_interfaces_and_generics(cpu, statement, message):
+    x = tracked(cpu.Float(2))
+    y = load(INDIRECT % statement).k(x=x).launchRaw((1, 1, 1), (1, 1, 1))
+    with pytest.raises(GradientError, match=f":17: .*{message}") if message else nullcontext():
+        dr.backward(y)
+        assert dr.grad(x)[0] == 1
+
+
+def test_a_generic_that_python_calls_keeps_the_derivative_of_its_argument(cpu):
+    module = load(INDIRECT % "")
+    check(lambda r: module.sizeOf(module.Disc(r)), np.square, cpu.Float(3, -1))

@@ -89,6 +89,11 @@ def test_overloads_and_defaults_are_chosen_as_in_slang(cpu):
     assert [m.tag(m[f"Tagged<{n}>"](x))[0] for n in (2, 3)] == [6, 9]
 
 
+def test_a_python_number_suits_an_overload_that_is_not_generic(cpu):
+    source = "uint h(uint x) { return 3 * x; } T h<T : IInteger>(T x) { return x; }"
+    assert load(source, backend="llvm").h(5)[0] == 15
+
+
 def test_a_primal_substitute_is_honoured_from_unmarked_code(cpu):
     for function in load(SOURCE).hard, load(SOURCE).substituted:
         x = tracked(cpu.Float(3))

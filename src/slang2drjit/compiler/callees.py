@@ -110,7 +110,7 @@ class Callees:
         kinds = [[x.type for x in argument_scalars(run, argument)] for argument in arguments]
         named = self._by_name[callee.name]
         found = fitting = [f for f in named if _kinds(f) == kinds and _gives_all(f, callee)]
-        if len(named) > 1 or callee.name in self._generics:
+        if len(fitting) > 1 or None in map(_kinds, named) or callee.name in self._generics:
             found = [f for f in fitting if self._is_defined_at(f, callee.line)]
         if len(found) == 1:
             return found[0]

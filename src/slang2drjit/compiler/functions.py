@@ -16,6 +16,8 @@ from ..leaves import inputs, leaves, outputs
 from . import entries
 from .callees import Callees, argument_scalars, file_name
 from .derivatives.interfaces import WRONG_TANGENT
+from .derivatives.losses import Losses
+from .derivatives.program import Program as SourceProgram
 from .shipped import holds_views
 from .slang.client import request
 from .spirv import derive
@@ -164,6 +166,10 @@ class Lowering:
             raise GradientError(
                 f"{self.function.location}: {entries.REARRANGED.format(struct.name)}"
             )
+        if hidden := self._hidden_parameter():
+            if is_plain:
+                return False
+            raise GradientError(f"{self.function.location}: {hidden}")
         if not any(_DOUBTFUL.search(text or "") for text in self.source.files.values()):
             return True
         self.program("primal")
@@ -177,6 +183,22 @@ class Lowering:
             raise GradientError(f"{self.function.location}: {WRONG_TANGENT} {_MAKE_PLAIN}")
         # In reverse mode, Slang is right about such interface values, but hangs on some.
         return not is_plain or not (self._inner_derivatives or self._chooses_types)
+
+    def _hidden_parameter(self) -> str | None:
+        """A generic or an interface may hide from Slang that an argument has a derivative."""
+        function, files = self.function, self.source.files
+        declared = (
+            f.parameters for f in self.source.signature.functions if f.location == function.location
+        )
+        parameters = tuple(p for p in function.parameters if p.name != "this")
+        if parameters in declared:
+            return None
+        losses = Losses(SourceProgram(files, self.source.unit.defines))
+        reals = [p.differentiable for p in parameters]
+        for outline, definition in losses.program.by_name[function.name]:
+            if outline.line(definition.name_index) == function.location.line:
+                return losses.hidden_parameter(outline, definition, reals)
+        return None
 
     def _slang_derivative(self, mode: str, checked: tuple[str, ...]) -> Program:
         entry = entries.derivative(self.function, mode)

@@ -88,9 +88,16 @@ class Function:
 
     def _generic_may_win(self, fitting: list[Overload], positional: Sequence[Any]) -> bool:
         """It does in Slang, over overloads that all need a conversion."""
-        types = tuple(_slang_name(self.__name__, x) for x in positional)
-        exact = (tuple(p.type.name for p in inputs(o.function)[: len(types)]) for o in fitting)
-        return types not in exact
+        return not any(
+            all(
+                # A Python number has no type of its own.
+                isinstance(p.type, sig.Scalar | sig.Enum)
+                if isinstance(x, numbers.Number)
+                else p.type.name == _slang_name(self.__name__, x)
+                for p, x in zip(inputs(overload.function), positional, strict=False)
+            )
+            for overload in fitting
+        )
 
     def _overload(
         self, number: int, function: sig.Function, positional: Sequence[Any], named: dict[str, Any]

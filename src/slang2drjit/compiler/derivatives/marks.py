@@ -1,42 +1,75 @@
 """Mark as `[Differentiable]` the code in which Slang would lose a derivative in silence."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from ..sources import Snapshot, Unit
 from ..tokens import apply_edits
 from . import members
-from .probes import Check, lost_calls
+from .losses import Losses
+from .outline import Definition
+from .probes import Check, LostCall, error_lines, lost_calls, lost_calls_in
 from .program import Program
-from .rewrite import waived
+
+_InFile = tuple[str, Definition]
 
 
 def with_marks(unit: Unit, program: Program, files: Snapshot, check: Check) -> Snapshot:
+    """What Slang does not accept with a mark is left without, to be refused if it is reached."""
+    losses = Losses(program)
+    tried: set[_InFile] = set()
+    chosen: set[_InFile] = set()
+    new = set(_members(losses))
     while True:  # what is marked may call others in turn
-        callees = {call.callee.rpartition(".")[2] for call in lost_calls(program, files, check)}
-        if not (changed := _marked(program, callees)):
-            return files
-        files = files | changed
-        program = Program(files, unit.defines)
+        tried |= new
+        chosen |= new - _left_alone(losses, new)
+        while chosen and (errors := check(_edited(program, files, chosen))):
+            wanted = set(_called(losses, lost_calls_in(errors))) - tried
+            tried |= wanted
+            wanted -= _left_alone(losses, wanted)
+            chosen = (
+                chosen | wanted if wanted else chosen - (_at(program, chosen, errors) or chosen)
+            )
+        marked = _edited(program, files, chosen)
+        calls = lost_calls(Program(marked, unit.defines) if chosen else program, marked, check)
+        if not (new := set(_called(losses, calls)) - tried):
+            return marked
 
 
-def _marked(program: Program, callees: Collection[str]) -> dict[str, str]:
-    """The files that change.
+def _members(losses: Losses) -> Iterator[_InFile]:
+    for path, outline in losses.program.outlines.items():
+        yield from ((path, member) for member in members.unmarked(losses, outline))
 
-    What is ever called with `no_diff` stays as it is. So does what an interface declares, since a
-    call through the interface would not see the mark.
-    """
-    left = program.required | {
-        outline.words[index]
-        for outline in program.outlines.values()
-        for index in waived(outline, 0, len(outline.words) - 1)
+
+def _called(losses: Losses, calls: Collection[LostCall]) -> Iterator[_InFile]:
+    paths = {outline: path for path, outline in losses.program.outlines.items()}
+    return ((paths[o], d) for call in calls for o, d in losses.callees_of(call.callee))
+
+
+def _left_alone(losses: Losses, candidates: set[_InFile]) -> set[_InFile]:
+    """A call through an interface would not see the mark, and one with `no_diff` must not."""
+    program, waived = losses.program, set()
+    for outline in program.outlines.values() if candidates else ():
+        for caller in outline.definitions:
+            if meant := outline.waived(caller.body, caller.end):
+                calls = losses.places(outline, caller).calls()
+                waived |= {d for index, callees in calls if index in meant for _, d in callees}
+    return {(p, d) for p, d in candidates if d in waived or program.is_required(d)}
+
+
+def _at(program: Program, chosen: set[_InFile], errors: str) -> set[_InFile]:
+    lines = error_lines(errors)
+    return {
+        (path, d)
+        for path, d in chosen
+        for outline in [program.outlines[path]]
+        if any((path, n) in lines for n in range(outline.line(d.start), outline.line(d.end) + 1))
     }
-    changed = {}
-    for path, outline in program.outlines.items():
-        called = (d for d in outline.definitions if d.name in callees)
-        chosen = {
-            *members.unmarked(program, outline),
-            *(d for d in called if program.is_unmarked(outline, d)),
-        }
-        if starts := [outline.tokens[d.start].start for d in chosen if d.name not in left]:
-            changed[path] = apply_edits(outline.text, [(s, s, "[Differentiable] ") for s in starts])
-    return changed
+
+
+def _edited(program: Program, files: Snapshot, chosen: set[_InFile]) -> Snapshot:
+    edited = dict(files)
+    for path in {path for path, _ in chosen}:
+        outline = program.outlines[path]
+        starts = (outline.tokens[d.start].start for other, d in chosen if other == path)
+        edited[path] = apply_edits(outline.text, [(s, s, "[Differentiable] ") for s in starts])
+    return edited

@@ -9,20 +9,29 @@ from collections.abc import Iterator
 
 from ..sources import Snapshot
 from ..tokens import apply_edits
+from .losses import Losses
 from .outline import Definition, Outline
-from .program import DERIVED, Program
+from .program import DERIVED
 
 
-def unmarked(program: Program, outline: Outline) -> Iterator[Definition]:
+def unmarked(losses: Losses, outline: Outline) -> Iterator[Definition]:
+    """Operators that change an operand count too."""
+    types = losses.program.types
     for member in outline.definitions:
-        if member.property or not program.is_unmarked(outline, member):
+        is_mutating = "mutating" in member.attributes
+        if member.property or (member.name and not is_mutating):
             continue
-        writes_this = "mutating" in member.attributes or (
-            not member.name and member.label in ("__init", "set")
-        )
-        if (writes_this and program.is_real(member.owner)) or (
-            not member.name and program.view_used(outline, member)
-        ):
+        if not losses.program.is_unmarked(outline, member):
+            continue
+        parameters = losses.places(outline, member).parameters
+        real = [p for p in parameters if types.may_be_real(p.type) and "no_diff" not in p.words]
+        if member.label == "__init":
+            loses = bool(real) and types.is_real(member.owner)
+        elif is_mutating or member.label == "set":
+            loses = losses.touches_own_reals(outline, member)
+        else:
+            loses = any("inout" in p.words for p in real)
+        if loses or (not member.name and losses.view_used(outline, member)):
             yield member
 
 

@@ -7,8 +7,13 @@ from typing import NamedTuple
 
 from ..tokens import Token, line_of, match_brackets, tokenize
 
+MARKS = re.compile(r"Differentiable|Derivative|PrimalSubstitute")
+
 _TYPES = {"struct", "class", "extension", "interface"}
 _SCOPES = {"namespace", "property", "__subscript", *_TYPES}
+_CONTAINERS = {"Array", "Optional", "Tuple"}
+_CONSTRAINT = re.compile(r"(?:[<,]|where|each) ([A-Z]\w*) : (\w+(?: (?:\.|::|&) \w+)*)")
+_UNCONSTRAINED = re.compile(r"[<,] (?:typename )?([A-Z]\w*)(?= [>,])")
 _ACCESSORS = {"get", "set", "ref"}
 
 
@@ -31,6 +36,7 @@ class TypeBody(NamedTuple):
     keyword: str
     name: str
     bases: list[str]
+    constraints: dict[str, list[str]]
     declarations: list[list[str]]  # the outermost words of each that ends in `;`
 
 
@@ -41,7 +47,9 @@ class Outline:
         self.tokens.append(Token("symbol", ";", len(text)))
         self.words = [token.text for token in self.tokens]
         self.partners = match_brackets(self.tokens)
+        self._openers = {closer: opener for opener, closer in self.partners.items()}
         self.types: list[TypeBody] = []
+        self.required: set[str] = set()  # the functions that interfaces ask for with no mark
         self.definitions = list(self._definitions())
 
     def after(self, index: int) -> int:
@@ -70,11 +78,87 @@ class Outline:
         bracket = self.after_angles(index + 1) if self.words[index + 1] == "<" else index + 1
         return bracket if bracket and self.words[bracket] == "(" else None
 
+    def opener(self, index: int) -> int:
+        """The `[` of a `]` at `index`, or else `index`."""
+        return self._openers.get(index, index) if self.words[index] == "]" else index
+
+    def place_start(self, index: int) -> int:
+        """The first name of the place that the name at `index` is a member of."""
+        while self.words[index - 1] in (".", "::"):
+            index -= 2
+            while self.opener(index) != index:
+                index = self.opener(index) - 1
+        return index
+
+    def expression_end(self, index: int) -> int:
+        while self.words[index] not in (";", ",", ")", "]", "}"):
+            past = self.words[index] == "<" and self.after_angles(index)
+            index = past if past and self.words[past] in ("(", ".", "::") else self.after(index)
+        return index
+
+    def arguments(self, bracket: int) -> list[tuple[int, int]]:
+        """The start and end of each expression in the list that opens at `bracket`."""
+        found, start = [], bracket + 1
+        while start < self.after(bracket) - 1:
+            found.append((start, self.expression_end(start)))
+            start = found[-1][1] + 1
+        return found
+
+    def no_diff_end(self, start: int) -> int | None:
+        """Past the expression that the `no_diff` at `start` applies to; None in a declaration."""
+        words, index = self.words, self.after(start + 1)
+        while index < len(words) - 2:
+            past = words[index] == "<" and self.after_angles(index)
+            if words[index] in ("(", "["):
+                index = self.after(index)
+            elif words[index] in (".", "::"):
+                index += 2
+            elif past and words[past] in ("(", ".", "::"):
+                index = past
+            else:
+                is_expression = words[index - 1] in (")", "]") and self.tokens[index].kind != "name"
+                return index if is_expression else None
+        return None
+
+    def waived(self, start: int, end: int) -> set[int]:
+        """The tokens under a `no_diff` or a `detach`."""
+        words = self.words
+        marks = (i for i in range(start, end) if words[i] in ("no_diff", "detach"))
+        ends = (
+            (i, self.no_diff_end(i) if words[i] == "no_diff" else self.after(i + 1)) for i in marks
+        )
+        return {index for i, past in ends for index in range(i, past or i)}
+
+    def statement(self, index: int) -> list[int]:
+        """The outermost tokens from `index` to the end of a statement, or to its block."""
+        found = []
+        while self.words[index] not in (";", "}", ")") and (
+            self.words[index] != "{" or self.words[index - 1] == "="
+        ):
+            found.append(index)
+            index = (self.words[index] == "<" and self.after_angles(index)) or self.after(index)
+        return found
+
+    def spelling(self, index: int) -> str:
+        """A word of a declaration. A container goes by the type that it holds."""
+        while self.words[index] in _CONTAINERS and self.words[index + 1] == "<":
+            index += 2
+        return self.words[index]
+
+    def constraints(self, name: int, end: int) -> dict[str, list[str]]:
+        """The interfaces that each generic parameter of the declaration of `name` must have."""
+        past = self.words[name + 1] == "<" and self.after_angles(name + 1)
+        bare = _UNCONSTRAINED.findall(" ".join(self.words[name : past or name]))
+        found: dict[str, list[str]] = {parameter: [] for parameter in bare}
+        for parameter, bounds in _CONSTRAINT.findall(" ".join(self.words[name:end])):
+            found.setdefault(parameter, []).extend(b.split()[-1] for b in bounds.split("&"))
+        return found
+
     def items(self, start: int, end: int) -> list[list[str]]:
         """The outermost words of each declaration in a list, up to its default value."""
         found: list[list[str]] = [[]]
         while start < end:
-            word = self.words[start]
+            word = self.spelling(start)
             found += [[]] if word == "," else []
             found[-1] += [word] if word != "," and "=" not in found[-1] else []
             start = (word == "<" and self.after_angles(start)) or self.after(start)
@@ -107,7 +191,7 @@ class Outline:
                 header.append(index)
                 index = (word == "<" and self.after_angles(index)) or self.after(index)
                 continue
-            spelled = [self.words[i] for i in header]
+            spelled = [self.spelling(i) for i in header]
             words, (owner, property_) = set(spelled), scopes[-1]
             is_block = word == "{" and index in self.partners and not words & _SCOPES
             is_function = ("(" in words or words & _ACCESSORS) and "=" not in words
@@ -115,19 +199,28 @@ class Outline:
                 yield self._definition(header, index, owner.name if owner else "", property_)
             elif word == "{" and not is_block:
                 name = declared_name(spelled) if "property" in words else ""
-                scopes.append((self._type_body(spelled) or owner, name))
+                scopes.append((self._type_body(header, index) or owner, name))
             elif word == "}" and len(scopes) > 1:
                 scopes.pop()
             elif owner:
                 owner.declarations.append(spelled)
+                if owner.keyword == "interface" and "(" in words:
+                    required = self._definition(header, index, owner.name, "")
+                    if not MARKS.search(" ".join(required.attributes)):
+                        self.required.add(required.name)
             header, index = [], self.after(index) if is_block else index + 1
 
-    def _type_body(self, header: list[str]) -> TypeBody | None:
-        words = [word for word in header if word != "<"]
-        for index, (keyword, name) in enumerate(pairwise(words)):
-            if keyword in _TYPES:
-                bases = [*takewhile(lambda word: word != "where", words[index + 2 :])]
-                self.types.append(TypeBody(keyword, name, bases, []))
+    def _type_body(self, header: list[int], body: int) -> TypeBody | None:
+        for index, (keyword, name) in enumerate(
+            pairwise(i for i in header if self.words[i] != "<")
+        ):
+            if self.words[keyword] in _TYPES:
+                rest = (self.words[i] for i in header[index:] if i > name)
+                bases = [w for w in takewhile(lambda w: w != "where", rest) if w.isidentifier()]
+                constraints = self.constraints(keyword if keyword + 1 < name else name, body)
+                self.types.append(
+                    TypeBody(self.words[keyword], self.words[name], bases, constraints, [])
+                )
                 return self.types[-1]
         return None
 
@@ -149,7 +242,7 @@ class Outline:
             names[-1],
             parameters,
             body,
-            self.partners[body],
+            self.partners.get(body, body),
             name,
             owner,
             property_,

@@ -1,19 +1,65 @@
-"""Reverse mode keeps only one trip's gradient of a value that a call gave back before a loop.
-
-That is so for `out` and `inout` arguments, and not for results. So each passes through a result.
-"""
+"""Mend the derivatives of the values that calls give back in `out` and `inout` arguments."""
 
 from collections.abc import Iterator
 
 from ..tokens import Edit
 from .outline import Definition, Outline
-from .program import Program
+from .places import Places
+from .program import DERIVED, Program
 from .shields import around, find_owners, owned, statements
 
 _BUILT_IN = {"sincos": {1, 2}}
 
 
+def clear_outputs(program: Program, outline: Outline, definition: Definition) -> Iterator[Edit]:
+    """An `out` argument that gets a value with no derivative keeps its old one."""
+    words, tokens = outline.words, outline.tokens
+    places = Places(program, outline, definition)
+    meant = outline.waived(definition.body, definition.end)
+    for index, callees in places.calls() if definition.attributes & DERIVED else ():
+        bracket = outline.call_bracket(index) or index
+        cleared = ""
+        for k, (start, end) in enumerate(outline.arguments(bracket)):
+            is_plain = not {"++", "--", "("} & set(words[start:end])
+            if (
+                is_plain
+                and places.holds_derivative(start, end)
+                and all(
+                    _is_constant_output(program, *callee, k, index in meant) for callee in callees
+                )
+            ):
+                place = outline.one_line(start, end).strip()
+                cleared += f", {place} = s2d_held({place})"
+        first, last = outline.place_start(index), tokens[outline.after(bracket) - 1]
+        first -= words[first - 1] == "no_diff"
+        if (
+            cleared
+            and words[first - 1] in (";", "{", "}", ")", "else")
+            and words[outline.after(bracket)] == ";"
+        ):
+            yield last.end, last.end, cleared
+        elif cleared and tokens[first].kind == "name" and not _returns_nothing(*callees[0]):
+            yield tokens[first].start, tokens[first].start, "s2d_first("
+            yield last.end, last.end, f", ({cleared[2:]}))"
+
+
+def _is_constant_output(
+    program: Program, outline: Outline, callee: Definition, k: int, is_waived: bool
+) -> bool:
+    words = next(iter(outline.parameters(callee)[k:]), [])
+    has_none = is_waived or "no_diff" in words or program.is_unmarked(outline, callee)
+    return "out" in words and "in" not in words and has_none
+
+
+def _returns_nothing(outline: Outline, callee: Definition) -> bool:
+    return "void" in outline.words[callee.start : callee.name_index]
+
+
 def shield_outputs(program: Program, outline: Outline, definition: Definition) -> Iterator[Edit]:
+    """Reverse mode keeps only one trip's gradient of one that is given before a loop.
+
+    That is not so for results, so each passes through a result.
+    """
     words, tokens = outline.words, outline.tokens
     body = range(definition.body, definition.end)
     loops = [i for i in body if words[i] in ("for", "while") and not _is_unrolled(outline, i)]

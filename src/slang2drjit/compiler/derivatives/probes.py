@@ -10,94 +10,81 @@ from typing import NamedTuple
 
 from ..sources import Snapshot
 from ..tokens import Edit, apply_edits
-from .outline import Definition, Outline, declared_name
+from .outline import Outline
 from .outputs import given
+from .places import Places
 from .program import ASSIGNMENT, DERIVED, Program
 
 Check = Callable[[Snapshot], str]  # Slang's errors for these files
 
-_LOST = re.compile(r"^(.*):(\d+):\d+: error\[E41022\].*\n.*\n.*\n.*function `([^`]+)`", re.M)
+_ERROR = re.compile(r"^(.*):(\d+):\d+: (?:fatal )?error\[", re.M)
+_LOST = re.compile(r"^(.*):(\d+):\d+: error\[E41022\].*\n.*\n.*\n.*function `([^`]*)`", re.M)
 
 
 class LostCall(NamedTuple):
     path: str
     line: int
-    callee: str
+    callee: str  # empty for a method of an interface
+
+
+def error_lines(errors: str) -> set[tuple[str, int]]:
+    return {(path, int(line)) for path, line in _ERROR.findall(errors)}
+
+
+def lost_calls_in(errors: str) -> list[LostCall]:
+    return [LostCall(path, int(line), callee) for path, line, callee in _LOST.findall(errors)]
 
 
 def lost_calls(program: Program, files: Snapshot, check: Check) -> list[LostCall]:
-    probed = {}
-    for path, outline in program.outlines.items():
-        marked = (d for d in outline.definitions if d.attributes & DERIVED)
-        checked = (d for d in marked if "TreatAsDifferentiable" not in d.attributes)
-        if edits := [edit for d in checked for edit in _probes(program, outline, d)]:
-            probed[path] = apply_edits(outline.text, edits)
-    found = _LOST.findall(check(files | probed)) if probed else ()
-    return [LostCall(path, int(line), callee) for path, line, callee in found]
+    probes = [
+        (path, *span)
+        for path, outline in program.outlines.items()
+        for definition in outline.definitions
+        if definition.attributes & DERIVED and "TreatAsDifferentiable" not in definition.attributes
+        for span in _stored_values(Places(program, outline, definition))
+    ]
+    while probes:
+        errors = check(
+            files | {p: _probed(program.outlines[p], p, probes) for p in {x[0] for x in probes}}
+        )
+        if found := lost_calls_in(errors):
+            return found
+        # A macro may stand for several values, and its probe must not hide what the others find.
+        broken = error_lines(errors)
+        kept = [(p, a, b) for p, a, b in probes if (p, program.outlines[p].line(a)) not in broken]
+        probes = kept if len(kept) < len(probes) else []
+    return []
 
 
-def _probes(program: Program, outline: Outline, definition: Definition) -> Iterator[Edit]:
-    words, body = outline.words, range(definition.body, definition.end)
-    parameters = outline.parameters(definition)
-    fields = program.fields[definition.owner] if program.is_real(definition.owner) else []
-    declarations = [*parameters, *fields, *_locals(outline, definition)]
-    real = {declared_name(d) for d in declarations if _is_real(program, d)}
-    real |= {"this"} if fields else set()
+def _probed(outline: Outline, path: str, probes: list[tuple[str, int, int]]) -> str:
+    edits: list[Edit] = []
+    for first, last in (
+        (outline.tokens[a], outline.tokens[b - 1]) for p, a, b in probes if p == path
+    ):
+        edits += (first.start, first.start, "s2d_same("), (last.end, last.end, ")")
+    return apply_edits(outline.text, edits)
+
+
+def _stored_values(places: Places) -> Iterator[tuple[int, int]]:
+    outline, words, definition = places.outline, places.outline.words, places.definition
     stores = [
         (index, after)
-        for index in body
-        if words[index] in real
-        and words[index - 1] != "."
+        for index in range(definition.body, definition.end)
+        if places.root(index)
         and ASSIGNMENT.fullmatch(words[after := outline.after_place(index)])
+        and places.holds_derivative(index, after)
     ]
-    in_memory = {declared_name(d) for d in (*fields, *(p for p in parameters if _is_given(p)))}
-    in_memory |= {words[index] for index, after in stores if after > index + 1}
-    in_memory |= {"this", *given(program, outline, definition.body, definition.end)}
+    in_parts = [places.root(index) for index, after in stores if after > index + 1]
+    given_back = set(given(places.program, outline, definition.body, definition.end))
     for index, after in stores:
-        if words[index] in in_memory and program.no_diff_fields.isdisjoint(
-            words[index + 1 : after]
-        ):
-            yield from _wrap_values(outline, after + 1)
+        if places.root(index) in in_parts or words[index] in given_back or places.is_outer(index):
+            yield from _values(outline, after + 1)
 
 
-def _is_real(program: Program, declaration: list[str]) -> bool:
-    is_plain = not {"no_diff", "*", "groupshared", "static"} & set(declaration)
-    return is_plain and any(word == "var" or program.is_real(word) for word in declaration)
-
-
-def _is_given(parameter: list[str]) -> bool:
-    return "out" in parameter or "inout" in parameter
-
-
-def _locals(outline: Outline, definition: Definition) -> Iterator[list[str]]:
-    """Each variable, after the words of its type."""
-    for start in range(definition.body + 1, definition.end):
-        if outline.words[start - 1] in (";", "{", "}") and outline.tokens[start].kind == "name":
-            end = start
-            while outline.words[end] not in (";", "}", ")") and (
-                outline.words[end] != "{" or outline.words[end - 1] == "="
-            ):
-                end = outline.after(end)
-            first, *others = outline.items(start, end)
-            if not {"(", ".", "return", "else"} & set(first) and declared_name(first) != first[0]:
-                yield first
-                yield from ([*first[: first.index(declared_name(first))], *o] for o in others)
-
-
-def _wrap_values(outline: Outline, start: int) -> Iterator[Edit]:
+def _values(outline: Outline, start: int) -> Iterator[tuple[int, int]]:
     """The expression at `start`, or each one in its braces."""
-    words, tokens, end = outline.words, outline.tokens, start
-    if words[start] == "{":
-        while words[end] in ("{", ",") and words[end + 1] != "}":
-            yield from _wrap_values(outline, end + 1)
-            end = _expression_end(outline, end + 1)
-    elif (end := _expression_end(outline, start)) > start:
-        yield tokens[start].start, tokens[start].start, "s2d_same("
-        yield tokens[end - 1].end, tokens[end - 1].end, ")"
-
-
-def _expression_end(outline: Outline, index: int) -> int:
-    while outline.words[index] not in (";", ",", ")", "]", "}"):
-        generic = outline.words[index] == "<" and outline.call_bracket(index - 1)
-        index = generic or outline.after(index)
-    return index
+    if outline.words[start] == "{":
+        for first, _ in outline.arguments(start):
+            yield from _values(outline, first)
+    elif (end := outline.expression_end(start)) > start:
+        yield start, end

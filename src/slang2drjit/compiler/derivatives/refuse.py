@@ -7,21 +7,20 @@ of the source that is compiled just to see whether one goes off.
 import os
 import re
 from collections.abc import Iterator
-from itertools import chain, pairwise
+from itertools import chain
 from typing import NamedTuple
 
 from ...errors import GradientError
 from ..tokens import Edit, apply_edits
 from . import members
-from .outline import Definition, Outline, declared_name
+from .losses import Losses
+from .outline import Definition, Outline
 from .probes import LostCall
-from .program import ASSIGNMENT, DERIVED, Program
-from .rewrite import waived
+from .program import DERIVED, Program
 
 _TRIPWIRE = " s2d_tripwire<0>(); "
 _TRIPPED = re.compile(r"see call to 's2d_tripped'\n *--> (.*):(\d+):\d+")
 _TRIPPED_BACKWARD = re.compile(r"'s_bwdProp_s2d_tripwire'\n(?:.*\n)*?.*'s_bwdProp_([^']+)'")
-_NOT_A_CALL = re.compile(r"\W+(?<!>)|if|for|while|switch|return|u?int\d?|bool\d?")
 _AT_REMAINDER = re.compile(r"internal error.*\n *--> (.*:\d+):\d+\n.*\n(.*)\n( *\| *)\^")
 _NEURAL = re.compile(r"\b(FFLayer|linearTransform|PermutoEncoder)\b")
 _ZERO_TANGENT = re.compile(rb"__device__ DiffPair\w+ _S\d+\(\w")
@@ -37,16 +36,19 @@ class Suspect(NamedTuple):
 
 
 def suspects(program: Program, forward: bool, calls: list[LostCall]) -> list[Suspect]:
-    found = []
+    found, losses = [], Losses(program)
+    calls = [call for call in calls if _may_lose(losses, call)]
+    meant = {o.words[i] for o in program.outlines.values() for i in o.waived(0, len(o.words) - 2)}
     for path, outline in program.outlines.items():
-        unnamed = {member for member in members.unmarked(program, outline) if not member.name}
+        unnamed = {m for m in members.unmarked(losses, outline) if not (m.name or m.owner in meant)}
         for definition in outline.definitions:
             body, end = outline.tokens[definition.body], outline.tokens[definition.end]
             start = outline.tokens[definition.start].start
             reason = _lacks_derivative(program, definition, forward)
             if definition in unnamed:
+                of = f" of '{definition.owner}'" * bool(definition.owner)
                 reason = (
-                    f"this '{definition.label}' of '{definition.owner}' is not differentiable, so "
+                    f"this '{definition.label}'{of} is not differentiable, so "
                     "the derivative would be lost in it. Mark it [Differentiable]."
                 )
             if reason:
@@ -58,7 +60,7 @@ def suspects(program: Program, forward: bool, calls: list[LostCall]) -> list[Sus
                 edits += _make_differentiable(outline, definition, start)
             elif lost := next(
                 chain(
-                    _lost_in_calls(program, outline, definition),
+                    losses.in_calls(outline, definition),
                     _lost_in_results(outline, definition, [c for c in calls if c.path == path]),
                 ),
                 None,
@@ -149,77 +151,20 @@ def _lacks_derivative(program: Program, definition: Definition, forward: bool) -
     return None
 
 
+def _may_lose(losses: Losses, call: LostCall) -> bool:
+    """To Slang, a method takes a derivative in `this` even if it reads only integers there."""
+    callees = losses.callees_of(call.callee)
+    return not callees or any(losses.takes_reals(*callee) for callee in callees)
+
+
 def _lost_in_results(
     outline: Outline, caller: Definition, calls: list[LostCall]
 ) -> Iterator[tuple[int, str]]:
     lines = {outline.line(i): i for i in range(caller.body, caller.end)} if calls else {}
     for call in (call for call in calls if call.line in lines):
+        subject = f"'{call.callee}'" if call.callee else "a method that an interface declares"
         yield lines[call.line], (
-            f"'{call.callee}' is not differentiable, so the derivative of its result would be "
+            f"{subject} is not differentiable, so the derivative of its result would be "
             "lost. If it is your own, mark it [Differentiable]; or call it with no_diff if that is "
             "meant."
         )  # fmt: skip
-
-
-def _lost_in_calls(
-    program: Program, outline: Outline, caller: Definition
-) -> Iterator[tuple[int, str]]:
-    """Slang checks that no derivative is lost in a result, but not in any other way out."""
-    if not caller.attributes & DERIVED or "TreatAsDifferentiable" in caller.attributes:
-        return
-    meant = waived(outline, caller.body, caller.end)
-    for index, callees in program.unmarked_calls(outline, caller):
-        losses = [_loss(program, *callee) for callee in callees]
-        if index not in meant and all(losses):
-            yield index, (
-                f"'{outline.words[index]}' is not differentiable, so the derivative would be lost "
-                f"where it {losses[0]}. Mark it [Differentiable], or call it with no_diff if that "
-                "is meant."
-            )  # fmt: skip
-    for index in range(caller.body, caller.end):
-        accessors = program.accessors.get(outline.words[index], [])
-        if accessors and index not in meant and _loses_in_property(program, outline, index):
-            yield index, (
-                f"the derivative would be lost in the property '{outline.words[index]}', as Slang "
-                "cannot differentiate one. Make it a [Differentiable] method."
-            )  # fmt: skip
-
-
-def _loses_in_property(program: Program, user: Outline, index: int) -> bool:
-    """Slang inlines a setter, which keeps the derivative of its arithmetic, but not of a call."""
-    after = user.after_place(index)
-    is_set = ASSIGNMENT.fullmatch(user.words[after])
-    for outline, accessor in program.accessors[user.words[index]]:
-        if user.words[index - 1] != "." and not any(
-            d.body < index < d.end and d.owner == accessor.owner for d in user.definitions
-        ):
-            continue
-        if bool(is_set) != (accessor.label == "set"):
-            continue
-        body = outline.words[accessor.body : accessor.end]
-        calls = any(
-            word == "(" and not _NOT_A_CALL.fullmatch(before) and not program.is_real(before)
-            for before, word in pairwise(body)
-        )
-        if program.view_used(outline, accessor) or (
-            is_set and calls and program.is_real(accessor.owner)
-        ):
-            return True
-    return False
-
-
-def _loss(program: Program, outline: Outline, callee: Definition) -> str | None:
-    if view := program.view_used(outline, callee):
-        return f"uses '{view}'"
-    parameters = [p for p in outline.parameters(callee) if "no_diff" not in p]
-    if "static" not in outline.words[callee.start : callee.name_index]:
-        parameters.append(["inout" * ("mutating" in callee.attributes), callee.owner, "this"])
-    real = [p for p in parameters if any(map(program.is_real, p))]
-    read = [p for p in real if "out" not in p]
-    for name in (declared_name(p) for p in real if read and {"out", "inout"} & set(p)):
-        return f"writes '{name}'"
-    body = outline.one_line(callee.body, callee.end)
-    for name in sorted(program.shared) if read else ():
-        if re.search(rf"(?<![\w.]){re.escape(name)} ?(?:\[[^;=]*\] ?)*[-+*/]?=(?!=)", body):
-            return f"writes '{name}'"
-    return None

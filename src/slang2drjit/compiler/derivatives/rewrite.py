@@ -8,7 +8,8 @@ from .clobbers import shield_assignments
 from .elements import clear_overwritten, sign_indices
 from .library import BARRIERS
 from .outline import Definition, Outline, declared_name
-from .outputs import shield_outputs
+from .outputs import clear_outputs, shield_outputs
+from .places import Places
 from .program import DERIVED, Program
 
 _JUMPS = {"break", "continue", "return", "discard", "throw"}
@@ -18,8 +19,9 @@ _CONTROL = {"if", "else", "for", "while", "do", "switch", "?", "&&", "||", "=>",
 
 
 def rewrite(program: Program, outline: Outline, shielded: Callable[[Definition], bool]) -> str:
-    if (text := _shield(program, outline, lambda _: True, shield_outputs)) != outline.text:
-        outline = Outline(text)
+    for mend in (clear_outputs, shield_outputs):
+        if (text := _shield(program, outline, lambda _: True, mend)) != outline.text:
+            outline = Outline(text)
     edits: list[Edit] = []
     for definition in outline.definitions:
         if "TreatAsDifferentiable" in definition.attributes:
@@ -49,32 +51,6 @@ def _shield(
     return apply_edits(outline.text, edits)
 
 
-def no_diff_end(outline: Outline, start: int) -> int | None:
-    """Past the expression that the `no_diff` at `start` applies to; None in a declaration."""
-    words, index = outline.words, outline.after(start + 1)
-    while index < len(words) - 2:
-        if words[index] in ("(", "["):
-            index = outline.after(index)
-        elif words[index] in (".", "::"):
-            index += 2
-        elif (
-            words[index] == "<"
-            and (past := outline.after_angles(index))
-            and words[past] in ("(", ".", "::")
-        ):
-            index = past
-        else:
-            is_expression = words[index - 1] in (")", "]") and outline.tokens[index].kind != "name"
-            return index if is_expression else None
-    return None
-
-
-def waived(outline: Outline, start: int, end: int) -> set[int]:
-    """The tokens under a `no_diff` or a `detach`."""
-    marks = (i for i in range(start, end) if outline.words[i] in ("no_diff", "detach"))
-    return {index for i in marks for index in range(i, no_diff_end(outline, i) or i)}
-
-
 def _statement_start(outline: Outline, index: int) -> int:
     while outline.words[index - 1] not in (";", "{", "}"):
         index -= 1
@@ -86,7 +62,7 @@ def _hold_results(outline: Outline, definition: Definition) -> Iterator[Edit]:
     words, tokens = outline.words, outline.tokens
     returns_nothing = "void" in words[definition.start : definition.name_index]
     for index in range(definition.body, definition.end):
-        if words[index] != "no_diff" or not (end := no_diff_end(outline, index)):
+        if words[index] != "no_diff" or not (end := outline.no_diff_end(index)):
             continue
         before = words[_statement_start(outline, index) : index]
         is_unused = (
@@ -190,7 +166,9 @@ def _certain_barrier(outline: Outline, definition: Definition) -> str | None:
 
 def _reverse_barriers(program: Program, outline: Outline, caller: Definition) -> Iterator[Edit]:
     """A function that is not differentiable has no reverse sweep, so its caller waits too."""
-    for index, callees in program.unmarked_calls(outline, caller):
+    for index, callees in Places(program, outline, caller).calls():
+        if not all(program.is_unmarked(*callee) for callee in callees):
+            continue
         barrier, *others = {_certain_barrier(*callee) for callee in callees}
         start = _statement_start(outline, index)
         statement = start

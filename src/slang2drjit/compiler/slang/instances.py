@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from ... import signature as sig
 from ...errors import ArgumentError
+from ..prepare import no_diff_parameters
 from .reflection import DECL_GENERIC, DECL_STRUCT, Reflection
 
 
@@ -67,4 +68,10 @@ class Instances(Reflection):
         scope = (spelling[: at.start()],) if at.start() else ()
         in_struct = DECL_STRUCT in self._parent_kinds(function)
         found = self._function(decl, name, scope, in_struct, function)
-        return replace(self._given.mark_instance(found), suffix=spelling[at.end() :])
+        # Slang adds `no_diff` by itself where a generic type need not be differentiable.
+        written = no_diff_parameters(self._head(found.location))
+        parameters = tuple(
+            replace(p, no_diff=p.no_diff and p.name in written) for p in found.parameters
+        )
+        found = self._given.mark_instance(found)
+        return replace(found, parameters=parameters, suffix=spelling[at.end() :])
