@@ -157,7 +157,7 @@ def test_a_fork_in_the_middle_of_a_request_disturbs_neither_side():
             print(slang2drjit.loadSource(source).N, flush=True)
         fresh(1)
         process = client._worker.process
-        freeze(process)
+        process.send_signal(signal.SIGSTOP)
         thread = threading.Thread(target=fresh, args=(3, "x" * 100_000))
         thread.start()
         while client._lock.acquire(blocking=False):

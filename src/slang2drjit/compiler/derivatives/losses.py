@@ -208,7 +208,8 @@ class Losses:
 
     def _gives_reals(self, outline: Outline, definition: Definition) -> bool:
         places = self.places(outline, definition)
-        head = [outline.spelling(i) for i in outline.statement(definition.start)]
+        outermost = outline.statement(definition.start)
+        head = [outline.spelling(i) for i in outermost if i <= definition.name_index]
         given = [p.type for p in places.parameters if {"out", "inout"} & set(p.words)]
-        given.append(self._types.of(head[: head.index("(")], {}) if definition.name else "")
+        given.append(self._types.of(head, {}) if definition.name else "")
         return "mutating" in definition.attributes or any(map(self._types.may_be_real, given))

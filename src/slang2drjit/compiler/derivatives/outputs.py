@@ -65,14 +65,14 @@ def shield_outputs(program: Program, outline: Outline, definition: Definition) -
     loops = [i for i in body if words[i] in ("for", "while") and not _is_unrolled(outline, i)]
     if not loops:
         return
-    owners = find_owners(outline, definition)
+    owners, scope = find_owners(outline, definition), Places(program, outline, definition)
     for start, end in statements(outline, definition.body + 1, definition.end):
-        if start < loops[-1] and (names := owned(owners, given(program, outline, start, end))):
+        if start < loops[-1] and (names := owned(owners, given(scope, start, end))):
             yield from around(outline, start, end, names, before=False)
     for index in range(definition.body, loops[-1] + 1):
         if words[index] in ("if", "while", "switch") and words[index + 2] != "let":
             closing = outline.after(index + 1) - 1
-            for name in owned(owners, given(program, outline, index + 1, closing)):
+            for name in owned(owners, given(scope, index + 1, closing)):
                 yield tokens[index + 1].end, tokens[index + 1].end, "s2d_first("
                 yield tokens[closing].start, tokens[closing].start, f", {name} = s2d_same({name}))"
 
@@ -81,12 +81,12 @@ def _is_unrolled(outline: Outline, index: int) -> bool:
     return "ForceUnroll" in outline.words[index - 5 : index] and outline.words[index - 1] == "]"
 
 
-def given(program: Program, outline: Outline, start: int, end: int) -> Iterator[str]:
+def given(scope: Places, start: int, end: int) -> Iterator[str]:
     """The first name of each place that a call in this span gives a value."""
-    words = outline.words
+    outline, words = scope.outline, scope.outline.words
     for index in range(start, end):
         places = set(_BUILT_IN.get(words[index], ()))
-        callees = program.by_name.get(words[index], [])
+        callees = scope.callees(index)
         if not (places or callees) or not (bracket := outline.call_bracket(index)):
             continue
         for owner, callee in callees:

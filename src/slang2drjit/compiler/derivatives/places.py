@@ -119,22 +119,24 @@ class Places:
         return self.type_of(self.outline.place_start(member), member - 1)
 
     def calls(self) -> Iterator[tuple[int, list[Declared]]]:
-        """The index of each name that is called, and the definitions that it may mean."""
-        outline = self.outline
-        for index in range(self.definition.body, self.definition.end):
-            named = self.program.by_name.get(outline.words[index])
-            if named and (bracket := outline.call_bracket(index)):
-                visible, arguments = self._visible(index, named), outline.arguments(bracket)
-                types = [self.type_of(*argument) for argument in arguments]
-                if callees := [c for c in visible if self._fits(types, *c)] or visible:
-                    yield index, callees
+        body = range(self.definition.body, self.definition.end)
+        return ((index, callees) for index in body if (callees := self.callees(index)))
+
+    def callees(self, index: int) -> list[Declared]:
+        """The definitions that a call of the name at `index` may mean."""
+        named = self.program.by_name.get(self.outline.words[index])
+        if not (named and (bracket := self.outline.call_bracket(index))):
+            return []
+        types = [self.type_of(*argument) for argument in self.outline.arguments(bracket)]
+        visible = self._visible(index, named)
+        return [callee for callee in visible if self._fits(types, *callee)] or visible
 
     def _visible(self, index: int, named: list[Declared]) -> list[Declared]:
         words, receiver = self.outline.words, self.receiver(index)
-        if own := [(o, d) for o, d in named if d.owner == receiver and receiver]:
+        if own := receiver and self.program.by_owner[receiver, words[index]]:
             return named if receiver in self._types.interfaces else own
         if words[index - 1] not in (".", "::"):
-            return [(o, d) for o, d in named if not d.owner] or named
+            return self.program.by_owner["", words[index]] or named
         # It might as well be a method of a view.
         is_view = receiver.endswith("View") or not receiver
         return [] if is_view and words[index].startswith(("load", "store")) else named
@@ -146,7 +148,7 @@ class Places:
         for given, parameter in zip(types, parameters, strict=False):
             wanted = self._types.of(parameter, {})
             is_exact = {"out", "inout"} & set(parameter) or wanted.endswith("View")
-            is_exact = is_exact or wanted in self._types.declared - self._types.interfaces
+            is_exact = is_exact or wanted in self._types.declared
             if is_exact and given != wanted and all(map(self._types.is_concrete, (given, wanted))):
                 return False
         return least <= len(types) <= len(parameters)

@@ -74,10 +74,14 @@ def _stored_values(places: Places) -> Iterator[tuple[int, int]]:
         and ASSIGNMENT.fullmatch(words[after := outline.after_place(index)])
         and places.holds_derivative(index, after)
     ]
-    in_parts = [places.root(index) for index, after in stores if after > index + 1]
-    given_back = set(given(places.program, outline, definition.body, definition.end))
+    in_parts = {id(places.root(index)) for index, after in stores if after > index + 1}
+    given_back = set(given(places, definition.body, definition.end))
     for index, after in stores:
-        if places.root(index) in in_parts or words[index] in given_back or places.is_outer(index):
+        if (
+            id(places.root(index)) in in_parts
+            or words[index] in given_back
+            or places.is_outer(index)
+        ):
             yield from _values(outline, after + 1)
 
 

@@ -20,6 +20,7 @@ class Program:
     def __init__(self, files: Snapshot, defines: tuple[tuple[str, str], ...]) -> None:
         self.outlines = {path: Outline(text) for path, text in files.items() if text}
         self.by_name: dict[str, list[Declared]] = defaultdict(list)
+        self.by_owner: dict[tuple[str, str], list[Declared]] = defaultdict(list)  # and by name
         self.accessors: dict[str, list[Declared]] = defaultdict(list)
         # By name: each [BackwardDerivativeOf(name)] or its kin, and the scope to look in first.
         self._given: dict[str, list[tuple[str, str]]] = defaultdict(list)
@@ -31,6 +32,7 @@ class Program:
             macros += _MACRO.findall(outline.text)
             for definition in outline.definitions:
                 self.by_name[definition.name].append((outline, definition))
+                self.by_owner[definition.owner, definition.name].append((outline, definition))
                 if definition.property:
                     self.accessors[definition.property].append((outline, definition))
                 if any(attribute.endswith("Of") for attribute in definition.attributes):
@@ -48,12 +50,10 @@ class Program:
 
     def given_to(self, definition: Definition) -> set[str]:
         """The attributes by which other functions give it a derivative."""
-        namesakes = self.by_name[definition.name] if definition.name in self._given else ()
-        owners = {other.owner for _, other in namesakes}
         return {
             attribute
             for attribute, scope in self._given.get(definition.name, ())
-            if definition.owner == (scope if scope in owners else "")
+            if definition.owner == (scope if self.by_owner[scope, definition.name] else "")
         }
 
     def is_unmarked(self, outline: Outline, definition: Definition) -> bool:

@@ -138,7 +138,7 @@ def _lacks_derivative(program: Program, definition: Definition, forward: bool) -
             "derivative. Mark it [Differentiable], and detach() its result."
         )  # fmt: skip
     # Of several overloads, [BackwardDerivativeOf(name)] is for those that have no other derivative.
-    namesakes = [d for _, d in program.by_name[definition.name] if d.owner == definition.owner]
+    namesakes = [other for _, other in program.by_owner[definition.owner, definition.name]]
     if not attributes & DERIVED or all(other.attributes & DERIVED for other in namesakes):
         attributes |= program.given_to(definition)
     has_forward = attributes & {"ForwardDerivative", "ForwardDifferentiable", "PrimalSubstitute"}
