@@ -1,5 +1,6 @@
 """A launch as one operation in Dr.Jit's AD graph."""
 
+import threading
 from typing import TYPE_CHECKING, Any
 
 import drjit as dr
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
 # Atomics in a loop get this many words of tape between all threads, and at least this many each.
 _TAPE_WORDS, _LEAST_TAPE_DEPTH = 1 << 22, 16
+_LITERAL = dr.VarState.Literal
+_handover = threading.local()
 
 
 def launch(
@@ -52,14 +55,20 @@ def launch(
     for handle in plan.borrowed:
         saved[handle] = dr.opaque(saved[handle])  # its owner may write to it before the derivative
 
-    record = _Record(tracking, setup, saved, packed, held, tape)
     inputs = [arrays[2 * slot] for slot in tracking.inputs]
     inputs += [indirect[place] for place in tracking.scalar_places]
-    record.results = [buffers[2 * slot] for slot in tracking.outputs]
-    outputs = together(dr.custom(_Launch, inputs, record))
-    for slot, output in zip(tracking.outputs, outputs, strict=True):
+    results = [buffers[2 * slot] for slot in tracking.outputs]
+    outputs = attach(inputs, results, Record(tracking, setup, saved, packed, held, tape))
+    for slot, output in zip(tracking.outputs, together(outputs), strict=True):
         buffers[2 * slot] = output
     return setup
+
+
+def attach(inputs: list[Any], results: list[Any], record: "Record") -> list[Any]:
+    """Tracked twins of the results of a launch."""
+    # Handed over on the side, since `dr.custom` takes long to search its arguments for arrays.
+    _handover.value = record, results
+    return dr.custom(_Launch, inputs)
 
 
 def _new_tape(plan: "Plan", threads: int) -> Any:
@@ -73,10 +82,10 @@ def _new_tape(plan: "Plan", threads: int) -> Any:
     return dr.opaque(plan.types.UInt64, 0, words)
 
 
-class _Record:
+class Record:
     """What the derivative passes of one launch need. It refers to no tracked array."""
 
-    __slots__ = ("indirect", "packed", "results", "saved", "setup", "tape", "tracking")
+    __slots__ = ("indirect", "packed", "saved", "setup", "tape", "tracking")
 
     def __init__(
         self,
@@ -89,20 +98,20 @@ class _Record:
     ) -> None:
         self.tracking, self.setup, self.saved = tracking, setup, saved
         self.packed, self.indirect, self.tape = packed, indirect, tape
-        self.results: list[Any] | None = None
 
-    def run(self, mode: abi.Mode, seeds: dict[int, Any], wanted: list[int]) -> list[Any]:
-        """One pass. `seeds` and the result are derivatives, by slot and in the order `wanted`."""
-        plan = self.tracking.plan
+    def run(
+        self, mode: abi.Mode, slots: list[int], seeds: list[Any], wanted: list[int]
+    ) -> list[Any]:
+        """One pass, from the derivatives of `slots` to those of the slots that are `wanted`."""
+        tracking, buffers = self.tracking, self.saved.copy()
+        plan = tracking.plan
+        key: tuple[Any, ...] = (self.setup, mode)  # then the slots whose seeds are literals
         core.leave_recordings(plan.jit_backend, plan.name)
-        buffers, literals = self.saved.copy(), []
-        for slot, seed in seeds.items():
-            buffers[2 * slot + 1] = seed
-            if seed.state == dr.VarState.Literal:
-                literals.append(slot)
-        key = (self.setup, mode, *literals)
-        setup = self.tracking.setups.get(key) or remember(
-            self.tracking.setups, key, self._new_setup(mode, seeds, literals, wanted)
+        for place, slot in enumerate(slots):
+            seed = buffers[2 * slot + 1] = seeds[place]
+            key += (slot,) if seed.state is _LITERAL else ()
+        setup = tracking.setups.get(key) or remember(
+            tracking.setups, key, self._new_setup(mode, slots, key[2:], wanted)
         )
         setup.run(buffers, self.packed, self.tape)
         if self.tape is not None and self.tape[0]:
@@ -115,7 +124,7 @@ class _Record:
         return [buffers[2 * slot + 1] for slot in wanted]
 
     def _new_setup(
-        self, mode: abi.Mode, seeds: dict[int, Any], literals: list[int], wanted: list[int]
+        self, mode: abi.Mode, seeds: list[int], literals: tuple[int, ...], wanted: list[int]
     ) -> Setup:
         tracking, roles = self.tracking, list(self.tracking.value_roles)
         for slot in seeds:
@@ -128,35 +137,31 @@ class _Record:
 
 
 class _Launch(dr.CustomOp):
-    def eval(self, inputs: list[Any], record: _Record) -> list[Any] | None:
-        self.record = record
-        results, record.results = record.results, None
+    def eval(self, inputs: list[Any]) -> list[Any]:
+        self.record, results = _handover.value
+        _handover.value = None
         return results
 
     def forward(self) -> None:
         tracking = self.record.tracking
-        tangents = self.grad_in("inputs")
-        seeds = dict(zip(tracking.inputs, tangents, strict=False))
+        slots, seeds = tracking.inputs, self.grad_in("inputs")
         if tracking.scalar_places:
             types = tracking.plan.types
             all_scalars = dr.zeros(types.Float64, len(tracking.plan.overload.layout.scalars))
-            for number, tangent in zip(
-                tracking.scalar_numbers, tangents[len(seeds) :], strict=True
-            ):
+            for number, tangent in zip(tracking.scalar_numbers, seeds[len(slots) :], strict=True):
                 with core.unmasked(all_scalars):
                     dr.scatter(all_scalars, types.Float64(tangent), types.UInt(number))
-            seeds[tracking.scalar_slot] = all_scalars
-        self.set_grad_out(self.record.run("forward", seeds, tracking.outputs))
+            slots, seeds = [*slots, tracking.scalar_slot], [*seeds[: len(slots)], all_scalars]
+        self.set_grad_out(self.record.run("forward", slots, seeds, tracking.outputs))
 
     def backward(self) -> None:
-        tracking = self.record.tracking
-        seeds = dict(zip(tracking.outputs, self.grad_out(), strict=True))
+        record, seeds = self.record, self.grad_out()
+        tracking = record.tracking
         if not tracking.scalar_places:
-            gradients = self.record.run("backward", seeds, tracking.inputs)
+            gradients = record.run("backward", tracking.outputs, seeds, tracking.inputs)
         else:
-            *gradients, all_scalars = self.record.run(
-                "backward", seeds, [*tracking.inputs, tracking.scalar_slot]
-            )
+            wanted = [*tracking.inputs, tracking.scalar_slot]
+            *gradients, all_scalars = record.run("backward", tracking.outputs, seeds, wanted)
             for place, number in zip(tracking.scalar_places, tracking.scalar_numbers, strict=True):
                 with core.unmasked(all_scalars):
                     gradient = dr.gather(type(all_scalars), all_scalars, number)

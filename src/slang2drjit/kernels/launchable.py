@@ -67,6 +67,9 @@ class KernelCall(Launchable):
         if plan.has_array_items and self.arguments:  # an entry point's calls have none, and are new
             plan, views, self.scalars = plan.overload.bind(self.arguments)
             self.plan, self.views, self.packed = plan, views, plan.scalars.pack(self.scalars)
-        if plan.shortcut and plan.shortcut.launch(views, self.packed, sizes):
-            return views[plan.returned[0]]
+        if (
+            plan.shortcut
+            and (output := plan.shortcut.launch(views, self.packed, sizes)) is not None
+        ):
+            return output
         return plan.launch(views, self.scalars, self.arguments, sizes)

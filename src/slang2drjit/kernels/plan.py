@@ -87,7 +87,10 @@ class Plan:
         is_flat = all(form is FLAT for form in self.forms.values()) and not self.has_pairs
         # The shortcut has the scalars as they were at the call, and an array can change since.
         are_numbers = not self.scalars.indirect and not any(is_foreign(type(v)) for v in scalars)
-        is_simple = is_flat and not self._allocated and are_numbers
+        gives_flat = not self._has_shape_options and all(
+            abi.element_of(self.leaves[slot].type)[1] == 1 for slot in self._allocated
+        )
+        is_simple = is_flat and are_numbers and (gives_flat or not self._allocated)
         self.shortcut = Shortcut(self) if is_simple and len(self.returned) == 1 else None
         # Items taken from a flat array, a tensor or NumPy are copies, made at the call.
         self.has_array_items = any(
@@ -300,6 +303,8 @@ class Plan:
         if self.records and dr.grad_enabled(*arrays.values(), *indirect):
             tracking = Tracking.of(self, arrays, indirect)
             tracking.warn(arrays, views)
+            if self.shortcut and tracking.is_routine:
+                self.shortcut.learn(views, sizes, self.setup(shapes, sizes), tracking)
             setup = autodiff.launch(
                 tracking, arrays, indirect, results, packed, held, shapes, sizes
             )
@@ -309,7 +314,7 @@ class Plan:
             setup = self.setup(shapes, sizes)
             setup.run(results, packed)
             if self.shortcut:
-                self.shortcut.learn(views, sizes, setup)
+                self.shortcut.learn(views, sizes, setup, None)
         for handle in aliases.to_write_back(setup.changed, results) if aliases else setup.changed:
             before, after = arrays[handle], results[handle]
             if after.index != before.index or before.index_ad or after.index_ad or self.packs:

@@ -15,6 +15,7 @@ from .. import abi
 from .. import signature as sig
 from ..devices import core
 from ..devices.base import Device
+from ..devices.core import describe
 from ..errors import LaunchError
 from ..values.dtypes import DTYPES
 from ..values.views import Shape
@@ -60,7 +61,7 @@ class Setup:
         self._always_copy = pass_.variant.replay or checks == "raise"
         self._must_wait = checks == "raise" and not request.device.waits
 
-        self._new: list[tuple[int, Any, int, bool]] = []  # handle, type, size, needs no fill
+        self.new: list[tuple[int, Any, int, bool]] = []  # handle, type, size, needs no fill
         self._constants: dict[int, str] = {}  # by handle, the format of its word
         self._given: list[int] = []
         self.changed: list[int] = []  # the given buffers that the code may change
@@ -68,17 +69,20 @@ class Setup:
         self._scratch_words = 0
         flags = [self._plan_buffer(handle) for handle in range(len(request.roles))]
         self._wide = [handle for handle in self._given if self._has_wide_accesses(handle)]
-        self._present = sorted({*self._given, *(new[0] for new in self._new)})
+        self._present = sorted({*self._given, *(new[0] for new in self.new)})
         sums = [self._plan_scratch(slot) for slot in range(len(self._leaves))]
         self._lay_out(flags, sums)
-        sizes = (size * dr.itemsize_v(type_) for _, type_, size, _ in self._new)
+        sizes = (size * dr.itemsize_v(type_) for _, type_, size, _ in self.new)
         # On the CPU, Dr.Jit does not survive a failed allocation.
         if (needed := sum(sizes) + 8 * self._scratch_words) > request.device.memory_bytes:
             raise LaunchError(
                 f"{self._name}() is out of memory: it needs {needed / 2**30:.1f} GiB."
             )
-        extras = self._new or self._scratch or self._always_copy or self._wide
-        self.needs_only_addresses = bool(self.threads) and not extras
+        needs_care = self._scratch or self._wide or (self._always_copy and self.changed)
+        is_empty = not (
+            self.threads and all(math.prod(self._shapes[h // 2]) for h in self._present)
+        )
+        self.needs_only_addresses = not (needs_care or is_empty or request.taped)
         if self.threads:
             striped = [s for s, (copies, _) in zip(self._shapes, sums, strict=True) if copies]
             self._load(flags, [math.prod(shape) for shape in striped])
@@ -99,7 +103,7 @@ class Setup:
             # By hand, loadOnce stores its gradient without a cell.
             fresh &= cells == abi.STORE or self._pass.variant.replay
             type_ = getattr(self.request.types, dtype.flat)
-            self._new.append((handle, type_, math.prod(shape) * length, fresh))
+            self.new.append((handle, type_, math.prod(shape) * length, fresh))
             return abi.WRITABLE | (abi.FRESH if fresh else 0)
         if role == LITERAL and not changes and use.only(*_READS_OF_DERIVATIVES):
             self._constants[handle] = f"{dtype.code}{8 - dtype.size}x"
@@ -223,38 +227,53 @@ class Setup:
         Afterwards it also has the new ones, and for each in `changed` the one that was written:
         the same storage if only the caller and this dict referred to it, else a copy.
         """
-        words, constants = self._words, {}
+        constants = {}
+        try:
+            for handle in self._constants:
+                constant = buffers.pop(handle)
+                constants[handle] = constant[0] if len(constant) else 0
+            for handle, type_, size, fresh in self.new:
+                buffers[handle] = dr.empty(type_, size) if fresh else dr.opaque(type_, 0, size)
+            dr.make_opaque(*buffers.values())
+            for handle in self.changed:
+                if self._always_copy or core.references(buffers[handle].index) > 2:
+                    buffers[handle] = dr.opaque(buffers[handle])
+            for handle in self._wide:
+                # Dr.Jit uses a slice of a NumPy or torch array in place, wherever it starts.
+                if core.address(buffers[handle]) % _VECTOR_ALIGNMENT:
+                    buffers[handle] = dr.opaque(buffers[handle])
+            scratch = (
+                dr.opaque(self.request.types.Float64, 0, self._scratch_words)
+                if self._scratch
+                else None
+            )
+        except RuntimeError as error:
+            cause = error.__cause__ or error
+            raise LaunchError(f"{self._name}(): its arrays could not be made: {cause}") from error
+        if self.needs_only_addresses:
+            found = []
+            for h in self._buffers:
+                found.append(constants[h] if h in constants else describe(buffers[h].index).data)
+            self.run_in_place(found, scalars)
+        elif self.threads:
+            self._run_with_extras(buffers, constants, scalars, scratch, tape)
+
+    def _run_with_extras(
+        self,
+        buffers: dict[int, Any],
+        constants: dict[int, Any],
+        scalars: bytes,
+        scratch: Any,
+        tape: Any,
+    ) -> None:
+        words, address = self._words, core.address
+        found = [constants[h] if h in constants else address(buffers[h]) for h in self._buffers]
         with self._lock:
-            try:
-                for handle in self._constants:
-                    constant = buffers.pop(handle)
-                    constants[handle] = constant[0] if len(constant) else 0
-                for handle, type_, size, fresh in self._new:
-                    buffers[handle] = dr.empty(type_, size) if fresh else dr.opaque(type_, 0, size)
-                dr.make_opaque(*buffers.values())
-                for handle in self.changed:
-                    if self._always_copy or core.references(buffers[handle].index) > 2:
-                        buffers[handle] = dr.opaque(buffers[handle])
-                for handle in self._wide:
-                    # Dr.Jit uses a slice of a NumPy or torch array in place, wherever it starts.
-                    if core.address(buffers[handle]) % _VECTOR_ALIGNMENT:
-                        buffers[handle] = dr.opaque(buffers[handle])
-                if self._scratch_words:
-                    scratch = dr.opaque(self.request.types.Float64, 0, self._scratch_words)
-                    for place, offset in self._scratch:
-                        words[place] = core.address(scratch) + offset
-            except RuntimeError as error:
-                cause = error.__cause__ or error
-                raise LaunchError(
-                    f"{self._name}(): its arrays could not be made: {cause}"
-                ) from error
-            if not self.threads:
-                return
+            for place, offset in self._scratch:
+                words[place] = address(scratch) + offset
             if tape is not None:
-                words[self._tape_place] = core.address(tape)
+                words[self._tape_place] = address(tape)
                 words[self._tape_depth_place] = (len(tape) - 1) // self.threads - 1
-            address = core.address
-            found = [constants[h] if h in constants else address(buffers[h]) for h in self._buffers]
             self.run_in_place(found, scalars)
 
     def run_in_place(self, buffers: list[Any], scalars: bytes) -> None:

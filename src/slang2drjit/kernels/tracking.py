@@ -95,6 +95,9 @@ class Tracking:
                         f"{cause}. {_IF_MEANT}"
                     )
                     self._overwritten = [slot for slot in self._overwritten if views[slot] != leaf]
+        # Nothing to copy, record or say, so that a `Shortcut` can make the launch.
+        extras = self.starting_handles or plan.pass_.facts.draws or self._lost or self._overwritten
+        self.is_routine = self.is_differentiated and not extras and self.outputs == plan.returned
 
     def _cause_of_loss(self, leaf: abi.Leaf) -> str | None:
         if not self.plan.overload.kernel.differentiable:
