@@ -157,6 +157,31 @@ def test_local_arrays(module, ad, how, at, length, line):
     assert list(y) != [0, 69] and nothing == []
 
 
+ROWS = """void bump(inout float3 row) { row += 5; }
+[CUDAKernel] void k(int how, int i, TensorView<float> y)
+{
+    float3x3 m = 0, many[2] = { m, m };
+    int j = y.size(0);
+    if (how == 0) m[i][j] = 5;
+    if (how == 1) m[i] = float3(5);
+    if (how == 2) m[i].y = 5;
+    if (how == 3) bump(m[i]);
+    if (how == 4) many[j][i][j] = 5;
+    y[0] = m[j][j] + many[j][j][j];
+}"""
+
+
+@pytest.mark.parametrize("how", range(5))
+def test_the_rows_of_a_matrix(ad, how):
+    def launch(row):
+        return caught(lambda: load(ROWS).k(how=how, i=row, y=ad.Float(0)).launchRaw(**ONE_THREAD))
+
+    y, [(category, text)] = launch(3)
+    assert y[0] == 0 and category is BoundsWarning and "index 3 is out of range" in text
+    y, nothing = launch(1)
+    assert y[0] == 5 and nothing == []
+
+
 def test_derivative_passes_are_checked_too(module, ad):
     x = tracked(ad.Float(1, 2))
     y, found = caught(lambda: module.shifted(x=x).launchRaw((2, 1, 1), (1, 1, 1)))

@@ -9,7 +9,7 @@ from ... import signature as sig
 from ...errors import UnsupportedCapability
 from ..tokens import tokenize
 from .arguments import Arguments
-from .arrays import find_accesses
+from .arrays import find_accesses, subscript_rows
 from .expressions import Node
 from .flow import ELEMENT, READ_ELEMENT, Flow, Instance, Site
 from .order import find_order
@@ -41,7 +41,7 @@ class Analysis:
     def __init__(self, text: str, kernel: sig.Function, headers: Mapping[str, str]) -> None:
         self.kernel = kernel
         text, self._block_threads = size_pools(text, kernel)
-        self.code = Code(text)
+        self.code = Code(text := subscript_rows(text))
         self.arguments = Arguments(self.code, kernel)
         self.layout = self.arguments.layout
         self.instances = Flow(self.code, ENTRY, self.arguments.value).reachable()

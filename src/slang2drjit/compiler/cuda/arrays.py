@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from ..tokens import Edit, apply_edits, match_brackets, tokenize
 from .expressions import Node
 from .flow import SHAPE_MEMBERS
 from .pointers import COMPONENT_ADDRESS
@@ -21,6 +22,28 @@ class Access(NamedTuple):
     use: str  # READ, ADDRESS (it starts with &), OBJECT (of a method), WRITE; or of a vector
     chain: Node
     subscripts: list[Node]  # innermost first
+
+
+def subscript_rows(text: str) -> str:
+    """Slang finds a row of a matrix as `m->rows + (i)`. As `&m->rows[i]`, it is checked too."""
+    if "->rows + (" not in text:
+        return text
+    tokens = tokenize(text)
+    words, closers = [token.text for token in tokens], match_brackets(tokens)
+    openers = {closer: opener for opener, closer in closers.items()}
+    edits: list[Edit] = []
+    for arrow in (i for i, word in enumerate(words) if word == "->"):
+        if words[arrow + 1 : arrow + 4] != ["rows", "+", "("]:
+            continue
+        opening, closing = tokens[arrow + 3], tokens[closers[arrow + 3]]
+        if not _CONSTANT.fullmatch(text[opening.start : closing.end]):
+            first = openers.get(arrow - 1, arrow - 1)
+            while words[first - 1] in ("->", ".") or words[first] == "[":
+                first -= 1 if words[first] == "[" else 2
+                first = openers.get(first, first)
+            edits.append((tokens[first].start, tokens[first].start, "(&"))
+            edits += (tokens[arrow + 1].end, opening.end, "["), (closing.start, closing.end, "])")
+    return apply_edits(text, edits)
 
 
 def find_accesses(code: Code, definition: Definition) -> dict[Node, Access]:

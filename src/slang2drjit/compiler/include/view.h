@@ -338,6 +338,7 @@ S2D_FUNCTION void s2d_mark_once(S2DThread& s2d, int handle, S2DIndex<N> index, u
 template <size_t N> struct S2DLength { static constexpr size_t value = N; };
 template <class T, size_t N> __device__ S2DLength<N> s2d_length(const FixedArray<T, N>&);
 template <class T, int N> __device__ S2DLength<N> s2d_length(const T (&)[N]);  // a matrix's rows
+template <class T, int N, int M> __device__ S2DLength<N> s2d_length(const Matrix<T, N, M>&);
 template <class T> __device__ S2DLength<0> s2d_length(const T&);
 template <class T> __device__ T s2d_plain(const T&);
 template <class V> __device__ constexpr int s2d_components(int, decltype(V::w)* = 0) { return 4; }
