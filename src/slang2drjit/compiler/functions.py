@@ -160,16 +160,15 @@ class Lowering:
     def _suits_slang(self, mode: str, is_plain: bool) -> bool:
         """False if our own derivative is safer. Raises if neither would be right."""
         variables = (*self.function.parameters, *outputs(self.function))
-        if struct := sig.find_rearranged(variable.type for variable in variables):
+        struct = sig.find_rearranged(variable.type for variable in variables)
+        if (
+            problem := entries.REARRANGED.format(struct.name)
+            if struct
+            else self._hidden_parameter()
+        ):
             if is_plain:
                 return False
-            raise GradientError(
-                f"{self.function.location}: {entries.REARRANGED.format(struct.name)}"
-            )
-        if hidden := self._hidden_parameter():
-            if is_plain:
-                return False
-            raise GradientError(f"{self.function.location}: {hidden}")
+            raise GradientError(f"{self.function.location}: {problem}")
         if not any(_DOUBTFUL.search(text or "") for text in self.source.files.values()):
             return True
         self.program("primal")

@@ -12,7 +12,7 @@ _UNSIGNED = re.compile(r"\d+[uU]")
 _ARITHMETIC = re.compile(r"[-+*/%()]|\d+[uU]?")
 
 
-def _wrap(outline: Outline, start: int, end: int, function: str) -> Iterator[Edit]:
+def wrap(outline: Outline, start: int, end: int, function: str) -> Iterator[Edit]:
     first, last = outline.tokens[start], outline.tokens[end - 1]
     yield first.start, first.start, f"{function}("
     yield last.end, last.end, ")"
@@ -29,14 +29,14 @@ def clear_overwritten(outline: Outline, definition: Definition) -> Iterator[Edit
     for index in range(definition.body, definition.end):
         if words[index : index + 3] == ["=", "detach", "("]:
             if words[end := outline.after(index + 2)] == ";":
-                yield from _wrap(outline, index + 1, end, "s2d_same")
+                yield from wrap(outline, index + 1, end, "s2d_same")
         elif words[index] in names and words[index - 1] in (";", "{", "}", ")", "else"):
             end = equals = outline.after_place(index)
             while words[end] not in (";", ",", ")", "{", "}"):
                 end = (words[end] == "<" and outline.after_angles(end)) or outline.after(end)
             is_detach = words[equals + 1] == "detach" and outline.after(equals + 2) == end
             if words[equals] == "=" and words[end] == ";" and not is_detach:
-                yield from _wrap(outline, equals + 1, end, "s2d_same")
+                yield from wrap(outline, equals + 1, end, "s2d_same")
 
 
 def sign_indices(outline: Outline, definition: Definition) -> Iterator[Edit]:
@@ -48,4 +48,4 @@ def sign_indices(outline: Outline, definition: Definition) -> Iterator[Edit]:
             inside = words[index + 1 : outline.partners[index]]
             is_constant = all(w in counters or _ARITHMETIC.fullmatch(w) for w in inside)
             if is_constant and any(w in counters or _UNSIGNED.fullmatch(w) for w in inside):
-                yield from _wrap(outline, index + 1, outline.partners[index], "int")
+                yield from wrap(outline, index + 1, outline.partners[index], "int")

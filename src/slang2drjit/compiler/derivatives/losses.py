@@ -168,7 +168,7 @@ class Losses:
             own = {c for _, found in places.calls() for c in found if c[1].owner == member.owner}
             pending += own - seen
             seen |= own
-        return member.owner not in self._types.fields or not self._types.fields[member.owner]
+        return not self._types.fields[member.owner]  # as in an extension of float3
 
     def view_used(self, outline: Outline, definition: Definition) -> str | None:
         """A `DiffTensorView` that it stores to, or loads a value from that may leave it."""

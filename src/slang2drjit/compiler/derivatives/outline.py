@@ -66,6 +66,11 @@ class Outline:
                 return index
         return None
 
+    def _after_generics(self, index: int) -> int | None:
+        """Past a `<...>` in an expression that a call or a member follows."""
+        past = self.words[index] == "<" and self.after_angles(index)
+        return past if past and self.words[past] in ("(", ".", "::") else None
+
     def after_place(self, index: int) -> int:
         """Past the name at `index`, and the fields and subscripts that follow it."""
         index += 1
@@ -92,8 +97,7 @@ class Outline:
 
     def expression_end(self, index: int) -> int:
         while self.words[index] not in (";", ",", ")", "]", "}"):
-            past = self.words[index] == "<" and self.after_angles(index)
-            index = past if past and self.words[past] in ("(", ".", "::") else self.after(index)
+            index = self._after_generics(index) or self.after(index)
         return index
 
     def arguments(self, bracket: int) -> list[tuple[int, int]]:
@@ -108,12 +112,11 @@ class Outline:
         """Past the expression that the `no_diff` at `start` applies to; None in a declaration."""
         words, index = self.words, self.after(start + 1)
         while index < len(words) - 2:
-            past = words[index] == "<" and self.after_angles(index)
             if words[index] in ("(", "["):
                 index = self.after(index)
             elif words[index] in (".", "::"):
                 index += 2
-            elif past and words[past] in ("(", ".", "::"):
+            elif past := self._after_generics(index):
                 index = past
             else:
                 is_expression = words[index - 1] in (")", "]") and self.tokens[index].kind != "name"
@@ -169,6 +172,9 @@ class Outline:
             return []
         found = self.items(definition.parameters + 1, self.partners[definition.parameters])
         return [] if found == [["void"]] else found
+
+    def returns_nothing(self, definition: Definition) -> bool:
+        return "void" in self.words[definition.start : definition.name_index]
 
     def one_line(self, start: int, end: int, renamed: dict[int, str] | None = None) -> str:
         """The code of some tokens, with no comment or line break."""

@@ -13,10 +13,12 @@ _BUILT_IN = {"sincos": {1, 2}}
 
 def clear_outputs(program: Program, outline: Outline, definition: Definition) -> Iterator[Edit]:
     """An `out` argument that gets a value with no derivative keeps its old one."""
+    if not definition.attributes & DERIVED:
+        return
     words, tokens = outline.words, outline.tokens
     places = Places(program, outline, definition)
     meant = outline.waived(definition.body, definition.end)
-    for index, callees in places.calls() if definition.attributes & DERIVED else ():
+    for index, callees in places.calls():
         bracket = outline.call_bracket(index) or index
         cleared = ""
         for k, (start, end) in enumerate(outline.arguments(bracket)):
@@ -38,7 +40,7 @@ def clear_outputs(program: Program, outline: Outline, definition: Definition) ->
             and words[outline.after(bracket)] == ";"
         ):
             yield last.end, last.end, cleared
-        elif cleared and tokens[first].kind == "name" and not _returns_nothing(*callees[0]):
+        elif cleared and tokens[first].kind == "name" and not Outline.returns_nothing(*callees[0]):
             yield tokens[first].start, tokens[first].start, "s2d_first("
             yield last.end, last.end, f", ({cleared[2:]}))"
 
@@ -49,10 +51,6 @@ def _is_constant_output(
     words = next(iter(outline.parameters(callee)[k:]), [])
     has_none = is_waived or "no_diff" in words or program.is_unmarked(outline, callee)
     return "out" in words and "in" not in words and has_none
-
-
-def _returns_nothing(outline: Outline, callee: Definition) -> bool:
-    return "void" in outline.words[callee.start : callee.name_index]
 
 
 def shield_outputs(program: Program, outline: Outline, definition: Definition) -> Iterator[Edit]:
@@ -95,13 +93,4 @@ def given(scope: Places, start: int, end: int) -> Iterator[str]:
         arguments = outline.items(bracket + 1, outline.after(bracket) - 1)
         yield from (argument[0] for k, argument in enumerate(arguments) if k in places)
         if any("mutating" in callee.attributes for _, callee in callees):
-            yield _receiver(outline, start, index)
-
-
-def _receiver(outline: Outline, start: int, method: int) -> str:
-    """The `a` of `a.b[i].method`. Without one, it is the method's name, which stands for `this`."""
-    words = outline.words
-    for index in range(start, method):
-        if outline.tokens[index].kind == "name" and outline.after_place(index) == method + 1:
-            return words[index]
-    return words[method]
+            yield words[outline.place_start(index)]  # with no receiver, a name that means `this`

@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ..sources import Snapshot
-from ..tokens import Edit, apply_edits
+from ..tokens import apply_edits
+from .elements import wrap
 from .outline import Outline
 from .outputs import given
 from .places import Places
@@ -57,11 +58,7 @@ def lost_calls(program: Program, files: Snapshot, check: Check) -> list[LostCall
 
 
 def _probed(outline: Outline, path: str, probes: list[tuple[str, int, int]]) -> str:
-    edits: list[Edit] = []
-    for first, last in (
-        (outline.tokens[a], outline.tokens[b - 1]) for p, a, b in probes if p == path
-    ):
-        edits += (first.start, first.start, "s2d_same("), (last.end, last.end, ")")
+    edits = (edit for p, a, b in probes if p == path for edit in wrap(outline, a, b, "s2d_same"))
     return apply_edits(outline.text, edits)
 
 

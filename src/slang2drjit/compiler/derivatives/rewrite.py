@@ -60,7 +60,6 @@ def _statement_start(outline: Outline, index: int) -> int:
 def _hold_results(outline: Outline, definition: Definition) -> Iterator[Edit]:
     """Slang ignores `no_diff` on a call that it can differentiate."""
     words, tokens = outline.words, outline.tokens
-    returns_nothing = "void" in words[definition.start : definition.name_index]
     for index in range(definition.body, definition.end):
         if words[index] != "no_diff" or not (end := outline.no_diff_end(index)):
             continue
@@ -69,7 +68,7 @@ def _hold_results(outline: Outline, definition: Definition) -> Iterator[Edit]:
             not before
             or before[-1] in (")", "else", "do")
             or (before[-1] == ":" and "?" not in before)
-            or (before[-1] == "return" and returns_nothing)
+            or (before[-1] == "return" and outline.returns_nothing(definition))
         )
         if not (is_unused and words[end] == ";"):
             yield tokens[index].start, tokens[index].start, "s2d_held("
