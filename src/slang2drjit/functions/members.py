@@ -52,7 +52,8 @@ class Members(Library):
         for path, declared in overloads.items():
             yield path[:-1], path[-1], Function(self, path, declared, path in generics)
         for constant in signature.constants:
-            yield constant.scope, constant.name, _Constant(functools.partial(self._value, constant))
+            lazy = _Copied if _holds_struct(constant.type) else Lazy
+            yield constant.scope, constant.name, lazy(functools.partial(self._value, constant))
 
     def _value(self, constant: sig.Constant) -> Any:
         if constant.value is not None and constant.type.name == "int":
@@ -102,7 +103,7 @@ class Members(Library):
         return cls
 
 
-class _Constant(Lazy):
+class _Copied(Lazy):
     """Each read of a struct gives a copy, since a `[mutating]` method would change it."""
 
     def __init__(self, make: Callable[[], Any]) -> None:
@@ -113,6 +114,12 @@ class _Constant(Lazy):
 class _LazyMethod(Lazy):
     def __get__(self, *owner: object) -> Any:
         return self.get().__get__(*owner)
+
+
+def _holds_struct(type_: sig.Type) -> bool:
+    if isinstance(type_, sig.Array):
+        return _holds_struct(type_.element)
+    return isinstance(type_, sig.Struct)
 
 
 def _shape(function: sig.Function) -> list[sig.Type]:

@@ -37,7 +37,7 @@ class StructValue:
         for name in names:
             if name not in given:
                 raise ArgumentError(f"{title} is missing the field '{name}'.")
-            setattr(self, name, given[name])
+            vars(self)[name] = given[name]
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in vars(self):

@@ -12,7 +12,7 @@ from . import clobbers, interfaces, library, refuse
 from .checkpoints import order_subscripts
 from .collisions import sum_collisions
 from .divisions import hide_divisions
-from .marks import with_marks
+from .marks import Probed, with_marks
 from .outline import Definition
 from .probes import Check, lost_calls
 from .program import Program
@@ -72,18 +72,18 @@ class Guard:
         self._add_file("derivatives")
         self._provide(unit, files, read_views)
         program, forward = Program(files, unit.defines), "fwd" in operators
-        derive = partial(_derive, unit, forward, compile_, check)
-        if (marked := with_marks(unit, program, files, check)) != files:
+        probed = with_marks(unit, program, files, check)
+        if probed.files != files:
             with suppress(CompileError):  # one cannot be differentiated, and is refused if reached
-                return derive(Program(marked, unit.defines), marked)
-        return derive(program, files)
+                return _derive(unit, probed, forward, compile_)
+            probed = Probed(files, program, lost_calls(program, files, check))
+        return _derive(unit, probed, forward, compile_)
 
 
-def _derive(
-    unit: Unit, forward: bool, compile_: _Compile, check: Check, program: Program, files: Snapshot
-) -> bytes:
+def _derive(unit: Unit, probed: Probed, forward: bool, compile_: _Compile) -> bytes:
+    files, program, calls = probed
     cleared = True
-    if suspects := refuse.suspects(program, forward, lost_calls(program, files, check)):
+    if suspects := refuse.suspects(program, forward, calls):
         try:
             compile_(files | refuse.with_tripwires(program, suspects), False)
         except CompileError as error:

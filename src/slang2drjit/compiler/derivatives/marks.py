@@ -1,6 +1,7 @@
 """Mark as `[Differentiable]` the code in which Slang would lose a derivative in silence."""
 
 from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
 from ..sources import Snapshot, Unit
 from ..tokens import apply_edits
@@ -13,7 +14,13 @@ from .program import Program
 _InFile = tuple[str, Definition]
 
 
-def with_marks(unit: Unit, program: Program, files: Snapshot, check: Check) -> Snapshot:
+class Probed(NamedTuple):
+    files: Snapshot
+    program: Program
+    calls: list[LostCall]
+
+
+def with_marks(unit: Unit, program: Program, files: Snapshot, check: Check) -> Probed:
     """What Slang does not accept with a mark is left without, to be refused if it is reached."""
     losses = Losses(program)
     tried: set[_InFile] = set()
@@ -30,9 +37,10 @@ def with_marks(unit: Unit, program: Program, files: Snapshot, check: Check) -> S
                 chosen | wanted if wanted else chosen - (_at(program, chosen, errors) or chosen)
             )
         marked = _edited(program, files, chosen)
-        calls = lost_calls(Program(marked, unit.defines) if chosen else program, marked, check)
+        reread = Program(marked, unit.defines) if chosen else program
+        calls = lost_calls(reread, marked, check)
         if not (new := set(_called(losses, calls)) - tried):
-            return marked
+            return Probed(marked, reread, calls)
 
 
 def _members(losses: Losses) -> Iterator[_InFile]:

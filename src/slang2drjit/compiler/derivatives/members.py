@@ -4,6 +4,7 @@ It checks the result of an ordinary call, but not what a constructor makes, what
 setter does to `this`, or what a subscript reads from a view.
 """
 
+import functools
 import re
 from collections.abc import Iterator
 
@@ -35,6 +36,7 @@ def unmarked(losses: Losses, outline: Outline) -> Iterator[Definition]:
             yield member
 
 
+@functools.lru_cache(maxsize=64)  # each build shows Slang the same files again
 def without_property_marks(text: str) -> str:
     """Slang crashes on a `[Differentiable]` accessor of a property, even one that is never used."""
     if "property" not in text or "Differentiable" not in text:
