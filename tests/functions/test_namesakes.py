@@ -71,6 +71,20 @@ def test_a_given_derivative_still_reaches_its_own_function(cpu):
     assert dr.grad(x)[0] == 1
 
 
+def test_functions_that_share_a_line_keep_their_own_attributes(cpu):
+    module = load(
+        "float f(float x) { return x; }\n"
+        "[BackwardDerivativeOf(f)] void back(inout DifferentialPair<float> x, float d)"
+        "{ x = diffPair(x.p, 7 * d); } [Differentiable] float soft(float x) { return x * x; }\n"
+        "[PrimalSubstitute(soft)] float hard(float x) { return 1; }"
+        "float beside(float x) { return 5 * x; }"
+    )
+    for name, slope in ("f", 7), ("hard", 6), ("beside", 5):
+        x = tracked(cpu.Float(3))
+        dr.backward(getattr(module, name)(x))
+        assert dr.grad(x)[0] == slope
+
+
 def test_namesakes_in_other_files(cpu, tmp_path):
     for name, k in ("one", 2), ("two", 30):
         (tmp_path / f"{name}.slang").write_text(f"""module {name};

@@ -13,21 +13,23 @@ _TARGET = re.compile(r"(?:wardDerivative|PrimalSubstitute)Of ?\( ?(\w+(?: ?(?:\.
 _PAIR = re.compile(r"DifferentialPair<(.*)>")
 _SHAPED = re.compile(r"(?:vector|matrix)<(\w+), ?(\d)(?:, ?(\d))?[^<>]*>")
 
+_Place = tuple[sig.Location, str]  # with the name, as functions may share a line
+
 
 class Given:
     """By `[BackwardDerivativeOf(f)]` and its kin on another function, or `[PrimalSubstitute]`."""
 
     def __init__(self, files: Snapshot) -> None:
-        self._targets: dict[sig.Location, tuple[str, list[list[str]]]] = {}  # with its own name
-        self._substituted: set[sig.Location] = set()
+        self._targets: dict[_Place, list[list[str]]] = defaultdict(list)
+        self._substituted: set[_Place] = set()
         for path, text in files.items():
             if not text or not re.search("DerivativeOf|PrimalSubstitute", text):
                 continue
             outline = Outline(text)
             for definition in outline.definitions:
-                place = sig.Location(path, outline.line(definition.name_index))
+                place = sig.Location(path, outline.line(definition.name_index)), definition.name
                 named = _TARGET.findall(outline.one_line(definition.start, definition.name_index))
-                self._targets[place] = definition.name, [re.findall(r"\w+", x) for x in named]
+                self._targets[place] += (re.findall(r"\w+", x) for x in named)
                 if "PrimalSubstitute" in definition.attributes:
                     self._substituted.add(place)
 
@@ -40,18 +42,18 @@ class Given:
         by_generics = self._names(generic_names)
         return tuple(
             replace(f, differentiable=True)
-            if f in found or f.name in by_generics or f.location in self._substituted
+            if f in found or f.name in by_generics or _place(f) in self._substituted
             else f
             for f in functions
         )
 
     def mark_instance(self, function: sig.Function) -> sig.Function:
         """Reflection has no list of generics to resolve a name in."""
-        is_given = function.name in self._names(None) or function.location in self._substituted
+        is_given = function.name in self._names(None) or _place(function) in self._substituted
         return replace(function, differentiable=function.differentiable or is_given)
 
     def _names(self, givers: set[str] | None) -> set[str]:
-        chosen = (t for name, t in self._targets.values() if givers is None or name in givers)
+        chosen = (t for (_, name), t in self._targets.items() if givers is None or name in givers)
         return {target[-1] for targets in chosen for target in targets}
 
     def _resolved(self, functions: Sequence[sig.Function]) -> Iterator[sig.Function]:
@@ -60,12 +62,16 @@ class Given:
             by_path[(*function.scope, function.name)].append(function)
             by_name[function.name].append(function)
         for giver in functions:
-            for target in self._targets.get(giver.location, ("", []))[1]:
+            for target in self._targets.get(_place(giver), ()):
                 paths = (
                     (*giver.scope[:depth], *target) for depth in range(len(giver.scope), -1, -1)
                 )
                 named = next((by_path[p] for p in paths if p in by_path), by_name[target[-1]])
                 yield from [f for f in named if _fits(f, giver)] or named
+
+
+def _place(function: sig.Function) -> _Place:
+    return function.location, function.name
 
 
 def _fits(function: sig.Function, derivative: sig.Function) -> bool:
