@@ -114,6 +114,8 @@ def test_mypy_accepts_stubs_and_finds_mistakes_with_them(run):
         "    m.positives(input=x, weight=x, gain=1).autoLaunch(3)",
         "    m.Lobe(1, tint=x).eval(m.noise.wave(x)), m.Mixed.make().lobe.gain, m['twice<int>']",
         "    m.soften(m.Edge.Soft, x), m.overload(x), m.twin(y=x), m.str(x, self=x)[1]",
+        "    m.noise['twice<int>']",
+        "    m.Lobe(1, x)['gain']  # wrong",
         "    m.keep(input=x, gain=1)  # wrong",
         "    m.keep(input=x, weight=x, gain=1).launchRaw(1, (1, 1, 1))  # wrong",
         "    m.Module(x, x).again().second, m.Keys.name, m.Mixed.make().lobe",

@@ -28,6 +28,9 @@ import typing as _t
 
 _Size: _t.TypeAlias = tuple[int, int, int]
 
+class _Namespace(type):
+    def __getitem__(cls, name: str) -> _t.Any: ...
+
 class _Launchable:
     def launchRaw(self, blockSize: _Size, gridSize: _Size) -> _t.Any: ...
     def launchTotal(self, blockSize: _Size, totalSize: _Size) -> _t.Any: ...
@@ -46,7 +49,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 @dataclass
 class _Scope:
-    base: str = ""
+    base: str = "(metaclass=_Namespace)"
     lines: list[str] = field(default_factory=list)
     inner: "defaultdict[str, _Scope]" = field(default_factory=lambda: defaultdict(_Scope))
 
@@ -59,7 +62,7 @@ class _Scope:
 class Stub:
     def __init__(self, origin: Origin) -> None:
         self._origin, self._signature = origin, origin.store.signature
-        self._root = _Scope(lines=["def __getitem__(self, name: _b.str) -> _t.Any: ..."])
+        self._root = _Scope("", ["def __getitem__(self, name: _b.str) -> _t.Any: ..."])
         self._classes = {
             t.type.name: ".".join(("_Module", *t.scope, t.name))
             for t in self._signature.types
@@ -112,8 +115,8 @@ class Stub:
 
     def _type(self, declaration: sig.TypeDeclaration) -> None:
         scope, type_ = self._scope((*declaration.scope, declaration.name)), declaration.type
+        scope.base = "(_enum.IntEnum)" if isinstance(type_, sig.Enum) else ""
         if isinstance(type_, sig.Enum):
-            scope.base = "(_enum.IntEnum)"
             scope.lines += [
                 f"{name} = {value}" + "  # type: ignore" * (name == "name")  # it hides Enum.name
                 for name, value in type_.cases
@@ -158,7 +161,7 @@ class Stub:
             lines += ["@_t.overload"] * (len(overloads) > 1)
             shown = next((e for e in self._signature.entry_points if e.header == kernel), kernel)
             lines += [f"def __call__({', '.join(words)}) -> _Launchable:", f'    """{shown}"""']
-        self._kernels += [*_Scope(lines=lines).render(name), ""]
+        self._kernels += [*_Scope("", lines).render(name), ""]
 
     def _parameters(self, variables: Sequence[sig.Variable], has_self: bool) -> str:
         """One whose name Python keeps for itself can be given only by position."""
