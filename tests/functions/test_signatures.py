@@ -286,6 +286,28 @@ def test_methods_of_extensions(ad):
     assert not hasattr(module.Disc, "cube")
 
 
+def test_a_struct_that_is_generic_over_bool(ad):
+    module = load("""
+        struct Term<let N : int, let negative : bool> : IDifferentiable
+        {
+            float v;
+            [Differentiable] float get() { return (negative ? -v : v) * (N + 2); }
+        }
+        struct Pair<A, let B : bool, C> { A a; C c; }
+        typealias Both = Pair<Term<1, true>, false, Term<0, false>>;
+        Both make(float x) { return { { x }, { x * x } }; }
+        float sum(Both both) { return both.a.get() + both.c.get(); }
+        [CUDAKernel] [Differentiable] void apply(Term<1, true> term, DiffTensorView y)
+        { y[0] = term.get(); }
+        """)
+    check(lambda x: module.sum(module.make(x)), lambda x: 2 * x * x - 3 * x, ad.Float(1, 2))
+    check(
+        lambda x: module.apply(term={"v": x}, y=dr.zeros(ad.Float, 1)).autoLaunch(1),
+        lambda x: -3 * x,
+        ad.Float(2),
+    )
+
+
 def test_methods_of_a_generic_struct(ad):
     module = load("struct Box<T : IArithmetic> { T v; T twice() { return v + v; } }")
     box = module["Box<float>"](ad.Float(1, 2))

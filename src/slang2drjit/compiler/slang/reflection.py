@@ -13,6 +13,7 @@ from ..limits import MAX_TYPE_DEPTH, MAX_TYPE_FIELDS
 from ..prepare import OVERLOAD_MARK, no_diff_parameters
 from ..sources import Snapshot, reveal
 from .binding import Binding, SourceLocation, decode, method, release, take_blob
+from .booleans import Booleans
 from .given import Given
 from .resources import buffer_named, holder_named
 
@@ -50,7 +51,7 @@ class Reflection:
         self._differentiable = slang.pointer(
             "spReflection_FindTypeByName", self._layout, "IDifferentiable"
         )
-        self._given = Given(files)
+        self._given, self._booleans = Given(files), Booleans(files)
         # The names of a field of a Differential, and of the field that it is declared to be for.
         self._members = {pair for text in files.values() for pair in _MEMBER.findall(text or "")}
         self._known: dict[int, sig.Type] = {}
@@ -301,6 +302,7 @@ class Reflection:
         kind = slang.integer("spReflectionType_GetKind", handle)
         name = decode(take_blob(slang.output("spReflectionType_GetFullName", handle)))
         name = re.sub(r", ?S2DGradient<\w+>", "", name)  # as the user would write it
+        name = self._booleans.restore(name)
         if buffer := buffer_named(name, self._type_named):
             return buffer
         if kind == _SCALAR:
