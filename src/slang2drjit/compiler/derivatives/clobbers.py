@@ -11,8 +11,9 @@ from collections.abc import Iterator
 
 from ..tokens import Edit
 from .outline import Definition, Outline
+from .places import Places
 from .program import Program
-from .shields import NOT_TYPES, around, find_owners, owned, statements
+from .shields import NOT_TYPES, around, owned, statements
 
 DUMP_FLAGS = ("-dump-ir-after", "eliminatePhis")
 DUMP = re.compile(r"^### AFTER eliminatePhis:$.*?^###$", re.M | re.S)
@@ -67,18 +68,22 @@ def shield_assignments(
     program: Program, outline: Outline, definition: Definition
 ) -> Iterator[Edit]:
     """Puts `x = s2d_same(x);` around each statement that may assign to a part of `x`."""
-    owners = find_owners(outline, definition)
+    places = Places(program, outline, definition)
     for start, end in statements(outline, definition.body + 1, definition.end):
         changed = _changed(program, outline, start, end)
         # A bare name that is not declared here may be a field, and so a part of `this`.
-        roots = [root for root, is_part in changed if is_part or root not in owners]
-        if names := owned(owners, roots):
+        roots = [
+            root
+            for root, is_part in changed
+            if is_part or places.is_member(root) or not places.root(root)
+        ]
+        if names := owned(places, roots):
             yield from around(outline, start, end, names, before=True)
 
 
 def _changed(
     program: Program, outline: Outline, start: int, end: int
-) -> Iterator[tuple[str, bool]]:
+) -> Iterator[tuple[int, bool]]:
     """The first name of each place that a statement may change, and whether more follows it."""
     words = outline.words
     callees = (found for word in words[start:end] for found in program.by_name.get(word, ()))
@@ -96,4 +101,4 @@ def _changed(
             continue
         is_changed = words[past] in _ASSIGNS or words[index - 1] in ("++", "--")
         if is_changed or (changes_arguments and words[past] in ("(", ",", ")")):
-            yield words[index], past > index + 1
+            yield index, past > index + 1

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from ..tokens import Edit
 from .outline import Definition, Outline, declared_name
+from .places import Places
 
 _REAL = re.compile(r"(?:float|half|double)(?:\d(?:x\d)?)?|vector|matrix")
 _UNROLLED = re.compile(r"ForceUnroll[^\]]*\] for \( u(?:int|int\d+_t) (\w+)")
@@ -39,13 +40,31 @@ def clear_overwritten(outline: Outline, definition: Definition) -> Iterator[Edit
                 yield from wrap(outline, equals + 1, end, "s2d_same")
 
 
-def sign_indices(outline: Outline, definition: Definition) -> Iterator[Edit]:
+def sign_indices(places: Places) -> Iterator[Edit]:
     """Of the gradients of `a[1]` and `a[1u]`, Slang keeps only one."""
-    words = outline.words
+    outline, words, definition = places.outline, places.outline.words, places.definition
     counters = set(_UNROLLED.findall(" ".join(words[definition.body : definition.end])))
     for index in range(definition.body, definition.end):
         if words[index] == "[" and index in outline.partners:
             inside = words[index + 1 : outline.partners[index]]
             is_constant = all(w in counters or _ARITHMETIC.fullmatch(w) for w in inside)
-            if is_constant and any(w in counters or _UNSIGNED.fullmatch(w) for w in inside):
+            if is_constant:
+                is_doubtful = any(w in counters or _UNSIGNED.fullmatch(w) for w in inside)
+            else:  # a name may stand for a constant
+                is_doubtful = _is_of_array(places, index)
+            if is_doubtful:
                 yield from wrap(outline, index + 1, outline.partners[index], "int")
+
+
+def _is_of_array(places: Places, bracket: int) -> bool:
+    """Whether a subscript is Slang's own, of an array, vector or matrix that has derivatives."""
+    outline, types = places.outline, places.program.types
+    start = outline.subscripted(bracket)
+    path = places.path(start, bracket)
+    if not path or not types.is_real(path[-1].type) or len(outline.arguments(bracket)) != 1:
+        return False
+    depth, index = 0, bracket - 1
+    while outline.opener(index) != index:
+        depth, index = depth + 1, outline.opener(index) - 1
+    is_built_in = _REAL.fullmatch(path[-1].type)
+    return bool(is_built_in) or depth < path[-1].words.count("[")

@@ -9,6 +9,7 @@ from typing import TypeVar
 from ...errors import CompileError, GradientError
 from ..sources import Snapshot, Unit
 from . import clobbers, interfaces, library, refuse
+from .calls import Lower
 from .checkpoints import order_subscripts
 from .collisions import sum_collisions
 from .divisions import hide_divisions
@@ -64,6 +65,7 @@ class Guard:
         builtins: Sequence[str],
         compile_: _Compile,
         check: Check,
+        lower: Lower,
     ) -> bytes:
         asked, read_views = _operators(appended.values()), "read_views" in builtins
         if not (operators := asked | _operators(_texts(unit, files))):
@@ -71,8 +73,9 @@ class Guard:
 
         self._add_file("derivatives")
         self._provide(unit, files, read_views)
-        program, forward = Program(files, unit.defines), "fwd" in operators
-        probed = with_marks(unit, program, files, check)
+        read = partial(Program, defines=unit.defines, lower=lower)
+        program, forward = read(files), "fwd" in operators
+        probed = with_marks(read, program, files, check)
         if probed.files != files:
             with suppress(CompileError):  # one cannot be differentiated, and is refused if reached
                 return _derive(unit, probed, forward, compile_)

@@ -2,22 +2,24 @@
 
 import re
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import pairwise, repeat
 
-from .outline import Definition, Outline, declared_name
+from .calls import Call
+from .outline import Declared, Definition, Outline, declared_name
 from .places import Places
-from .program import ASSIGNMENT, DERIVED, Declared, Program
+from .program import DERIVED, Program
 from .type_table import VIEW
 
 _NOT_A_CALL = re.compile(r"\W+(?<!>)|if|for|while|switch|return|u?int\d?|bool\d?")
+_ANY_VIEW = f"a {VIEW}"
 _ADVICE = "Mark it [Differentiable]{}, or call it with no_diff if that is meant."
 
 
 class Losses:
     def __init__(self, program: Program) -> None:
         self.program, self._types = program, program.types
-        self._places: dict[tuple[Outline, Definition], Places] = {}
-        self._views: dict[tuple[Outline, Definition], str | None] = {}
+        self._places: dict[Declared, Places] = {}
+        self._views: dict[Declared, tuple[str | None, str | None]] = {}  # used, and stored to
 
     def places(self, outline: Outline, definition: Definition) -> Places:
         if (outline, definition) not in self._places:
@@ -29,46 +31,36 @@ class Losses:
         if not caller.attributes & DERIVED or "TreatAsDifferentiable" in caller.attributes:
             return
         places, meant = self.places(outline, caller), outline.waived(caller.body, caller.end)
-        for index, callees in places.calls():
-            name = outline.words[index]
-            if index in meant:
-                continue
-            losses = [self._loss(places, index, *callee) for callee in callees]
-            if self._types.is_interface(places.receiver(index)):
-                loss = next(filter(None, losses), None) if name in self.program.required else None
-            else:
-                is_unmarked = all(self.program.is_unmarked(*callee) for callee in callees)
-                loss = losses[0] if is_unmarked and all(losses) else None
-            hidden = [self._hidden(places, index, *callee) for callee in callees]
-            if all(hidden):
-                yield index, hidden[0] or ""
-            if loss:
-                where = " here and in its interface" * self.program.is_required(callees[0][1])
-                yield index, (
-                    f"'{name}' is not differentiable, so the derivative would be lost where it "
-                    f"{loss}. {_ADVICE.format(where)}"
-                )  # fmt: skip
-        for index in range(caller.body, caller.end):
-            name = outline.words[index]
-            if (
-                name in self.program.accessors
-                and index not in meant
-                and self._in_property(places, index)
-            ):
-                yield index, (
-                    f"the derivative would be lost in the property '{name}', as Slang cannot "
-                    "differentiate one. Make it a [Differentiable] method."
-                )  # fmt: skip
+        for call in sorted(places.body.calls, key=lambda call: call.token):
+            if not (call.is_spelled and outline.is_no_diff(call.token)):
+                is_meant = _is_meant(outline, call, meant)
+                found = (self._in_call(places, call, is_meant, *c) for c in call.callees)
+                yield from ((call.token, message) for message in found if message)
 
-    def _hidden(
-        self, caller: Places, call: int, outline: Outline, callee: Definition
+    def _in_call(
+        self, caller: Places, call: Call, is_meant: bool, outline: Outline, callee: Definition
     ) -> str | None:
-        if callee.attributes & DERIVED:
-            arguments = caller.outline.arguments(caller.outline.call_bracket(call) or call)
+        """`is_meant` says that the result is to have no derivative, but not so what is written."""
+        if callee.property:
+            return None if is_meant or not self._in_property(outline, callee) else (
+                f"the derivative would be lost in the property '{callee.property}', as Slang "
+                "cannot differentiate one. Make it a [Differentiable] method."
+            )  # fmt: skip
+        is_marked = not self.program.is_unmarked(outline, callee)
+        is_required = callee.name in self.program.required if call.is_required else False
+        if callee.name and (is_required or not (is_marked or call.is_required)):
+            view = None if is_meant else self.view_used(outline, callee)
+            if loss := f"uses {view}" if view else self._written(caller, call, outline, callee):
+                where = " here and in its interface" * self.program.is_required(callee)
+                return (
+                    f"'{callee.name}' is not differentiable, so the derivative would be lost "
+                    f"where it {loss}. {_ADVICE.format(where)}"
+                )
+        if callee.attributes & DERIVED and not is_meant:
             reals = [
                 self._types.is_real(caller.type_of(*argument))
                 and caller.holds_derivative(*argument)
-                for argument in arguments
+                for argument in caller.arguments(call)
             ]
             return self.hidden_parameter(outline, callee, reals)
         return None
@@ -103,41 +95,28 @@ class Losses:
         is_given = any(self._types.may_be_real(parameter.type) for parameter in parameters)
         return is_given or self.touches_own_reals(outline, callee)
 
-    def _in_property(self, user: Places, index: int) -> bool:
+    def _in_property(self, outline: Outline, accessor: Definition) -> bool:
         """Slang inlines a setter, which keeps the derivative of its arithmetic, not of a call."""
-        words, receiver = user.outline.words, user.receiver(index)
-        is_set = bool(ASSIGNMENT.fullmatch(words[user.outline.after_place(index)]))
-        is_unknown = words[index - 1] == "." and not receiver
-        for outline, accessor in self.program.accessors[words[index]]:
-            is_meant = (accessor.owner == receiver or is_unknown) and not user.root(index)
-            if is_meant and is_set == (accessor.label == "set"):
-                calls = any(
-                    word == "(" and not (_NOT_A_CALL.fullmatch(last) or self._types.is_real(last))
-                    for last, word in pairwise(outline.words[accessor.body : accessor.end])
-                )
-                is_real = self._types.is_real(accessor.owner)
-                if self.view_used(outline, accessor) or (is_set and calls and is_real):
-                    return True
-        return False
+        calls = any(
+            word == "(" and not (_NOT_A_CALL.fullmatch(last) or self._types.is_real(last))
+            for last, word in pairwise(outline.words[accessor.body : accessor.end])
+        )
+        is_lost = accessor.label == "set" and calls and self._types.is_real(accessor.owner)
+        return is_lost or bool(self.view_used(outline, accessor))
 
-    def _loss(self, caller: Places, call: int, outline: Outline, callee: Definition) -> str | None:
-        if view := self.view_used(outline, callee):
-            return f"uses '{view}'"
-        arguments = caller.outline.arguments(caller.outline.call_bracket(call) or call)
-        real = [
-            parameter.words
-            for parameter, argument in zip(
-                self.places(outline, callee).parameters, arguments, strict=False
-            )
-            if "no_diff" not in parameter.words
-            and (
-                self._types.is_real(parameter.type)
-                or (
-                    self._types.may_be_real(parameter.type)
-                    and self._types.is_real(caller.type_of(*argument))
-                )
-            )
-        ]
+    def _written(
+        self, caller: Places, call: Call, outline: Outline, callee: Definition
+    ) -> str | None:
+        real = []
+        spans = caller.arguments(call) if call.is_spelled else repeat(None)
+        for parameter, span in zip(self.places(outline, callee).parameters, spans, strict=False):
+            if "no_diff" in parameter.words or (span and caller.is_constant(*span)):
+                continue
+            is_given = span and self._types.is_real(caller.type_of(*span))
+            if self._types.is_real(parameter.type) or (
+                is_given and self._types.may_be_real(parameter.type)
+            ):
+                real.append(parameter.words)
         if self.touches_own_reals(outline, callee):
             real.append(["inout" * ("mutating" in callee.attributes), "this"])
         if all("out" in words for words in real):
@@ -158,14 +137,15 @@ class Losses:
         pending, seen = [(outline, member)], {(outline, member)}
         while pending:
             places = self.places(*pending.pop())
-            outline, words = places.outline, places.outline.words
+            outline = places.outline
             for index in range(places.definition.body, places.definition.end):
-                is_own = places.is_outer(index) and places.root(index) not in places.parameters
-                if is_own and places.holds_derivative(index, outline.after_place(index)):
+                if places.is_member(index) and places.holds_derivative(
+                    index, outline.after_place(index)
+                ):
                     return True
-                if words[index] in self.program.accessors:
-                    return True
-            own = {c for _, found in places.calls() for c in found if c[1].owner == member.owner}
+            own = {
+                c for call in places.body.calls for c in call.callees if c[1].owner == member.owner
+            }
             pending += own - seen
             seen |= own
         return not self._types.fields[member.owner]  # as in an extension of float3
@@ -173,38 +153,27 @@ class Losses:
     def view_used(self, outline: Outline, definition: Definition) -> str | None:
         """A `DiffTensorView` that it stores to, or loads a value from that may leave it."""
         if (outline, definition) not in self._views:
-            self._views[outline, definition] = None  # in a recursion
-            found = self._view_accesses(self.places(outline, definition))
-            gives = self._gives_reals(outline, definition)
-            self._views[outline, definition] = next(
-                (v for v, is_store in found if gives or is_store), None
-            )
-        return self._views[outline, definition]
+            self._views[outline, definition] = None, None  # in a recursion
+            found = list(self._view_accesses(self.places(outline, definition)))
+            stored = next((view for view, is_store in found if is_store), None)
+            gives = found and self._gives_reals(outline, definition)
+            self._views[outline, definition] = found[0][0] if gives else stored, stored
+        return self._views[outline, definition][0]
 
     def _view_accesses(self, places: Places) -> Iterator[tuple[str, bool]]:
-        """Each view, and whether it may be stored to."""
-        outline, words, definition = places.outline, places.outline.words, places.definition
+        """Each view, and whether it is stored to."""
+        outline, definition = places.outline, places.definition
         meant = outline.waived(definition.body, definition.end)
-        for start in range(definition.body, definition.end):
-            if (
-                definition.owner == VIEW
-                and words[start - 1] != "."
-                and words[start].startswith(("load", "store"))
-            ):
-                yield "this", words[start].startswith("store")
-            if start in meant or not places.root(start):
-                continue
-            end = outline.after_place(start)
-            last = end - 2 if words[end - 2] == "." else outline.opener(end - 1)
-            is_access = words[last] == "[" or words[last + 1].startswith(("load", "store"))
-            path = places.path(start, last) if last > start and is_access else []
-            if path and path[-1].type == VIEW and not any("no_diff" in x.words for x in path):
-                is_store = words[last + 1].startswith("store") or ASSIGNMENT.fullmatch(words[end])
-                yield outline.one_line(start, last).strip(), bool(is_store)
-        for index, callees in places.calls():
-            views = [self.view_used(*callee) for callee in callees]
-            if index not in meant and all(views):
-                yield str(views[0]), not any(self._gives_reals(*callee) for callee in callees)
+        for index, is_store in places.body.view_accesses:
+            if view := _accessed(places, outline.span(index), meant):
+                yield view, is_store
+        attributes = definition.attributes | self.program.given_to(definition)
+        if places.body.reads_primal and attributes & {"ForwardDerivative", "BackwardDerivative"}:
+            yield _ANY_VIEW, False
+        for call in places.body.calls:
+            for callee in () if _is_meant(outline, call, meant) else call.callees:
+                if view := self.view_used(*callee):
+                    yield view, bool(self._views[callee][1])
 
     def _gives_reals(self, outline: Outline, definition: Definition) -> bool:
         places = self.places(outline, definition)
@@ -213,3 +182,30 @@ class Losses:
         given = [p.type for p in places.parameters if {"out", "inout"} & set(p.words)]
         given.append(self._types.of(head, {}) if definition.name else "")
         return "mutating" in definition.attributes or any(map(self._types.may_be_real, given))
+
+
+def _is_meant(outline: Outline, call: Call, meant: set[int]) -> bool:
+    """Whether it is under a `no_diff` or a `detach`. One with no name may be, if any is near."""
+    return not meant.isdisjoint([call.token] if call.is_spelled else outline.span(call.token))
+
+
+def _accessed(places: Places, statement: range, meant: set[int]) -> str | None:
+    """What to call the view that a statement accesses. None if it does so only as is meant."""
+    outline, words = places.outline, places.outline.words
+    is_waived, is_unknown = not meant.isdisjoint(statement), False
+    for index in statement:
+        is_method = words[index] == "." and words[index + 1].startswith(("load", "store"))
+        if (
+            index > places.definition.body
+            and index not in meant
+            and (is_method or words[index] == "[")
+        ):
+            start = outline.place_start(index + 1) if is_method else outline.subscripted(index)
+            path = places.path(start, index)
+            if any("no_diff" in step.words for step in path):
+                is_waived = True
+            elif path and path[-1].type == VIEW:
+                return f"'{outline.one_line(start, index).strip()}'"
+            else:
+                is_unknown |= not (path and path[-1].type)
+    return _ANY_VIEW if is_unknown or not is_waived else None

@@ -1,9 +1,9 @@
 """Mark as `[Differentiable]` the code in which Slang would lose a derivative in silence."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
-from ..sources import Snapshot, Unit
+from ..sources import Snapshot
 from ..tokens import apply_edits
 from . import members
 from .losses import Losses
@@ -20,7 +20,9 @@ class Probed(NamedTuple):
     calls: list[LostCall]
 
 
-def with_marks(unit: Unit, program: Program, files: Snapshot, check: Check) -> Probed:
+def with_marks(
+    read: Callable[[Snapshot], Program], program: Program, files: Snapshot, check: Check
+) -> Probed:
     """What Slang does not accept with a mark is left without, to be refused if it is reached."""
     losses = Losses(program)
     tried: set[_InFile] = set()
@@ -37,7 +39,7 @@ def with_marks(unit: Unit, program: Program, files: Snapshot, check: Check) -> P
                 chosen | wanted if wanted else chosen - (_at(program, chosen, errors) or chosen)
             )
         marked = _edited(program, files, chosen)
-        reread = Program(marked, unit.defines) if chosen else program
+        reread = read(marked) if chosen else program
         calls = lost_calls(reread, marked, check)
         if not (new := set(_called(losses, calls)) - tried):
             return Probed(marked, reread, calls)
@@ -59,8 +61,8 @@ def _left_alone(losses: Losses, candidates: set[_InFile]) -> set[_InFile]:
     for outline in program.outlines.values() if candidates else ():
         for caller in outline.definitions:
             if meant := outline.waived(caller.body, caller.end):
-                calls = losses.places(outline, caller).calls()
-                waived |= {d for index, callees in calls if index in meant for _, d in callees}
+                calls = (c for c in program.bodies[outline, caller].calls if c.is_spelled)
+                waived |= {d for call in calls if call.token in meant for _, d in call.callees}
     return {(p, d) for p, d in candidates if d in waived or program.is_required(d)}
 
 

@@ -1,5 +1,6 @@
 """Find the functions and types in a source file, without preprocessing it."""
 
+import bisect
 import re
 from collections.abc import Iterator
 from itertools import pairwise, takewhile
@@ -12,6 +13,7 @@ MARKS = re.compile(r"Differentiable|Derivative|PrimalSubstitute")
 _TYPES = {"struct", "class", "extension", "interface"}
 _SCOPES = {"namespace", "property", "__subscript", *_TYPES}
 _CONTAINERS = {"Array", "Optional", "Tuple"}
+_OF_INTEGERS = re.compile(r"(?:vector|matrix) < (?:u?int(?:\d+_t)?|bool)$")
 _CONSTRAINT = re.compile(r"(?:[<,]|where|each) ([A-Z]\w*) : (\w+(?: (?:\.|::|&) \w+)*)")
 _UNCONSTRAINED = re.compile(r"[<,] (?:typename )?([A-Z]\w*)(?= [>,])")
 _ACCESSORS = {"get", "set", "ref"}
@@ -48,6 +50,7 @@ class Outline:
         self.words = [token.text for token in self.tokens]
         self.partners = match_brackets(self.tokens)
         self._openers = {closer: opener for opener, closer in self.partners.items()}
+        self._ends = [-1, *(index for index, word in enumerate(self.words) if word == ";")]
         self.types: list[TypeBody] = []
         self.required: set[str] = set()  # the functions that interfaces ask for with no mark
         self.definitions = list(self._definitions())
@@ -95,14 +98,21 @@ class Outline:
                 index = self.opener(index) - 1
         return index
 
+    def subscripted(self, bracket: int) -> int:
+        """The first name of the place that the `[` at `bracket` is a subscript of."""
+        index = bracket - 1
+        while self.opener(index) != index:
+            index = self.opener(index) - 1
+        return self.place_start(index)
+
     def expression_end(self, index: int) -> int:
         while self.words[index] not in (";", ",", ")", "]", "}"):
             index = self._after_generics(index) or self.after(index)
         return index
 
-    def arguments(self, bracket: int) -> list[tuple[int, int]]:
-        """The start and end of each expression in the list that opens at `bracket`."""
-        found, start = [], bracket + 1
+    def arguments(self, bracket: int, first: int = 0) -> list[tuple[int, int]]:
+        """The start and end of each expression in the list at `bracket`, from token `first` on."""
+        found, start = [], first or bracket + 1
         while start < self.after(bracket) - 1:
             found.append((start, self.expression_end(start)))
             start = found[-1][1] + 1
@@ -132,6 +142,27 @@ class Outline:
         )
         return {index for i, past in ends for index in range(i, past or i)}
 
+    def span(self, index: int) -> range:
+        """The tokens between the `;` before `index` and the next."""
+        at = bisect.bisect_left(self._ends, index)
+        return range(self._ends[at - 1] + 1, self._ends[at])
+
+    def is_label(self, index: int) -> bool:
+        """Whether the token is the `:` of a `case` or `default`."""
+        before = self.words[self.span(index).start : index] if self.words[index] == ":" else []
+        marks = (word for word in reversed(before) if word in ("case", "default", "?", ":"))
+        return next(marks, "") in ("case", "default")
+
+    def is_no_diff(self, call: int) -> bool:
+        """Whether a `no_diff` is on the call of the name at `call` itself, not on one around it."""
+        start, end = self.place_start(call), self.after(self.call_bracket(call) or call)
+        while self.words[start - 1] == "(" and self.after(start - 1) == end + 1:
+            if self.tokens[start - 2].kind == "name" and self.words[start - 2] != "no_diff":
+                return False
+            start, end = start - 1, end + 1
+        marks = (i for i in self.span(call) if self.words[i] == "no_diff" and i < call)
+        return any(i + 1 == start or self.no_diff_end(i) == end for i in marks)
+
     def statement(self, index: int) -> list[int]:
         """The outermost tokens from `index` to the end of a statement, or to its block."""
         found = []
@@ -144,9 +175,12 @@ class Outline:
 
     def spelling(self, index: int) -> str:
         """A word of a declaration. A container goes by the type that it holds."""
-        while self.words[index] in _CONTAINERS and self.words[index + 1] == "<":
+        words = self.words
+        while words[index + 1 : index + 2] == ["<"] and (
+            words[index] in _CONTAINERS or _OF_INTEGERS.match(" ".join(words[index : index + 3]))
+        ):
             index += 2
-        return self.words[index]
+        return words[index]
 
     def constraints(self, name: int, end: int) -> dict[str, list[str]]:
         """The interfaces that each generic parameter of the declaration of `name` must have."""
@@ -253,6 +287,9 @@ class Outline:
             owner,
             property_,
         )
+
+
+Declared = tuple[Outline, Definition]
 
 
 def declared_name(item: list[str]) -> str:

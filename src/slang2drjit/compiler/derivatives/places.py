@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from .calls import Call
 from .outline import Definition, Outline, declared_name
-from .program import Declared, Program
+from .program import Program
 from .type_table import declarators
 
 _NOT_TYPES = {"return", "else", "do", "case", "throw", "defer", "break", "continue", "no_diff"}
@@ -30,6 +31,10 @@ class Places:
         self._outer |= {declared_name(p.words): p for p in self.parameters}
         self._outer |= {"this": Variable(owner, [])} if owner else {}
         self._locals: dict[str, list[tuple[range, Variable]]] = defaultdict(list)
+        self.body = program.bodies[outline, definition]
+        self._calls: dict[int, list[Call]] = defaultdict(list)
+        for call in self.body.calls:
+            self._calls[call.token].append(call)
         self._find_locals()
 
     def _variable(self, declaration: list[str]) -> Variable:
@@ -45,7 +50,9 @@ class Places:
             while ends[-1] < start:
                 ends.pop()
             ends += [outline.after(start) - 1] if words[start] == "{" else []
+            ends += [min(_loop_end(outline, start), ends[-1])] if words[start] == "for" else []
             begins = words[start - 1] in (";", "{", "}") or words[start - 2] == "for"
+            begins |= outline.is_label(start - 1)
             if not begins or outline.tokens[start].kind != "name" or _is_use(outline, start):
                 continue
             indices = outline.statement(start)
@@ -54,16 +61,16 @@ class Places:
                 at = next((i for i in indices[1:] if words[i] == name), start)
                 variable = self._variable(declaration)
                 if variable.type in ("var", "let"):
-                    variable = variable._replace(type=self._type_of_value(at + 2))
+                    variable = variable._replace(type=self._inferred(name, at + 2))
                 self._locals[name].append((range(at, ends[-1]), variable))
 
-    def _type_of_value(self, start: int) -> str:
-        """Of an initialiser that is a place, or a call of a constructor."""
-        words = self.outline.words
-        if words[start] in self._types.declared and self.outline.call_bracket(start):
-            return words[start]
+    def _inferred(self, name: str, start: int) -> str:
+        """One that only copies a place leaves no trace in Slang's IR."""
         end = self.outline.after_place(start)
-        return self.type_of(start, end) if words[end] in (";", ",") else ""
+        if self.outline.words[end] in (";", ",") and (copied := self.type_of(start, end)):
+            return copied
+        found = self.body.types.get(name, ())
+        return next(iter(found)) if len(found) == 1 else ""
 
     def root(self, index: int) -> Variable | None:
         """The variable that the name at `index` begins a place with."""
@@ -79,6 +86,10 @@ class Places:
         if variable is None or variable is not self._outer.get(self.outline.words[index]):
             return False
         return variable not in self.parameters or bool({"out", "inout"} & set(variable.words))
+
+    def is_member(self, index: int) -> bool:
+        """Whether the name is of a field, or `this`."""
+        return self.is_outer(index) and self.root(index) not in self.parameters
 
     def path(self, start: int, end: int) -> list[Variable]:
         """The variable and each field; empty if the tokens are no place."""
@@ -109,49 +120,25 @@ class Places:
             for step in path
         )
 
-    def receiver(self, member: int) -> str:
-        """The type whose member is named at this index, if it is known."""
-        words = self.outline.words
-        if words[member - 1] not in (".", "::"):
-            return self.definition.owner
-        if words[member - 2] in self._types.declared:
-            return words[member - 2]
-        return self.type_of(self.outline.place_start(member), member - 1)
+    def is_constant(self, start: int, end: int) -> bool:
+        """Whether an expression has only numbers, apart from what is detached."""
+        meant, tokens = self.outline.waived(start, end), self.outline.tokens
+        return all(i in meant or tokens[i].kind != "name" for i in range(start, end))
 
-    def calls(self) -> Iterator[tuple[int, list[Declared]]]:
-        body = range(self.definition.body, self.definition.end)
-        return ((index, callees) for index in body if (callees := self.callees(index)))
+    def arguments(self, call: Call) -> list[tuple[int, int]]:
+        bracket = call.is_spelled and self.outline.call_bracket(call.token)
+        return self.outline.arguments(bracket) if bracket else []
 
-    def callees(self, index: int) -> list[Declared]:
-        """The definitions that a call of the name at `index` may mean."""
-        named = self.program.by_name.get(self.outline.words[index])
-        if not (named and (bracket := self.outline.call_bracket(index))):
-            return []
-        types = [self.type_of(*argument) for argument in self.outline.arguments(bracket)]
-        visible = self._visible(index, named)
-        return [callee for callee in visible if self._fits(types, *callee)] or visible
+    def calls_in(self, start: int, end: int) -> Iterator[Call]:
+        return (call for index in range(start, end) for call in self._calls.get(index, ()))
 
-    def _visible(self, index: int, named: list[Declared]) -> list[Declared]:
-        words, receiver = self.outline.words, self.receiver(index)
-        if own := receiver and self.program.by_owner[receiver, words[index]]:
-            return named if receiver in self._types.interfaces else own
-        if words[index - 1] not in (".", "::"):
-            return self.program.by_owner["", words[index]] or named
-        # It might as well be a method of a view.
-        is_view = receiver.endswith("View") or not receiver
-        return [] if is_view and words[index].startswith(("load", "store")) else named
 
-    def _fits(self, types: list[str], outline: Outline, callee: Definition) -> bool:
-        """False only if the arguments, of which some types are known, cannot be for it."""
-        parameters = outline.parameters(callee)
-        least = len(parameters) - outline.words[callee.parameters : callee.body].count("=")
-        for given, parameter in zip(types, parameters, strict=False):
-            wanted = self._types.of(parameter, {})
-            is_exact = {"out", "inout"} & set(parameter) or wanted.endswith("View")
-            is_exact = is_exact or wanted in self._types.declared
-            if is_exact and given != wanted and all(map(self._types.is_concrete, (given, wanted))):
-                return False
-        return least <= len(types) <= len(parameters)
+def _loop_end(outline: Outline, index: int) -> int:
+    """The last token of the `for` at `index`."""
+    index = outline.after(index + 1)
+    while index < len(outline.words) - 1 and outline.words[index] not in (";", "{"):
+        index = outline.after(index)
+    return outline.after(index) - 1
 
 
 def _is_use(outline: Outline, start: int) -> bool:

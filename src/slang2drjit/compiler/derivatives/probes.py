@@ -72,7 +72,7 @@ def _stored_values(places: Places) -> Iterator[tuple[int, int]]:
         and places.holds_derivative(index, after)
     ]
     in_parts = {id(places.root(index)) for index, after in stores if after > index + 1}
-    given_back = set(given(places, definition.body, definition.end))
+    given_back = {words[index] for index in given(places, definition.body, definition.end)}
     for index, after in stores:
         if (
             id(places.root(index)) in in_parts

@@ -1,13 +1,16 @@
 """What a module's files say about derivatives, by the names of functions."""
 
 import re
+from bisect import bisect
 from collections import defaultdict
+from collections.abc import Iterable
+from itertools import accumulate
 
 from ..sources import Snapshot
-from .outline import MARKS, Definition, Outline
+from ..tokens import Edit, apply_edits
+from .calls import Body, Lower, find_bodies
+from .outline import MARKS, Declared, Definition, Outline
 from .type_table import Types
-
-Declared = tuple[Outline, Definition]
 
 DERIVED = {"Differentiable", "ForwardDifferentiable", "BackwardDifferentiable"}
 ASSIGNMENT = re.compile(r"[-+*/]?=")
@@ -17,11 +20,14 @@ _GIVEN = re.compile(r"(\w+)Of\s*\((?:\s*(\w+)\s*(?:\.|::))*\s*(\w+)")
 
 
 class Program:
-    def __init__(self, files: Snapshot, defines: tuple[tuple[str, str], ...]) -> None:
+    """Without `lower`, it knows the declarations but no calls."""
+
+    def __init__(
+        self, files: Snapshot, defines: tuple[tuple[str, str], ...], lower: Lower | None = None
+    ) -> None:
         self.outlines = {path: Outline(text) for path, text in files.items() if text}
         self.by_name: dict[str, list[Declared]] = defaultdict(list)
         self.by_owner: dict[tuple[str, str], list[Declared]] = defaultdict(list)  # and by name
-        self.accessors: dict[str, list[Declared]] = defaultdict(list)
         # By name: each [BackwardDerivativeOf(name)] or its kin, and the scope to look in first.
         self._given: dict[str, list[tuple[str, str]]] = defaultdict(list)
         self.shared: set[str] = set()  # the groupshared variables that hold real numbers
@@ -33,8 +39,6 @@ class Program:
             for definition in outline.definitions:
                 self.by_name[definition.name].append((outline, definition))
                 self.by_owner[definition.owner, definition.name].append((outline, definition))
-                if definition.property:
-                    self.accessors[definition.property].append((outline, definition))
                 if any(attribute.endswith("Of") for attribute in definition.attributes):
                     header = outline.one_line(definition.start, definition.name_index)
                     for attribute, scope, name in _GIVEN.findall(header):
@@ -42,6 +46,25 @@ class Program:
         self.marking_macros = {name for name, value in macros if MARKS.search(value)}
         self.required = {name for outline in self.outlines.values() for name in outline.required}
         self.types = Types(self.outlines.values())
+        self.bodies: dict[Declared, Body] = defaultdict(Body)
+        self.bodies.update(find_bodies(self.outlines, lower) if lower else {})
+
+    def inserted(self, outline: Outline, edits: Iterable[Edit]) -> Outline:
+        """The outline after edits that only add to bodies, in which the calls are still known."""
+        if not (edits := sorted(edits, key=lambda edit: edit[0])):
+            return outline
+        edited = Outline(apply_edits(outline.text, edits))
+        starts = [start for start, _, _ in edits]
+        shifts = [0, *accumulate(len(text) for _, _, text in edits)]
+        indices = {token.start: index for index, token in enumerate(edited.tokens)}
+        moved = [indices.get(t.start + shifts[bisect(starts, t.start)], 0) for t in outline.tokens]
+        by_body = {definition.body: definition for definition in edited.definitions}
+        for definition in (d for d in outline.definitions if moved[d.body] in by_body):
+            old = self.bodies[outline, definition]
+            new = self.bodies[edited, by_body[moved[definition.body]]]
+            new.calls = [call._replace(token=moved[call.token]) for call in old.calls]
+            new.types = old.types
+        return edited
 
     def is_required(self, definition: Definition) -> bool:
         """Whether an interface of its owner may declare it with no mark."""

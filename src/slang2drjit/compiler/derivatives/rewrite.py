@@ -11,44 +11,45 @@ from .outline import Definition, Outline, declared_name
 from .outputs import clear_outputs, shield_outputs
 from .places import Places
 from .program import DERIVED, Program
+from .shields import statements
 
 _JUMPS = {"break", "continue", "return", "discard", "throw"}
 _STEP = re.compile(r"(?:\+\+|--) (\w+)|(\w+) (?:\+\+|--|[-+]= \w+)")
+_LONG_STEP = re.compile(r"(\w+) (?:[-+]= .+|= \1 [-+] .+|= .+ \+ \1)")
 _LABELS = {"case", "default"}
 _CONTROL = {"if", "else", "for", "while", "do", "switch", "?", "&&", "||", "=>", *_LABELS}
 
 
 def rewrite(program: Program, outline: Outline, shielded: Callable[[Definition], bool]) -> str:
     for mend in (clear_outputs, shield_outputs):
-        if (text := _shield(program, outline, lambda _: True, mend)) != outline.text:
-            outline = Outline(text)
+        outline = program.inserted(outline, _shields(program, outline, lambda _: True, mend))
     edits: list[Edit] = []
     for definition in outline.definitions:
         if "TreatAsDifferentiable" in definition.attributes:
             edits += _keep_value(outline, definition) if definition.name else ()
         elif not program.is_unmarked(outline, definition):
+            places = Places(program, outline, definition)
             edits += _hold_results(outline, definition)
             edits += clear_overwritten(outline, definition)
-            edits += sign_indices(outline, definition)
-            edits += _hide_counters(outline, definition)
+            edits += sign_indices(places)
+            edits += _hide_counters(places)
             edits += _while_as_for(outline, definition)
             edits += _reverse_barriers(program, outline, definition)
     text = apply_edits(outline.text, edits)
     if any(map(shielded, outline.definitions)):
-        text = _shield(program, Outline(text), shielded, shield_assignments)
+        text = apply_edits(text, _shields(program, Outline(text), shielded, shield_assignments))
     # Afterwards, as it copies statements that the other rewrites may have changed.
     return _end_cases(Outline(text)) if "switch" in outline.words else text
 
 
-def _shield(
+def _shields(
     program: Program,
     outline: Outline,
     shielded: Callable[[Definition], bool],
     shield: Callable[[Program, Outline, Definition], Iterator[Edit]],
-) -> str:
+) -> list[Edit]:
     chosen = (d for d in outline.definitions if shielded(d) and not program.is_unmarked(outline, d))
-    edits = [edit for d in chosen for edit in shield(program, outline, d)]
-    return apply_edits(outline.text, edits)
+    return [edit for d in chosen for edit in shield(program, outline, d)]
 
 
 def _statement_start(outline: Outline, index: int) -> int:
@@ -75,12 +76,12 @@ def _hold_results(outline: Outline, definition: Definition) -> Iterator[Edit]:
             yield tokens[end - 1].end, tokens[end - 1].end, ")"
 
 
-def _hide_counters(outline: Outline, definition: Definition) -> Iterator[Edit]:
+def _hide_counters(places: Places) -> Iterator[Edit]:
     """Reverse mode makes invalid code for a counter whose start is not a constant.
 
     It works such a counter out from the number of the trip. One that it cannot follow, it stores.
     """
-    words = outline.words
+    outline, words, definition = places.outline, places.outline.words, places.definition
     code = " ".join(words[definition.body : definition.end])
     for index in range(definition.body, definition.end):
         if words[index] != "MaxIters":
@@ -90,20 +91,29 @@ def _hide_counters(outline: Outline, definition: Definition) -> Iterator[Edit]:
         block = outline.after(index + 1) if words[index] == "while" else index + 1
         if words[index] == ";" or block not in outline.partners:
             continue
-        start = block + 1
-        for end in range(start, outline.after(block)):
-            if words[end] not in ((";", ",", ")") if words[index] == "for" else (";", "{", "}")):
+        if words[index] == "for":
+            closing = outline.partners[block]
+            spans = outline.arguments(block, outline.span(closing).start)
+        else:
+            spans = list(statements(outline, block + 1, outline.partners[block]))
+        for start, end in spans:
+            if not (name := _stepped(places, start, end)):
                 continue
-            step = _STEP.fullmatch(" ".join(words[start:end]))
-            start = end + 1
-            if not step or (words[index] == "for" and ";" in words[end : outline.after(block)]):
-                continue
-            name = step[1] or step[2]
-            scope = " ".join(words[block:end]) if words[index] == "for" else code
+            scope = " ".join(words[block:start]) if words[index] == "for" else code
             starts = re.findall(rf"(?<!\w){name} = ([^;,]*)", scope)
-            if not starts or not all(re.fullmatch(r"(?:- )?\d[\w.]*", s.strip()) for s in starts):
+            starts = [s.strip() for s in starts if name not in s.split()]
+            if not starts or not all(re.fullmatch(r"(?:- )?\d[\w.]*", s) for s in starts):
                 at = outline.tokens[end - 1].end
                 yield at, at, f", {name} = s2d_same({name})"
+
+
+def _stepped(places: Places, start: int, end: int) -> str:
+    """The variable that this expression moves by a step, if any."""
+    text = " ".join(places.outline.words[start:end])
+    if step := _STEP.fullmatch(text):
+        return step[1] or step[2]
+    step, variable = _LONG_STEP.fullmatch(text), places.root(start)
+    return step[1] if step and variable and not places.program.types.is_real(variable.type) else ""
 
 
 def _while_as_for(outline: Outline, definition: Definition) -> Iterator[Edit]:
@@ -165,8 +175,8 @@ def _certain_barrier(outline: Outline, definition: Definition) -> str | None:
 
 def _reverse_barriers(program: Program, outline: Outline, caller: Definition) -> Iterator[Edit]:
     """A function that is not differentiable has no reverse sweep, so its caller waits too."""
-    for index, callees in Places(program, outline, caller).calls():
-        if not all(program.is_unmarked(*callee) for callee in callees):
+    for index, callees, is_spelled, *_ in program.bodies[outline, caller].calls:
+        if not is_spelled or not all(program.is_unmarked(*callee) for callee in callees):
             continue
         barrier, *others = {_certain_barrier(*callee) for callee in callees}
         start = _statement_start(outline, index)

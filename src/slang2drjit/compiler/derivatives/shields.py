@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable, Iterator
 
 from ..tokens import Edit
-from .outline import Definition, Outline, declared_name
+from .outline import Outline
+from .places import Places
 
 NOT_TYPES = {"return", "else", "do", "case", "no_diff"}
-_NOT_COPIED = re.compile(
-    r"\b(?:let|const|static|groupshared|Ptr)\b|View\b|Buffer\b|\*|\bI[A-Z][a-z]"
-)
+_FIXED = {"let", "const", "static", "groupshared", "*"}
+_NOT_COPIED = re.compile(r"Ptr|\w*(?:View|Buffer)|I[A-Z][a-z]\w*")
 
 
 def around(
@@ -18,32 +18,29 @@ def around(
     """After the statement from `start` to the `;` at `end`, and perhaps `before` it too."""
     words, tokens = outline.words, outline.tokens
     shield = "".join(f" {name} = s2d_same({name});" for name in names)
-    opening, closing = ("", "") if words[start - 1] in ";{}" else ("{", "}")
+    opening, closing = ("", "") if words[start - 1] in ";{}:" else ("{", "}")
     yield tokens[start].start, tokens[start].start, f"{opening}{shield * before} "
     yield tokens[end].end, tokens[end].end, shield * (words[start] != "return") + closing
 
 
-def owned(owners: dict[str, str], roots: Iterable[str]) -> list[str]:
-    """The variables to shield, for places that start with these names."""
-    return sorted({name for root in roots if (name := owners.get(root, owners[""]))})
+def owned(places: Places, roots: Iterable[int]) -> list[str]:
+    """The variables to shield, for the places that start at these tokens."""
+    return sorted({name for root in roots if (name := _owner(places, root))})
 
 
-def find_owners(outline: Outline, definition: Definition) -> dict[str, str]:
-    """By name, the variable to shield, if any. The entry for "" covers fields and globals."""
-    words = outline.words
-    changes_this = "mutating" in definition.attributes or definition.label in ("__init", "set")
-    owners = {"": "this" * changes_this}
-    declarations = outline.parameters(definition)
-    for start, end in statements(outline, definition.body + 1, definition.end):
-        first, *others = outline.items(start, end) or [[]]
-        head = first[: first.index("[", 1)] if "[" in first[1:] else first
-        is_typed = len(head) > 1 and all(re.fullmatch(r"\w+|[<.:*]|::", word) for word in head)
-        if is_typed and head[-2] not in (".", "::") and words[start] not in NOT_TYPES:
-            declarations += [head, *([*head[:-1], *item] for item in others)]
-    for declaration in declarations:
-        name = declared_name(declaration)
-        owners[name] = "" if _NOT_COPIED.search(" ".join(declaration)) else owners.get(name, name)
-    return owners
+def _owner(places: Places, root: int) -> str:
+    definition, types = places.definition, places.program.types
+    name, variable = places.outline.words[root], places.root(root)
+    if variable is None or places.is_member(root):  # a field, a method or a global
+        return "this" * (
+            "mutating" in definition.attributes or definition.label in ("__init", "set")
+        )
+    written = types.of(variable.words, {})
+    type_ = variable.type if written == "var" else written
+    is_opaque = type_ in types.interfaces or (
+        type_ not in types.declared and _NOT_COPIED.fullmatch(type_)
+    )
+    return "" if is_opaque or _FIXED.intersection(variable.words) else name
 
 
 def statements(outline: Outline, index: int, end: int) -> Iterator[tuple[int, int]]:

@@ -30,14 +30,16 @@ class Types:
         self._aliases: dict[str, str] = {}
         derived = defaultdict(list)
         for outline in outlines:
-            found = _ALIAS.findall(" ".join(outline.words))
+            found = _ALIAS.findall(" ".join(map(outline.spelling, range(len(outline.words)))))
             self._aliases |= {a or d: b or c for a, b, c, d in found}
             for body in outline.types:
-                self.declared.add(body.name)
+                self.declared |= {body.name} if body.keyword != "extension" else set()
                 self.interfaces |= {body.name} if body.keyword == "interface" else set()
                 self.constraints[body.name] |= body.constraints
                 fields = (field for words in body.declarations for field in declarators(words))
-                self.fields[body.name] |= {declared_name(field): field for field in fields}
+                own, others = {declared_name(f): f for f in fields}, self.fields[body.name]
+                # Of namesakes, one that implements an interface is the one with derivatives.
+                self.fields[body.name] = others | own if body.bases else own | others
                 self.bases[body.name] += body.bases
                 for base in body.bases:
                     derived[base].append(body.name)
@@ -49,14 +51,19 @@ class Types:
 
     def is_real(self, name: str) -> bool:
         """Whether a value of this type is known to have a derivative."""
+        name = self._resolved(name)
         return bool(_REAL.fullmatch(name)) or name in self._real
 
     def may_be_real(self, name: str) -> bool:
         """True too for a type that is not known, such as one that a macro names."""
         return self.is_real(name) or not (name in self.declared or _NOT_REAL.fullmatch(name))
 
-    def is_interface(self, name: str) -> bool:
-        return name in self.interfaces or name in _REAL_KINDS
+    def _resolved(self, name: str) -> str:
+        for _ in self._aliases:  # no more, in case they go round
+            if name not in self._aliases or name in self.declared:
+                break
+            name = self._aliases[name]
+        return name
 
     def hides(self, name: str) -> bool:
         """Whether this is a constraint under which a value is known to have no derivative."""
@@ -65,13 +72,6 @@ class Types:
             name in self.interfaces and is_known and not self.is_real(name)
         )
 
-    def is_concrete(self, name: str) -> bool:
-        """Whether only a value of this very type can be given for it."""
-        if name in self.declared:
-            return name not in self.interfaces
-        is_shaped = name in ("vector", "matrix") or name.endswith("_t")
-        return not is_shaped and bool(_REAL.fullmatch(name) or _NOT_REAL.fullmatch(name))
-
     def of(self, declaration: list[str], constraints: Constraints) -> str:
         """The last name of its type, without array sizes. A generic one is its constraint."""
         name = declared_name(declaration)
@@ -79,11 +79,7 @@ class Types:
         if ":" in declaration and set(words) <= _BEFORE_NAME:  # `var x : T`
             words = declaration[declaration.index(":") + 1 :]
         name = next((w for w in reversed(words) if w == "*" or w.isidentifier()), "")
-        for _ in self._aliases:  # no more, in case they go round
-            if name not in self._aliases or name in self.declared:
-                break
-            name = self._aliases[name]
-        if name not in constraints:
+        if (name := self._resolved(name)) not in constraints:
             return name
         return min(
             constraints[name], key=lambda x: (not self.is_real(x), self.hides(x)), default=_ANY

@@ -3,14 +3,16 @@
 import ctypes
 import functools
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from ...errors import CompileError
 from ...signature import ModuleSignature
 from .. import shipped
-from ..derivatives import clobbers, members
+from ..derivatives import clobbers, lowered, members
 from ..derivatives.guard import Guard
 from ..nesting import check_nesting
 from ..prepare import find_entry_points, prepare, without_macros
@@ -52,6 +54,7 @@ class Session:
         self._add_builtins("attributes", "gradients")
         self._guard = Guard(self._add_builtins, self._add_builtin_text)
         self._errors = functools.lru_cache(maxsize=16)(self._find_errors)  # asked for each build
+        self._lowered = functools.lru_cache(maxsize=16)(self._lower)
         blob = ctypes.c_void_p()
         method(self._session, _GET_PRELUDE, "int", _CUDA_LANGUAGE, ctypes.byref(blob))
         self._prelude = take_blob(blob.value or 0)
@@ -102,8 +105,20 @@ class Session:
         self._add_builtins(*builtins)
         compile_ = functools.partial(self._generate, unit, flags, appended)
         return self._guard.generate(
-            unit, files, appended, builtins, compile_, lambda f: self._errors(unit, *f.items())
+            unit,
+            files,
+            appended,
+            builtins,
+            compile_,
+            lambda edited: self._errors(unit, *edited.items()),
+            lambda edited: self._lowered(unit, *(files | edited).items()),
         )
+
+    def _lower(self, unit: Unit, *files: tuple[str, str | None]) -> list[lowered.Function]:
+        kept = tuple(flag for flag in unit.slang_flags if not re.fullmatch(r"-g\d?", flag))
+        unit = replace(unit, slang_flags=kept)
+        with self._compile(unit, dict(files), (*_CHECK_ONLY, *lowered.FLAGS)) as request:
+            return lowered.read(self._slang.text("spGetDiagnosticOutput", request))
 
     def _find_errors(self, unit: Unit, *files: tuple[str, str | None]) -> str:
         try:

@@ -1,0 +1,198 @@
+"""What a call means is Slang's to say: no namesake, alias or spelling may change a derivative."""
+
+import drjit as dr
+import numpy as np
+import pytest
+from support import THREAD, check, load, tracked
+
+from slang2drjit import GradientError
+
+pytestmark = pytest.mark.parity
+
+HELPERS = """\
+typealias Spectrum = float3;
+static const uint SECOND = 1;
+enum Slot : uint { First, Second };
+struct Random { uint state; [mutating] float next() { return ++state; } };
+struct GBuffer : IDifferentiable { float3 n; };
+struct Row : IDifferentiable
+{
+    float v[2];
+    __subscript(int i) -> float { [Differentiable] get { return v[i]; } set { v[i] = newValue; } }
+};
+extension Spectrum { [mutating] void addSine(float a) { this += sin(a); } }
+namespace material { struct Hit : IDifferentiable { float t; }; }
+namespace tree { struct Hit { no_diff float t; }; }
+float plain(float x) { return sin(x); }
+void node(int i, float low, float high, out float at) { at = lerp(low, high, i); }
+void corner<let D : int>(vector<uint, D> cell, out vector<uint, D> c) { c = cell + 1; }
+void decode(uint bits, out float3 a) { a = bits; }
+void decode(uint bits, out float a) { a = bits; }
+[Differentiable] void decode(float x, out float a) { a = sin(x); }
+[Differentiable] float sample(float x, out float w) { w = sin(x); return 1; }
+[Differentiable] void fill(float x, out float3 p) { p = sin(x); }
+[Differentiable] void fill(float x, out GBuffer g) { g.n = sin(x); }
+[Differentiable] void fill(float x, out float[2] b) { b[0] = sin(x); b[1] = b[0]; }
+[Differentiable] void operator*=(inout GBuffer g, float k) { g.n *= k; }
+[Differentiable] float tilt(GBuffer g) { return g.n.x; }
+[Differentiable] float mixed(float a[2]) { return (a[SECOND] + a[uint(Slot.Second)] + a[1]) / 3; }
+[Differentiable] float unrolled(float a[2])
+{
+    float r = a[0] + a[1];
+    [ForceUnroll] for (uint k = 0; k < 2; k++) { uint other = 1 - k; r += a[other]; }
+    return r / 4;
+}
+struct Grid
+{
+    int n;
+    void sample(int i) {}
+    [Differentiable] float eval(float x) { float w; sample(x, w); return w; }
+};
+"""
+
+
+def halves(term):
+    return f"float r = 0; [MaxIters(2)] for (int i = 0; i < 2; i++) r += {term} / 2; return r;"
+
+
+# Each returns sin(x).
+RIGHT = [
+    "float w; float pdf = detach(sample(x, w)); return w / pdf;",
+    "float w; float pdf = no_diff sign(sample(x, w)); return w * pdf;",
+    "float w = x; no_diff sample(x, w); return sin(x) + w - detach(w);",
+    "float3 v = x; decode(x, v.x); return v.x;",
+    "float a = x, b = x; decode(x, a), decode(0u, b); return a + b;",
+    "float a = x; switch (int(x > 9)) { case 0: decode(0u, a); break; } return a + sin(x);",
+    "Grid grid = { 1 }; return grid.eval(x);",
+    "Spectrum s = 0; s.addSine(x); return s.y;",
+    "material::Hit hit; hit.t = plain(x); return hit.t;",
+    "float at = x; node(1, 0, 1, at); return sin(x) * at;",
+    "float at = x; node(1, detach(x), 1, at); return sin(x) * at;",
+    "uint2 c; corner<2>(uint2(0), c); return sin(x) * c.x;",
+    "float a[2] = { 0, sin(x) }; return mixed(a);",
+    "float a[2] = { sin(x), sin(x) }; return unrolled(a);",
+    f"float3 posView; fill(x, posView); {halves('dot(posView, float3(1, 0, 0))')}",
+    f"GBuffer g; fill(x, g); {halves('tilt(g)')}",
+    f"float[2] b; fill(x, b); {halves('b[i]')}",
+    f"if (x > 9) {{ let p = x; return p; }} float3 p; fill(x, p); {halves('dot(p, 1.0 / 3)')}",
+    f"GBuffer g = {{ float3(1) }}; g *= sin(x); {halves('tilt(g)')}",
+    f"Row row = {{ {{ 0, 0 }} }}; row[0] = sin(x); row[1] = sin(x); {halves('row[i]')}",
+    "Random random = { 0 }; float w = 0;"
+    "switch (int(x > 9)) { case 0: float u = random.next(); w = u * sin(x); break; }" + halves("w"),
+    f"float w = sin(x)\n#ifdef JITTER\n+ random.next()\n#endif\n; {halves('w')}",
+    "int first = int(x > 9); float r = 0;"
+    "[MaxIters(2)] for (int i = first; i < 2; i = i + 1) r += sin(x) * i; return r;",
+    "int2 step = int2(x > 9, 1); float r = 0;"
+    "[MaxIters(2)] for (int i = step.x; i < 3; i += 2 * step.y) r += sin(x) * i / 2; return r;",
+]
+
+
+@pytest.mark.parametrize("way", ["kernel", "function"])
+def test_derivatives_are_right_whatever_things_are_called(ad, way):
+    """Case `n` gets row `n` of the inputs and of the results."""
+    cases = "\n".join(
+        f"[Differentiable] float case{n}(float x) {{ {body} }}" for n, body in enumerate(RIGHT)
+    )
+    rows = range(len(RIGHT))
+    module = load(f"""{HELPERS}\n{cases}
+        [Differentiable] float[{len(RIGHT)}] f(float[{len(RIGHT)}] x)
+        {{ return {{ {", ".join(f"case{n}(x[{n}])" for n in rows)} }}; }}
+        [CUDAKernel] [Differentiable] void k(DiffTensorView x, DiffTensorView y)
+        {{ {THREAD} if (i == 0) {{ {" ".join(f"y[{n}] = case{n}(x[{n}]);" for n in rows)} }} }}
+        """)
+
+    def function(x):
+        results = module.f([dr.gather(ad.Float, x, n) for n in rows])
+        return sum(dr.select(dr.arange(ad.UInt, len(x)) == n, results[n], 0) for n in rows)
+
+    call = function if way == "function" else lambda x: module.k(x=x).autoLaunch()
+    check(call, np.sin, ad.Float(np.linspace(0.2, 1.3, len(RIGHT), dtype=np.float32)))
+
+
+UNMARKED = """import slang2drjit.mlp;
+#define AT(view, i) view[i]
+#define READ texel
+#define ONCE(statement) { statement; }
+interface IStore { float at(int i); } interface IRow { __subscript(int i) -> float { get; } }
+struct Base { DiffTensorView d; };
+struct Dense : IStore { DiffTensorView d; float at(int i) { return d[i]; } };
+struct Zero : IStore { float at(int i) { return 0; } };
+struct Derived : Base { float inherited() { return d[0]; } };
+struct Tex : IRow
+{
+    DiffTensorView d;
+    Tex same() { return this; }
+    float loadTexel() { return d[0]; }
+    float fetch(int i) { return d[i]; }
+    float fetch(int2 i) { return fetch(i.x); }
+    [Differentiable] float fetch(float u) { return d[0] * u; }
+    __subscript(int i) -> float { [Differentiable] get { return d[i]; } }
+};
+namespace io { void storeSquare(float v, out float o) { o = v * v; } }
+namespace plain { void frame(float a, out float s) { s = a; } }
+namespace marked { [Differentiable] void frame(float a, out float s) { s = a; } }
+[BackwardDerivative(tapBackward)] float tap(DiffTensorView d) { return d.primal[0]; }
+void tapBackward(DiffTensorView d, float g) {}
+float texel(DiffTensorView d) { return d[0]; }
+float viaMacro(DiffTensorView d) { return AT(d, 0); }
+float viaChoice(DiffTensorView a, DiffTensorView b) { var v = a.size(0) > 1 ? a : b; return v[0]; }
+float viaSubscript(Tex t) { return t[0]; } float viaRow<R : IRow>(R r) { return r[0]; }
+float viaCustom(DiffTensorView d) { return tap(d); }
+float viaInterface<S : IStore>(S s) { return s.at(0); }
+float viaTexture(Texture2D<float> t) { return t.Load(int3(0)); }
+float viaNetwork(MLP<1, 1, 1> net) { return net.eval({ 1 })[0]; }
+float detached(DiffTensorView d) { float w[1] = { 1 }; return detach(d[0]) * w[0]; }
+float declared(no_diff DiffTensorView d) { return d[0]; }
+float primal(DiffTensorView d) { return d.primal[0] * d.size(0); }
+float width(Texture2D<float> t) { float w, h; t.GetDimensions(w, h); return w; }
+float both(float x, out float y) { y = x; return x; }
+void swap<T>(inout T a, inout T b) { T c = a; a = b; b = c; }
+[CUDAKernel] [Differentiable]
+void k(DiffTensorView x, Texture2D<float> image, MLP<1, 1, 1> net, DiffTensorView y)
+{
+    float a = 1; Tex tex = { x }; Dense dense = { x }; Derived derived; derived.d = x;
+    %s
+    y[0] = a * x[0];
+}
+"""
+
+
+def gradient(cpu, statement):
+    x, image = tracked(cpu.Float(2)), cpu.Texture2f(dr.ones(cpu.TensorXf, (1, 1, 1)))
+    kernel = load(UNMARKED % statement).k(x=x, image=image, net=dr.ones(cpu.Float, 6))
+    dr.backward(kernel.launchRaw((1, 1, 1), (1, 1, 1)))
+    return dr.grad(x)[0]
+
+
+@pytest.mark.parametrize(
+    ("statement", "callee"),
+    [
+        ("a = tex.fetch(0) + tex.fetch(1.0);", "fetch"),
+        ("a = tex.fetch(int2(0));", "fetch"),
+        ("a = tex.same().loadTexel();", "loadTexel"),
+        ("a = derived.inherited();", "inherited"),
+        ("a = READ(x);", "texel"),
+        ("ONCE(a = texel(x))", "texel"),
+        ("a = viaMacro(x);", "viaMacro"),
+        ("a = viaChoice(x, x);", "viaChoice"),
+        ("a = viaSubscript(tex);", "viaSubscript"),
+        ("a = viaRow(tex);", "viaRow"),
+        ("a = viaCustom(x);", "viaCustom"),
+        ("a = viaInterface(dense);", "viaInterface"),
+        ("a = viaTexture(image);", "viaTexture"),
+        ("a = viaNetwork(net);", "viaNetwork"),
+        ("io::storeSquare(x[0], a);", "storeSquare"),
+        ("plain::frame(x[0], a);", "frame"),
+        ("float b = detach(both(x[0], a));", "both"),
+        ("var b = 2 * x[0]; var c = 3 * x[0]; swap(b, c); a = b;", "swap"),
+    ],
+)
+def test_a_loss_is_refused_however_the_call_is_written(cpu, statement, callee):
+    with pytest.raises(GradientError, match=f":43: '{callee}' is not differentiable"):
+        gradient(cpu, statement)
+
+
+def test_what_reads_no_derivative_is_not_refused(cpu):
+    statements = """marked::frame(x[0], a);
+        a *= tex.fetch(1.0) * detached(x) * declared(x) * primal(x) * width(image);"""
+    assert gradient(cpu, statements) == 8 * 3 * 2**2
