@@ -10,6 +10,10 @@ from slang2drjit import GradientError
 pytestmark = pytest.mark.parity
 
 HELPERS = """\
+#define ONCE(statement) { statement; }
+#define CHECK(condition) if (!(condition)) return 0
+#define NODE node
+#define SHIFT(at) no_diff node(0, 0, x, at)
 typealias Spectrum = float3;
 static const uint SECOND = 1;
 enum Slot : uint { First, Second };
@@ -42,6 +46,18 @@ void decode(uint bits, out float a) { a = bits; }
     [ForceUnroll] for (uint k = 0; k < 2; k++) { uint other = 1 - k; r += a[other]; }
     return r / 4;
 }
+bool draw(int i, out float u) { u = i; return i < 2; }
+void sincos(uint k, out float s, out float c) { s = k; c = k; }
+[Differentiable] void wipe(inout float a) { return decode(0u, a); }
+struct Source<let N : int> { bool get(out float u) { u = N; return true; } };
+Source<N> source<let N : int>() { return {}; }
+struct Dual { float primal; };
+[ForwardDerivative(sineForward)] [BackwardDerivative(sineBackward)]
+float sine(float x) { Dual d = { x }; return sin(d.primal); }
+DifferentialPair<float> sineForward(DifferentialPair<float> x)
+{ return diffPair(sin(x.p), cos(x.p) * x.d); }
+void sineBackward(inout DifferentialPair<float> x, float d) { x = diffPair(x.p, cos(x.p) * d); }
+float zero() { return sine(0); }
 struct Grid
 {
     int n;
@@ -63,6 +79,18 @@ RIGHT = [
     "float3 v = x; decode(x, v.x); return v.x;",
     "float a = x, b = x; decode(x, a), decode(0u, b); return a + b;",
     "float a = x; switch (int(x > 9)) { case 0: decode(0u, a); break; } return a + sin(x);",
+    "float a = x;\n#ifdef ONE\nif (draw(1, a))\n#else\nif (draw(0, a))\n#endif\n"
+    "a += sin(x); return a;",
+    "float a = x, b = x; CHECK(draw(0, a)); CHECK(draw(1, b)); return a + b * sin(x);",
+    "float a = x; ONCE(decode(0u, a);) return a + sin(x);",
+    "float a = x, r = 0;"
+    "[MaxIters(2)] for (int i = 0; draw(i, a); i++) { r += a * sin(x); a = x; } return r;",
+    "float a = x; wipe(a); return a + sin(x);",
+    "float a = x, b = x; if (source<0>().get(a)) (source<1>()).get(b); return a + b * sin(x);",
+    "float a[2] = { x, x }; decode(0u, a[int(x > 9)]); return a[0] + sin(x);",
+    "float a = x, b = x, s, c; sincos(0u, a, b), sincos(x, s, c); return a + b + s;",
+    "float a, b; no_diff NODE(0, 0, x, a); SHIFT(b); return a + b + sin(x);",
+    "return sine(x) + zero();",
     "Grid grid = { 1 }; return grid.eval(x);",
     "Spectrum s = 0; s.addSine(x); return s.y;",
     "material::Hit hit; hit.t = plain(x); return hit.t;",
@@ -122,7 +150,7 @@ struct Tex : IRow
 {
     DiffTensorView d;
     Tex same() { return this; }
-    float loadTexel() { return d[0]; }
+    float loadTexel() { return d[0]; } float load(int i) { return d[i]; }
     float fetch(int i) { return d[i]; }
     float fetch(int2 i) { return fetch(i.x); }
     [Differentiable] float fetch(float u) { return d[0] * u; }
@@ -170,6 +198,7 @@ def gradient(cpu, statement):
         ("a = tex.fetch(0) + tex.fetch(1.0);", "fetch"),
         ("a = tex.fetch(int2(0));", "fetch"),
         ("a = tex.same().loadTexel();", "loadTexel"),
+        ("a = tex.load(0) + no_diff x.load(0);", "load"),
         ("a = derived.inherited();", "inherited"),
         ("a = READ(x);", "texel"),
         ("ONCE(a = texel(x))", "texel"),
@@ -194,5 +223,6 @@ def test_a_loss_is_refused_however_the_call_is_written(cpu, statement, callee):
 
 def test_what_reads_no_derivative_is_not_refused(cpu):
     statements = """marked::frame(x[0], a);
-        a *= tex.fetch(1.0) * detached(x) * declared(x) * primal(x) * width(image);"""
-    assert gradient(cpu, statements) == 8 * 3 * 2**2
+        a *= tex.fetch(1.0) * detached(x) * declared(x) * primal(x) * width(image);
+        a *= x.load(0) * no_diff tex.load(0);"""
+    assert gradient(cpu, statements) == 16 * 4 * 2**3

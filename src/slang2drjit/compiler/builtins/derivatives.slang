@@ -26,6 +26,7 @@ public T s2d_chain<T : __BuiltinFloatingPointType>(T slope, T d)
 
 // A condition, and after it an assignment.
 [__unsafeForceInlineEarly] public C s2d_first<C, T>(C condition, T assigned) { return condition; }
+[__unsafeForceInlineEarly] public void s2d_nothing() {}
 
 [__readNone] public T s2d_quotient<T : __BuiltinIntegerType>(T a, T b) { return a / b; }
 [__readNone] public T s2d_remainder<T : __BuiltinIntegerType>(T a, T b) { return a % b; }

@@ -27,7 +27,6 @@ class Call(NamedTuple):
     token: int  # its name, or else one in its statement
     callees: list[Declared]  # several through an interface, or if it is not certain
     is_spelled: bool  # no operator, constructor or subscript is, nor what a macro generates
-    is_certain: bool
     is_required: bool  # it goes through an interface
 
 
@@ -47,6 +46,7 @@ class _Resolver:
     def __init__(self, outlines: Mapping[str, Outline], lower: Lower) -> None:
         self._tokens: dict[int, tuple[Outline, int]] = {}  # the first of each line
         self._named: dict[str, list[Declared]] = defaultdict(list)
+        self._names = {d.name for o in outlines.values() for d in o.definitions if d.name}
         for outline in outlines.values():
             for member in (d for d in outline.definitions if d.owner):
                 name = member.name or f"{member.property or 'operator[]'}.{member.label}"
@@ -101,15 +101,18 @@ class _Resolver:
             declared = self._declared.get(symbol.linked)
             if declared or not symbol.linked:
                 callees = [declared] if declared else self._named[symbol.name]
-                call = Call(index, callees, False, True, not declared)
+                call = Call(index, callees, False, not declared)
                 if callees and declared != (outline, caller):  # as a lambda of its own would be
                     made[outline.span(index).start, _spelling(callees[0][1])].append(call)
-            elif "DiffTensorView" in symbol.linked and _VIEW_ACCESS.fullmatch(symbol.name):
+                continue
+            if symbol.name in self._names and (index, symbol) in direct:  # Slang's own namesake
+                made[outline.span(index).start, symbol.name].append(Call(index, [], False, False))
+            if "DiffTensorView" in symbol.linked and _VIEW_ACCESS.fullmatch(symbol.name):
                 is_store = symbol.name.startswith("store") or symbol.name.endswith("set")
                 body.view_accesses.append((index, is_store))
             elif symbol == PRIMAL and (index, symbol) not in direct:
                 body.view_accesses.append((index, False))  # our MLP, with its custom derivative
-        body.calls += _at_names(made, outline, caller)
+        body.calls += (call for call in _at_names(made, outline, caller) if call.callees)
 
     def _calls(
         self, function: Function, outline: Outline, caller: Definition
@@ -143,7 +146,7 @@ def _at_names(
 ) -> Iterator[Call]:
     """Pairs the calls of a statement with its names. A call runs when its bracket closes."""
     names = {name for _, name in made}
-    properties = {calls[0].callees[0][1].property for calls in made.values()}
+    properties = {d.property for calls in made.values() for _, d in calls[0].callees}
     spelled: dict[tuple[int, str], list[int]] = defaultdict(list)
     for index in range(caller.body, caller.end):
         word = outline.words[index]
@@ -162,6 +165,6 @@ def _at_names(
         elif calls:
             callees = list(dict.fromkeys(callee for call in calls for callee in call.callees))
             is_required = any(call.is_required for call in calls)
-            yield from (Call(index, callees, True, False, is_required) for index in indices)
+            yield from (Call(index, callees, True, is_required) for index in indices)
     for key, calls in made.items():
         yield from calls if key not in spelled else ()

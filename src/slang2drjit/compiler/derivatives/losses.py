@@ -31,11 +31,27 @@ class Losses:
         if not caller.attributes & DERIVED or "TreatAsDifferentiable" in caller.attributes:
             return
         places, meant = self.places(outline, caller), outline.waived(caller.body, caller.end)
+        waived = self._waived_in_macros(outline, caller)
         for call in sorted(places.body.calls, key=lambda call: call.token):
-            if not (call.is_spelled and outline.is_no_diff(call.token)):
+            if not (
+                outline.is_no_diff(call.token)
+                if call.is_spelled
+                else call.callees[0][1].name in waived
+            ):
                 is_meant = _is_meant(outline, call, meant)
                 found = (self._in_call(places, call, is_meant, *c) for c in call.callees)
                 yield from ((call.token, message) for message in found if message)
+
+    def _waived_in_macros(self, outline: Outline, caller: Definition) -> set[str]:
+        """The words of each macro that it uses which has a `no_diff`, or comes after one."""
+        words, macros = outline.words, self.program.macros
+        used = (i for i in range(caller.body, caller.end) if words[i] in macros)
+        return {
+            w
+            for i in used
+            if "no_diff" in {words[i - 1], *macros[words[i]]}
+            for w in macros[words[i]]
+        }
 
     def _in_call(
         self, caller: Places, call: Call, is_meant: bool, outline: Outline, callee: Definition

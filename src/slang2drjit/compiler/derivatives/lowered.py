@@ -20,7 +20,7 @@ _NAME = re.compile(r'\[nameHint\("(.*)"\)\]')
 _LINKED = re.compile(r'\[(?:im|ex)port\("(.*)"\)\]')
 _LOCATION = re.compile(r"\[DebugLocation\(%\w+, (\d+)")
 _ID = re.compile(r"%\w+")
-_PRIMAL = re.compile(r"get_field(?:_addr)?\(%\w+, %primal\d*\)")
+_PRIMAL = re.compile(r"get_field(?:_addr)?\(%\w+, (%primal\d*)\)")
 _ELEMENT = re.compile(r"(?:\w+\()*(%?\w+)")
 _SCALARS = {"Half": "half", "Float": "float", "Double": "double"}
 
@@ -76,12 +76,13 @@ def _functions(module: str) -> Iterator[Function]:
             body.function.lines.append(place[0])
         elif operation == "call ":
             body.calls.append((place, _first(_ID, found["operands"])))
-        elif _PRIMAL.fullmatch(found["operands"]):
-            body.calls.append((place, PRIMAL.linked))
+        elif field := _PRIMAL.fullmatch(found["operands"]):
+            body.calls.append((place, field[1]))
         elif operation and (used := _ID.findall(found["operands"])):
             aliases[found["result"]] = used[-1 if operation == "lookupWitness(" else 0]
         elif found["operands"] == "key":
-            symbols[found["result"]] = Symbol("", name)
+            is_primal = name == "primal" and "DiffTensorView" in _first(_LINKED, head)
+            symbols[found["result"]] = PRIMAL if is_primal else Symbol("", name)
         if name and found["result"] and found["indent"]:
             body.variables.append((name, _first(_ELEMENT, found["type"])))
 

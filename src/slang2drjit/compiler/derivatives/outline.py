@@ -17,6 +17,7 @@ _OF_INTEGERS = re.compile(r"(?:vector|matrix) < (?:u?int(?:\d+_t)?|bool)$")
 _CONSTRAINT = re.compile(r"(?:[<,]|where|each) ([A-Z]\w*) : (\w+(?: (?:\.|::|&) \w+)*)")
 _UNCONSTRAINED = re.compile(r"[<,] (?:typename )?([A-Z]\w*)(?= [>,])")
 _ACCESSORS = {"get", "set", "ref"}
+_HEADS = ("if", "for", "while")
 
 
 class Definition(NamedTuple):
@@ -120,18 +121,36 @@ class Outline:
 
     def no_diff_end(self, start: int) -> int | None:
         """Past the expression that the `no_diff` at `start` applies to; None in a declaration."""
-        words, index = self.words, self.after(start + 1)
-        while index < len(words) - 2:
-            if words[index] in ("(", "["):
-                index = self.after(index)
-            elif words[index] in (".", "::"):
-                index += 2
-            elif past := self._after_generics(index):
-                index = past
+        *_, end = self._chain(start + 1)
+        is_expression = self.words[end - 1] in (")", "]") and self.tokens[end].kind != "name"
+        return end if is_expression else None
+
+    def _chain(self, index: int) -> Iterator[int]:
+        """Past a name or bracket, and then past each member, subscript or call that follows."""
+        last = len(self.words) - 1
+        past: int | None = self.after(index)
+        while past:
+            yield (index := min(past, last))
+            if self.words[index] in ("(", "["):
+                past = self.after(index)
             else:
-                is_expression = words[index - 1] in (")", "]") and self.tokens[index].kind != "name"
-                return index if is_expression else None
-        return None
+                past = (
+                    index + 2 if self.words[index] in (".", "::") else self._after_generics(index)
+                )
+
+    def call_start(self, call: int) -> int:
+        """The first token of the call of the name at `call`, with its receiver and `no_diff`."""
+        words = self.words
+        earlier = range(self.span(call).start, call) if words[call - 1] in (".", "::") else ()
+        operands = (
+            index
+            for index in earlier
+            if (self.tokens[index].kind == "name" or words[index] == "(")
+            and words[index] not in (*_HEADS, "return", "else", "do", "no_diff")
+            and words[index - 1] not in _HEADS
+        )
+        start = next((index for index in operands if call + 1 in self._chain(index)), call)
+        return start - (words[start - 1] == "no_diff")
 
     def waived(self, start: int, end: int) -> set[int]:
         """The tokens under a `no_diff` or a `detach`."""

@@ -14,33 +14,35 @@ def clear_outputs(program: Program, outline: Outline, definition: Definition) ->
     """An `out` argument that gets a value with no derivative keeps its old one."""
     if not definition.attributes & DERIVED:
         return
-    words, tokens = outline.words, outline.tokens
-    places = Places(program, outline, definition)
+    tokens, places = outline.tokens, Places(program, outline, definition)
     for call in places.body.calls:
-        index, callees, cleared = call.token, call.callees, ""
-        for k, (start, end) in enumerate(places.arguments(call) if call.is_certain else ()):
-            is_plain = not {"++", "--", "("} & set(words[start:end])
-            if (
-                is_plain
-                and places.holds_derivative(start, end)
-                and all(_is_constant_output(places, call, *callee, k) for callee in callees)
-            ):
-                place = outline.one_line(start, end).strip()
-                cleared += f", {place} = s2d_held({place})"
-        bracket = outline.call_bracket(index) or index
-        first, last = outline.place_start(index), tokens[outline.after(bracket) - 1]
-        first -= words[first - 1] == "no_diff"
-        if not cleared:
+        if not (cleared := list(_constant_outputs(places, call))):
             continue
-        is_void = Outline.returns_nothing(*callees[0])
-        is_first = words[first - 1] in (";", "{", "}", ")", "else") or outline.is_label(first - 1)
-        if (is_first and words[outline.after(bracket)] == ";") or (
-            is_void and (is_first or words[first - 1] in (",", "(", "do"))
+        assignments = ", ".join(f"{place} = s2d_held({place})" for place in cleared)
+        first = outline.call_start(call.token)
+        start = tokens[first].start
+        end = tokens[outline.after(outline.call_bracket(call.token) or 0) - 1].end
+        # Always in brackets, since it may be a condition or the argument of a macro.
+        if not Outline.returns_nothing(*call.callees[0]):
+            opening, closing = "s2d_first(", f", ({assignments}))"
+        elif outline.words[first - 1] == "return":
+            opening, closing = "(", f", {assignments}, s2d_nothing())"
+        else:
+            opening, closing = "(", f", {assignments})"
+        yield from ((start, start, opening), (end, end, closing))
+
+
+def _constant_outputs(caller: Places, call: Call) -> Iterator[str]:
+    """The code of each such argument, unless saying it twice may have an effect."""
+    outline = caller.outline
+    for k, (start, end) in enumerate(caller.arguments(call)):
+        if (
+            all(_is_constant_output(caller, call, *callee, k) for callee in call.callees)
+            and caller.holds_derivative(start, end)
+            and not {"++", "--"} & set(outline.words[start:end])
+            and not any(inner.is_spelled for inner in caller.calls_in(start, end))
         ):
-            yield last.end, last.end, cleared
-        elif tokens[first].kind == "name" and not is_void:
-            yield tokens[first].start, tokens[first].start, "s2d_first("
-            yield last.end, last.end, f", ({cleared[2:]}))"
+            yield outline.one_line(start, end).strip()
 
 
 def _is_constant_output(

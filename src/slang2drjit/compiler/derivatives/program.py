@@ -44,6 +44,9 @@ class Program:
                     for attribute, scope, name in _GIVEN.findall(header):
                         self._given[name].append((attribute, scope or definition.owner))
         self.marking_macros = {name for name, value in macros if MARKS.search(value)}
+        self.macros: dict[str, set[str]] = defaultdict(set)  # the words of each
+        for name, value in macros:
+            self.macros[name].update(re.findall(r"\w+", value))
         self.required = {name for outline in self.outlines.values() for name in outline.required}
         self.types = Types(self.outlines.values())
         self.bodies: dict[Declared, Body] = defaultdict(Body)
