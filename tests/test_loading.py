@@ -211,6 +211,17 @@ def test_a_bad_option_says_what_is_wrong(options, message):
         loadSource(PLAIN, **options)
 
 
+def test_strict_and_debugging_flags_leave_derivatives_working(cpu):
+    flags = ["-g", "-warnings-as-errors", "all"]
+    source = """void two(out float a) { a = 2; }
+        [Differentiable] float f(float x) { float a = x; two(a); return a * x; }"""
+    x = tracked(cpu.Float(3))
+    dr.backward(loadSource(source, extraSlangFlags=flags).f(x))
+    assert dr.grad(x)[0] == 2
+    with pytest.raises(CompileError, match="comma operator"):
+        loadSource("int g(int a) { return a++, a; }", extraSlangFlags=flags)
+
+
 def test_other_bad_arguments():
     with pytest.raises(ArgumentError, match="use loadSource"):
         loadModule(f"{PLAIN}\n")

@@ -132,7 +132,8 @@ def _slang_flags(value: object) -> tuple[str, ...]:
                 f"extraSlangFlags: '{flag}' cannot be used, since slang2drjit chooses what Slang "
                 "writes, and where. Remove it."
             )
-    return flags
+    # Right values depend on the level of debug information that we ask for.
+    return tuple(flag for flag in flags if not re.fullmatch(r"-g\d?", flag))
 
 
 def _define(name: object, value: object) -> tuple[str, str]:

@@ -119,8 +119,9 @@ def test_a_lost_derivative_is_blamed_on_the_kernel_that_was_run(cpu):
         module.two._overloads[0].pass_for("backward")
 
 
-def test_an_element_is_read_before_its_index_changes(ad):
-    module = load("""
+@pytest.mark.parametrize("flags", [(), ("-g0",)])
+def test_an_element_is_read_before_its_index_changes(ad, flags):
+    source = """
     struct Stack
     {
         int items[4], top;
@@ -136,5 +137,6 @@ def test_an_element_is_read_before_its_index_changes(ad):
         int item = stack.items[cursor];
         advance(cursor);
         y[1] = item + 100 * cursor;
-    }""")
+    }"""
+    module = load(source, extraSlangFlags=flags)
     assert list(module.read(x=ad.Int(2, 0)).launchRaw((1, 1, 1), (1, 1, 1))) == [12, 13]

@@ -3,10 +3,9 @@
 import ctypes
 import functools
 import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 from ...errors import CompileError
@@ -115,8 +114,6 @@ class Session:
         )
 
     def _lower(self, unit: Unit, *files: tuple[str, str | None]) -> list[lowered.Function]:
-        kept = tuple(flag for flag in unit.slang_flags if not re.fullmatch(r"-g\d?", flag))
-        unit = replace(unit, slang_flags=kept)
         with self._compile(unit, dict(files), (*_CHECK_ONLY, *lowered.FLAGS)) as request:
             return lowered.read(self._slang.text("spGetDiagnosticOutput", request))
 
@@ -164,7 +161,8 @@ class Session:
         request = slang.pointer("spCreateCompileRequest", self._session)
         try:
             slang.integer("spSetFileSystem", request, file_system.address)
-            own = (disguise(flag) if flag[:2] == "-I" else flag for flag in unit.slang_flags)
+            given = unit.slang_flags if record else _lenient(unit.slang_flags)
+            own = (disguise(flag) if flag[:2] == "-I" else flag for flag in given)
             words = [encode(word) for word in (*flags, *_FLAGS, *own)]
             array = (ctypes.c_char_p * len(words))(*words)
             if slang.integer("spProcessCommandLineArguments", request, array, len(words)) < 0:
@@ -204,3 +202,9 @@ class Session:
     def _diagnostics(self, request: int, unit: Unit) -> str:
         output = self._slang.text("spGetDiagnosticOutput", request)
         return diagnostics.tidy(clobbers.DUMP.sub("", output), unit)
+
+
+def _lenient(flags: Sequence[str]) -> list[str]:
+    """Warnings are errors only at load: later builds hold code of ours, which may cause some."""
+    pairs = pairwise(("", *flags))
+    return [flag for before, flag in pairs if "-warnings-as-errors" not in (before, flag)]
