@@ -162,6 +162,7 @@ namespace marked { [Differentiable] void frame(float a, out float s) { s = a; } 
 [BackwardDerivative(tapBackward)] float tap(DiffTensorView d) { return d.primal[0]; }
 void tapBackward(DiffTensorView d, float g) {}
 float texel(DiffTensorView d) { return d[0]; }
+float beside(DiffTensorView d) { return detach(d[0]) + READ(d); }
 float viaMacro(DiffTensorView d) { return AT(d, 0); }
 float viaChoice(DiffTensorView a, DiffTensorView b) { var v = a.size(0) > 1 ? a : b; return v[0]; }
 float viaSubscript(Tex t) { return t[0]; } float viaRow<R : IRow>(R r) { return r[0]; }
@@ -203,6 +204,7 @@ def gradient(cpu, statement):
         ("a = READ(x);", "texel"),
         ("ONCE(a = texel(x))", "texel"),
         ("a = viaMacro(x);", "viaMacro"),
+        ("a = beside(x);", "beside"),
         ("a = viaChoice(x, x);", "viaChoice"),
         ("a = viaSubscript(tex);", "viaSubscript"),
         ("a = viaRow(tex);", "viaRow"),
@@ -217,8 +219,53 @@ def gradient(cpu, statement):
     ],
 )
 def test_a_loss_is_refused_however_the_call_is_written(cpu, statement, callee):
-    with pytest.raises(GradientError, match=f":43: '{callee}' is not differentiable"):
+    with pytest.raises(GradientError, match=f":44: '{callee}' is not differentiable"):
         gradient(cpu, statement)
+
+
+WAIVERS = """
+#define QUIET(view) no_diff texel(view)
+#define QUIET_METHOD(t) \\
+    no_diff t.fetch(0)
+#define MIXED(view) (no_diff viaMacro(view) + texel(view))
+#define TWICE(view) (no_diff texel(view) + texel(view))
+#define SUM(view) viaMacro(view) + texel(view)
+#define NESTED(view) READ(view)
+#define APPLY(f, view) f(view)
+#define REMARK(view) texel(view) // not no_diff texel(view)
+#ifdef FROZEN
+#define MAYBE(view) no_diff texel(view)
+#else
+#define MAYBE(view) texel(view)
+#endif
+"""
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "a = MIXED(x);",
+        "a = TWICE(x);",
+        "a = no_diff SUM(x);",
+        "a = QUIET(x); a += READ(x);",
+        "a = no_diff READ(x) + READ(x);",
+        "a = QUIET(x) + NESTED(x);",
+        "a = detach(x[0]) + READ(x);",
+        "a = QUIET(x) + APPLY(texel, x);",
+        "a = REMARK(x);",
+        "a = MAYBE(x);",
+        "#ifdef FROZEN\na = QUIET(x);\n#else\na = READ(x);\n#endif",
+    ],
+)
+def test_no_diff_in_a_macro_excuses_no_other_call(cpu, statement):
+    with pytest.raises(GradientError, match="'texel' is not differentiable"):
+        gradient(cpu, WAIVERS + statement)
+
+
+def test_no_diff_in_a_macro_excuses_its_own_call(cpu):
+    statements = "a = QUIET(x) * no_diff READ(x); a *= QUIET_METHOD(tex);"
+    assert gradient(cpu, WAIVERS + statements) == 2**3
+    assert gradient(cpu, WAIVERS + "a = detach(NESTED(x));") == 2
 
 
 def test_what_reads_no_derivative_is_not_refused(cpu):

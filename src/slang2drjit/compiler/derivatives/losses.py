@@ -1,6 +1,7 @@
 """Find the calls in which a derivative is lost by some way out other than the result."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise, repeat
 
@@ -31,27 +32,18 @@ class Losses:
         if not caller.attributes & DERIVED or "TreatAsDifferentiable" in caller.attributes:
             return
         places, meant = self.places(outline, caller), outline.waived(caller.body, caller.end)
-        waived = self._waived_in_macros(outline, caller)
+        waived, exposed = self.program.macros.generated(outline, caller)
+        # Generated calls of one name cannot be told apart, so each of them needs a waiver.
+        needed = Counter(_name(call) for call in places.body.calls if not call.is_spelled)
+        excused = {name for name in needed.keys() - exposed if needed[name] <= waived[name]}
         for call in sorted(places.body.calls, key=lambda call: call.token):
-            if not (
-                outline.is_no_diff(call.token)
-                if call.is_spelled
-                else call.callees[0][1].name in waived
-            ):
-                is_meant = _is_meant(outline, call, meant)
+            is_waived = (
+                outline.is_no_diff(call.token) if call.is_spelled else _name(call) in excused
+            )
+            if not is_waived:
+                is_meant = _is_meant(outline, call, meant, exposed)
                 found = (self._in_call(places, call, is_meant, *c) for c in call.callees)
                 yield from ((call.token, message) for message in found if message)
-
-    def _waived_in_macros(self, outline: Outline, caller: Definition) -> set[str]:
-        """The words of each macro that it uses which has a `no_diff`, or comes after one."""
-        words, macros = outline.words, self.program.macros
-        used = (i for i in range(caller.body, caller.end) if words[i] in macros)
-        return {
-            w
-            for i in used
-            if "no_diff" in {words[i - 1], *macros[words[i]]}
-            for w in macros[words[i]]
-        }
 
     def _in_call(
         self, caller: Places, call: Call, is_meant: bool, outline: Outline, callee: Definition
@@ -186,8 +178,9 @@ class Losses:
         attributes = definition.attributes | self.program.given_to(definition)
         if places.body.reads_primal and attributes & {"ForwardDerivative", "BackwardDerivative"}:
             yield _ANY_VIEW, False
+        exposed = self.program.macros.generated(outline, definition).exposed
         for call in places.body.calls:
-            for callee in () if _is_meant(outline, call, meant) else call.callees:
+            for callee in () if _is_meant(outline, call, meant, exposed) else call.callees:
                 if view := self.view_used(*callee):
                     yield view, bool(self._views[callee][1])
 
@@ -200,9 +193,15 @@ class Losses:
         return "mutating" in definition.attributes or any(map(self._types.may_be_real, given))
 
 
-def _is_meant(outline: Outline, call: Call, meant: set[int]) -> bool:
+def _name(call: Call) -> str:
+    return call.callees[0][1].name
+
+
+def _is_meant(outline: Outline, call: Call, meant: set[int], exposed: set[str]) -> bool:
     """Whether it is under a `no_diff` or a `detach`. One with no name may be, if any is near."""
-    return not meant.isdisjoint([call.token] if call.is_spelled else outline.span(call.token))
+    if call.is_spelled:
+        return call.token in meant
+    return _name(call) not in exposed and not meant.isdisjoint(outline.span(call.token))
 
 
 def _accessed(places: Places, statement: range, meant: set[int]) -> str | None:

@@ -9,12 +9,12 @@ from itertools import accumulate
 from ..sources import Snapshot
 from ..tokens import Edit, apply_edits
 from .calls import Body, Lower, find_bodies
+from .macros import Macros
 from .outline import MARKS, Declared, Definition, Outline
 from .type_table import Types
 
 DERIVED = {"Differentiable", "ForwardDifferentiable", "BackwardDifferentiable"}
 ASSIGNMENT = re.compile(r"[-+*/]?=")
-_MACRO = re.compile(r"#\s*define\s+(\w+)((?:\\\n|.)*)")
 _SHARED = re.compile(r"\bgroupshared (?:static )?(?:float|half|double)\w* (\w+)")
 _GIVEN = re.compile(r"(\w+)Of\s*\((?:\s*(\w+)\s*(?:\.|::))*\s*(\w+)")
 
@@ -31,11 +31,9 @@ class Program:
         # By name: each [BackwardDerivativeOf(name)] or its kin, and the scope to look in first.
         self._given: dict[str, list[tuple[str, str]]] = defaultdict(list)
         self.shared: set[str] = set()  # the groupshared variables that hold real numbers
-        macros = list(defines)
         for outline in self.outlines.values():
             code = " ".join(outline.words)
             self.shared.update(_SHARED.findall(code))
-            macros += _MACRO.findall(outline.text)
             for definition in outline.definitions:
                 self.by_name[definition.name].append((outline, definition))
                 self.by_owner[definition.owner, definition.name].append((outline, definition))
@@ -43,10 +41,7 @@ class Program:
                     header = outline.one_line(definition.start, definition.name_index)
                     for attribute, scope, name in _GIVEN.findall(header):
                         self._given[name].append((attribute, scope or definition.owner))
-        self.marking_macros = {name for name, value in macros if MARKS.search(value)}
-        self.macros: dict[str, set[str]] = defaultdict(set)  # the words of each
-        for name, value in macros:
-            self.macros[name].update(re.findall(r"\w+", value))
+        self.macros = Macros(self.outlines.values(), defines)
         self.required = {name for outline in self.outlines.values() for name in outline.required}
         self.types = Types(self.outlines.values())
         self.bodies: dict[Declared, Body] = defaultdict(Body)
@@ -87,5 +82,5 @@ class Program:
         return not (
             MARKS.search(" ".join(definition.attributes))
             or self.given_to(definition)
-            or self.marking_macros.intersection(header)
+            or any(map(self.macros.gives_mark, header))
         )
