@@ -4,7 +4,7 @@ import drjit as dr
 import pytest
 from support import THREAD, load, tracked
 
-from slang2drjit import GradientWarning, UnsupportedCapability
+from slang2drjit import ArgumentError, GradientWarning, UnsupportedCapability
 
 pytestmark = pytest.mark.parity
 
@@ -32,6 +32,17 @@ def test_each_repeat_has_its_own_output_and_gradients(ad):
         if which:
             dr.backward(y)
         assert (dr.grad(a)[0], dr.grad(b)[0]) == (2 * ("a" in which), first * ("b" in which))
+
+
+def test_repeats_may_reorder_their_keywords_but_not_drop_one(ad):
+    kernel = load(SOURCE).times
+    for _ in range(3):
+        a, b, y = ad.Float(2, -1), ad.Float(3, 4), ad.Float(9, 9)
+        assert list(kernel(a=a, b=b).launchRaw(*SIZES)) == [6, 0]
+        assert list(kernel(b=a, a=b).launchRaw(*SIZES)) == [6, -4]
+        assert list(kernel(a=a, b=b, y=y).launchRaw(*SIZES)) == [6, 9]
+        with pytest.raises(ArgumentError, match="'b'"):
+            kernel(a=a)
 
 
 def test_the_derivative_sees_the_values_of_its_launch(ad):

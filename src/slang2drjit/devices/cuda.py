@@ -128,7 +128,9 @@ class GpuProgram(Program):
     ) -> Callable[[], None]:
         gpu, kernel, launch = self._gpu, self._kernel, self._gpu.driver.cuLaunchKernelEx
         config = byref(_LaunchConfig((*grid, *block), 0, gpu.stream))
-        function, parameters = self._function(entry), byref(c_void_p(arguments))
+        # Converted here, or ctypes would do it at each launch.
+        function = c_void_p.from_param(self._function(entry).value)
+        parameters = byref(c_void_p(arguments))
 
         def start() -> None:
             # Checking the context first would cost a call each time; it is nearly always right.

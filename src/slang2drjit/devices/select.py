@@ -34,7 +34,7 @@ def device_getter(backend: str) -> Callable[[], Device]:
             "Dr.Jit found no NVIDIA GPU or driver. Install a driver for CUDA 13 (580 or later), "
             "or use drjit.llvm arrays to run on the CPU."
         )
-    return _current_gpu
+    return _current_gpu if core.gpu_count() > 1 else functools.cache(_current_gpu)
 
 
 def gpus_in_use() -> list[Gpu]:

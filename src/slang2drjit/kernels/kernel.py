@@ -58,8 +58,9 @@ class Kernel:
             [p.name for p in self._functions[0].parameters if isinstance(p.type, kind)]
             for kind in (sig.View, sig.Scalar)
         )
-        # For calls that have nothing to take apart: by their keywords, and the types of those.
-        self._plain_plans: dict[tuple[Any, ...], Plan] = {}
+        # For calls that have nothing to take apart. Each keyword and then its type lead a level
+        # down, and None to the plan. That is quicker to follow than one key is to make.
+        self._plain_plans: dict[Any, Any] = {}
         self.__name__ = self._functions[0].name
         self.__signature__ = keyword_signature(self._functions)
         self.__doc__ = "\n".join(
@@ -94,16 +95,26 @@ class Kernel:
     def __call__(self, /, *positional: Any, **arguments: Any) -> KernelCall:
         if positional:
             raise refuse_positional(self.__name__, self._functions)
-        spelling = (*arguments, *map(type, arguments.values()))
-        if plan := self._plain_plans.get(spelling):
-            scalars = [*map(arguments.get, self._scalar_names)] if self._scalar_names else []
-            return KernelCall(plan, [*map(arguments.get, self._view_names)], scalars, arguments)
+        level = self._plain_plans
+        try:
+            for name in arguments:
+                level = level[name][type(arguments[name])]
+            plan = level[None]
+        except KeyError:
+            pass
+        else:
+            views = [arguments.get(name) for name in self._view_names]
+            scalars = [arguments[name] for name in self._scalar_names] if self._scalar_names else []
+            return KernelCall(plan, views, scalars, arguments)
         if len(self._overloads) > 1:
             return KernelCall(*self._choose(lambda _: arguments), arguments)
         plan, views, scalars = self._overloads[0].bind(arguments)
         plain = len(self._view_names) + len(self._scalar_names)
         if plain == len(self._functions[0].parameters) and not plan.has_pairs:
-            self._plain_plans[spelling] = plan
+            level = self._plain_plans
+            for name, value in arguments.items():
+                level = level.setdefault(name, {}).setdefault(type(value), {})
+            level[None] = plan
         return KernelCall(plan, views, scalars, arguments)
 
     def _dispatch(self, values: Sequence[Any]) -> KernelCall:

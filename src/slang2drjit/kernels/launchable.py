@@ -56,11 +56,13 @@ class KernelCall(Launchable):
     def __init__(
         self, plan: Plan, views: list[Any], scalars: list[Any], arguments: dict[str, Any]
     ) -> None:
-        self._name, self._pending = plan.name, False
+        self._name = plan.name
+        self._pending = False
         # A number that is out of range is refused now, before there is a call to drop.
         self.packed = plan.scalars.pack(scalars) if scalars else b""
         self._pending = True
-        self.plan, self.views, self.scalars, self.arguments = plan, views, scalars, arguments
+        self.plan, self.views = plan, views
+        self.scalars, self.arguments = scalars, arguments
 
     def _launch(self, sizes: SizeRule) -> Any:
         plan, views = self.plan, self.views

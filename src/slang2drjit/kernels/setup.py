@@ -155,13 +155,11 @@ class Setup:
         codes = dict.fromkeys(self._present, "Q") | self._constants
         self._buffers = sorted(codes)
         format_ = "".join(codes.get(handle, "8x") for handle in range(2 * layout.slots))
-        self._write_buffers = functools.partial(
-            struct.Struct(f"<{format_}").pack_into, self._words, 0
-        )
+        raw = memoryview(self._words).cast("B")
+        self._write_buffers = functools.partial(struct.Struct(f"<{format_}").pack_into, raw, 0)
         self._tape_place = 3 * layout.slots
         self._tape_depth_place = self._tape_place + 1 + len(layout.scalars) + layout.mask_words
-        scalar_words = memoryview(self._words).cast("B")
-        self._scalar_bytes = scalar_words[8 * self._tape_place + 8 : 8 * self._tape_depth_place]
+        self._scalar_bytes = raw[8 * self._tape_place + 8 : 8 * self._tape_depth_place]
         for slot, shape in enumerate(self._shapes):
             abi.SHAPE.pack_into(
                 self._words,
