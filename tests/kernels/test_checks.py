@@ -167,11 +167,12 @@ ROWS = """void bump(inout float3 row) { row += 5; }
     if (how == 2) m[i].y = 5;
     if (how == 3) bump(m[i]);
     if (how == 4) many[j][i][j] = 5;
+    if (how == 5) many[i][1][1] += 5;
     y[0] = m[j][j] + many[j][j][j];
 }"""
 
 
-@pytest.mark.parametrize("how", range(5))
+@pytest.mark.parametrize("how", range(6))
 def test_the_rows_of_a_matrix(ad, how):
     def launch(row):
         return caught(lambda: load(ROWS).k(how=how, i=row, y=ad.Float(0)).launchRaw(**ONE_THREAD))
@@ -180,6 +181,23 @@ def test_the_rows_of_a_matrix(ad, how):
     assert y[0] == 0 and category is BoundsWarning and "index 3 is out of range" in text
     y, nothing = launch(1)
     assert y[0] == 5 and nothing == []
+
+
+@pytest.mark.parametrize("way", ["kernel", "function"])
+def test_a_wide_index_does_not_wrap_round(ad, way):
+    module = load("""float pick(int64_t i, int64_t j)
+    { float a[2] = { 1, 2 }; float2 v = { 10, 20 }; return a[i] + v[j]; }
+    [CUDAKernel] void k(int64_t i, int64_t j, TensorView<float> y) { y[0] = pick(i, j); }""")
+
+    def pick(i, j):
+        if way == "function":
+            return module.pick(ad.Int64(i, i), ad.Int64(j, j))
+        return module.k(i=i, j=j, y=ad.Float(0)).launchRaw(**ONE_THREAD)
+
+    for i, j, expected in [(1, 1, 22), (2**32 + 1, 1, 20), (1, 1 - 2**32, 2)]:
+        value, reports = caught(lambda i=i, j=j: pick(i, j)[0])
+        assert value == expected
+        assert [category for category, _ in reports] == [BoundsWarning] * (expected != 22)
 
 
 def test_derivative_passes_are_checked_too(module, ad):

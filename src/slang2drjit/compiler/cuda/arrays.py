@@ -36,13 +36,12 @@ def subscript_rows(text: str) -> str:
         if words[arrow + 1 : arrow + 4] != ["rows", "+", "("]:
             continue
         opening, closing = tokens[arrow + 3], tokens[closers[arrow + 3]]
-        if not _CONSTANT.fullmatch(text[opening.start : closing.end]):
-            first = openers.get(arrow - 1, arrow - 1)
-            while words[first - 1] in ("->", ".") or words[first] == "[":
-                first -= 1 if words[first] == "[" else 2
-                first = openers.get(first, first)
-            edits.append((tokens[first].start, tokens[first].start, "(&"))
-            edits += (tokens[arrow + 1].end, opening.end, "["), (closing.start, closing.end, "])")
+        first = openers.get(arrow - 1, arrow - 1)
+        while words[first - 1] in ("->", ".") or words[first] == "[":
+            first -= 1 if words[first] == "[" else 2
+            first = openers.get(first, first)
+        edits.append((tokens[first].start, tokens[first].start, "(&"))
+        edits += (tokens[arrow + 1].end, opening.end, "["), (closing.start, closing.end, "])")
     return apply_edits(text, edits)
 
 

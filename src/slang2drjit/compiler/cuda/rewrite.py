@@ -202,7 +202,7 @@ class _Copy:
         site = list(self.analysis.array_sites).index(self.code.location(node.start))
         if not access.subscripts:
             vector, index = map(self.text, node.children[1:])
-            return f"s2d_{access.use}(s2d, {site}, {vector}, {index})"
+            return f"s2d_{access.use}(s2d, {site}, {vector}, s2d_narrow({index}))"
         checks = " && ".join(
             f"S2D_INSIDE({abi.MAX_ITERS if is_checkpoint(subscript) else abi.LOCAL_ARRAY}, {site}, "
             f"({self.text(subscript.children[1])}), {self.inside(subscript.children[0])})"

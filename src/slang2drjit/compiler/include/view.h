@@ -346,6 +346,11 @@ template <class V> __device__ constexpr int s2d_components(long) {
     return sizeof(V) / sizeof(V::x) < 3 ? sizeof(V) / sizeof(V::x) : 3;  // a half3 is padded
 }
 
+// An index in 32 bits. One that does not fit must not wrap round into the array.
+template <class I> S2D_FUNCTION uint s2d_narrow(I i) {
+    return sizeof(I) <= 4 || (long long)i == int(i) ? uint(i) : 0x7fffffffu;
+}
+
 template <size_t length> S2D_FUNCTION bool s2d_inside(S2DThread& s2d, uint kind, uint site, uint i) {
 #ifdef S2D_HOST
     if (length) s2d_note(s2d, i >= length, kind, site, s2d_index(i, length));
@@ -375,7 +380,7 @@ S2D_FUNCTION auto s2d_component_address(S2DThread& s2d, uint site, const V* vect
 }
 
 #define S2D_INSIDE(kind, site, i, ...) \
-    s2d_inside<decltype(s2d_length(__VA_ARGS__))::value>(s2d, kind, site, i)
+    s2d_inside<decltype(s2d_length(__VA_ARGS__))::value>(s2d, kind, site, s2d_narrow(i))
 #define S2D_READ(inside, ...) (inside ? (__VA_ARGS__) : decltype(s2d_plain(__VA_ARGS__))())
 #define S2D_WRITE(inside, op, value, ...) (inside ? void(__VA_ARGS__ op value) : void(value))
 #define S2D_ADDRESS(inside, ...) (inside ? (__VA_ARGS__) : s2d_spare(decltype(__VA_ARGS__)()))

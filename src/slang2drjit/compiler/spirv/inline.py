@@ -129,6 +129,9 @@ class Inliner:
 
     def step(self, place: Place, index: Value, variable: bool) -> Place:
         b, length = self.build, place.type.count or len(place.type.members)
+        if index.type in ("i64", "u64"):  # one that does not fit must not wrap round into range
+            fits = b("eq", b.cast(b.cast(index, "i32"), index.type), index)
+            index = b("select", fits, index, b.const(index.type, 2**31 - 1))
         index = b.cast(index, "u32")
         if variable or (index.known and index.data >= length):
             self._paths.array_accesses += 1
