@@ -212,7 +212,7 @@ def test_a_bad_option_says_what_is_wrong(options, message):
 
 
 def test_strict_and_debugging_flags_leave_derivatives_working(cpu):
-    flags = ["-g", "-warnings-as-errors", "all"]
+    flags = ["-g", "-gmaximal", "-O2", "-warnings-as-errors", "all"]
     source = """void two(out float a) { a = 2; }
         [Differentiable] float f(float x) { float a = x; two(a); return a * x; }"""
     x = tracked(cpu.Float(3))

@@ -15,6 +15,8 @@ _WITHOUT_MEANING = {
     "skipNinjaCheck": "Ninja is not used",
     "slangGenLineInfo": "line numbers are always kept, for error messages",
 }
+# Right values depend on the levels of debug information and optimisation that we ask Slang for.
+_LEVEL = re.compile(r"-[gO](?:\d|none|minimal|standard|default|high|maximal)?(?:-\w+)?")
 _OWN_SLANG_FLAGS = {"-o", "-target", "-entry", "-stage", "-E", "-no-codegen", "-depfile", "--"}
 _OWN_SLANG_FLAGS |= {
     "-h",
@@ -132,8 +134,7 @@ def _slang_flags(value: object) -> tuple[str, ...]:
                 f"extraSlangFlags: '{flag}' cannot be used, since slang2drjit chooses what Slang "
                 "writes, and where. Remove it."
             )
-    # Right values depend on the level of debug information that we ask for.
-    return tuple(flag for flag in flags if not re.fullmatch(r"-g\d?", flag))
+    return tuple(flag for flag in flags if not _LEVEL.fullmatch(flag))
 
 
 def _define(name: object, value: object) -> tuple[str, str]:

@@ -119,7 +119,7 @@ def test_a_lost_derivative_is_blamed_on_the_kernel_that_was_run(cpu):
         module.two._overloads[0].pass_for("backward")
 
 
-@pytest.mark.parametrize("flags", [(), ("-g0",)])
+@pytest.mark.parametrize("flags", [(), ("-g0",), ("-gnone",)])
 def test_an_element_is_read_before_its_index_changes(ad, flags):
     source = """
     struct Stack
