@@ -58,6 +58,21 @@ DifferentialPair<float> sineForward(DifferentialPair<float> x)
 { return diffPair(sin(x.p), cos(x.p) * x.d); }
 void sineBackward(inout DifferentialPair<float> x, float d) { x = diffPair(x.p, cos(x.p) * d); }
 float zero() { return sine(0); }
+interface IDraw { void draw(out float u); float draw(); }
+interface IGlow { [Differentiable] void draw(float x, out float u); }
+struct Fixed : IDraw { void draw(out float u) { u = 1; } float draw() { return 1; } };
+struct Lamp : IGlow { [Differentiable] void draw(float x, out float u) { u = sin(x); } };
+struct Decoy { void draw(float u) {} };
+[Differentiable] float drawn<D : IDraw>(D d, float x) { float u = x; d.draw(u); return u * sin(x); }
+[Differentiable] float lit<G : IGlow>(G g, float x)
+{ float u, v; g.draw(x, u); no_diff g.draw(x, v); return u + v - detach(v); }
+void emit(inout int n, out float w) { w = 0; n++; }
+struct Counter { int n; [mutating] Counter next(out float u) { u = 0; n++; return this; } };
+struct Seeded { int seed; __init(int s, out float first) { seed = s; first = 1; } };
+struct Stats { float last; };
+[Differentiable] GBuffer lookUp(float x, out float w) { w = 1; return { float3(x) }; }
+extension GBuffer { [Differentiable] float facing(float c) { return c; } }
+[Differentiable] float weighed(float x, no_diff out float pdf) { pdf = detach(x); return sin(x); }
 struct Grid
 {
     int n;
@@ -90,6 +105,16 @@ RIGHT = [
     "float a[2] = { x, x }; decode(0u, a[int(x > 9)]); return a[0] + sin(x);",
     "float a = x, b = x, s, c; sincos(0u, a, b), sincos(x, s, c); return a + b + s;",
     "float a, b; no_diff NODE(0, 0, x, a); SHIFT(b); return a + b + sin(x);",
+    "Fixed fixed; return drawn(fixed, x);",
+    "Lamp lamp; return lit(lamp, x);",
+    "float a[2] = { x, sin(x) }; int n = 0; emit(n, a[n]); return a[0] + a[1];",
+    "float a[2] = { x, sin(x) }; Counter c = { 0 }; c.next(a[c.n]); return a[0] + a[1];",
+    "float a[3] = { x, x, sin(x) }; int n = 0; Counter c = { 0 };"
+    "c.next(a[n++]); decode(0u, a[n++]); return a[0] + a[1] + a[n];",
+    "float u = x; Seeded seeded = Seeded(0, u); return u * sin(x);",
+    "float w; float p = no_diff lookUp(x, w).facing(x); return w * sin(x) + p - detach(x);",
+    "float pdf; float v = weighed(x, pdf); return v + pdf - detach(x);",
+    "Stats s; s.last = detach(x); float p = no_diff sine(x); s.last = p; return sin(x);",
     "return sine(x) + zero();",
     "Grid grid = { 1 }; return grid.eval(x);",
     "Spectrum s = 0; s.addSine(x); return s.y;",
@@ -233,6 +258,8 @@ WAIVERS = """
 #define NESTED(view) READ(view)
 #define APPLY(f, view) f(view)
 #define REMARK(view) texel(view) // not no_diff texel(view)
+#define STOP(value) detach(value)
+// #define STOP(value) value
 #ifdef FROZEN
 #define MAYBE(view) no_diff texel(view)
 #else
@@ -254,6 +281,7 @@ WAIVERS = """
         "a = QUIET(x) + APPLY(texel, x);",
         "a = REMARK(x);",
         "a = MAYBE(x);",
+        "a = READ(x) + no_diff texel(x);",
         "#ifdef FROZEN\na = QUIET(x);\n#else\na = READ(x);\n#endif",
     ],
 )
@@ -265,7 +293,8 @@ def test_no_diff_in_a_macro_excuses_no_other_call(cpu, statement):
 def test_no_diff_in_a_macro_excuses_its_own_call(cpu):
     statements = "a = QUIET(x) * no_diff READ(x); a *= QUIET_METHOD(tex);"
     assert gradient(cpu, WAIVERS + statements) == 2**3
-    assert gradient(cpu, WAIVERS + "a = detach(NESTED(x));") == 2
+    statements = "a = detach(NESTED(x)) * STOP(READ(x)) * APPLY(QUIET, x);"
+    assert gradient(cpu, WAIVERS + statements) == 2**3
 
 
 def test_what_reads_no_derivative_is_not_refused(cpu):

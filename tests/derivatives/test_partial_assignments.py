@@ -28,6 +28,7 @@ struct Table : IDifferentiable
 [Differentiable] real3 either(real3 u, int i) { if (i == 1) return u; u[0] += 1; return u; }
 [Differentiable] [ForceInline] void put(inout real3 u, int i, real a) { if (i != 1) u[i] = a; }
 [Differentiable] real sum(real3 v) { return v.x + 2 * v.y + 3 * v.z; }
+[Differentiable] [ForceInline] void fill(inout real3 g[2], real a) { g[1] = a; }
 [Differentiable] Table same(Table t) { return t; }
 """
 PAIR = "real3 u = real3(a, b, c), v = u.zxy * b;"
@@ -42,6 +43,14 @@ FOUND = [
     # The derivative of `same` takes no context, and its result is still a gradient.
     "Table t = { { a, b, c } }, s; s.cells = { t.cells[i], t.cells[j], t.cells[0] }; s = same(s);"
     "return s.cells[0] + 2 * s.cells[1] + 4 * s.cells[2];",
+    # A part of one element, and the other as a whole.
+    "real3 g[2] = {}; g[0].y = b; g[1] = a; return g[0].x + g[0].y * g[1].x;",
+    "real3 g[2] = { a, c }; g[1] = a * g[0].y; g[0].y += b * g[1].x; return sum(g[0] * g[1]);",
+    "real3 g[2] = {}; g[0].y = b; fill(g, a); return g[0].x + g[0].y * g[1].x;",
+    "real3 g[2] = { a, c }; g[0].x = a * b; var h = g; h[1] = b; return sum(h[0] * h[1]);",
+    "Row g[2] = {}, r = { a, b, c }; g[0][1] = b, g[1] = r; return g[0][0] + g[1][0] * g[0][1];",
+    "Table g[2] = {}; g[0].cells[1] = a; g[1] = g[0]; return g[0].cells[1] * g[1].cells[1];",
+    "int2 g[2] = {}; g[0].y = i; g[1] = j; return g[0].x * a + g[0].y * b + g[1].x * c;",
 ]
 KINDS = {"real3": "{}[{}]", "Row": "{}[{}]", "Table": "{}.cells[{}]"}
 
@@ -89,9 +98,9 @@ def test_slopes(batch, way, first):
 
 
 def test_what_cannot_be_mended_is_refused(cpu):
-    module = load("""#define SET(x) u[i] = x
+    module = load("""
     [Differentiable] float3 hidden(float3 v, int i)
-    { float3 u = v + v; if (v.x > 1) return u; SET(v.y); return u; }""")
+    { float3 u = v + v; if (v.x > 1) return u; if ((u[i] = v.y) > 9) {} return u; }""")
     y = module.hidden(tracked(cpu.Array3f(1, 2, 3)), cpu.Int(0))
     with pytest.raises(GradientError, match=r":2: 'hidden': Slang would differentiate this wrong"):
         dr.backward(y)

@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 _CUSTOM = {"ForwardDerivative", "BackwardDerivative", "PrimalSubstitute", "TreatAsDifferentiable"}
 _MARKED = {"Differentiable", "ForwardDifferentiable", "BackwardDifferentiable", *_CUSTOM}
 _GIVEN = re.compile(r"(?:wardDerivative|PrimalSubstitute)Of\s*\((?:\s*\w+\s*(?:\.|::))*\s*(\w+)")
-_SPECIAL_MACRO = re.compile(rf"#\s*define\b(?:\\\n|.)*\b(?:no_diff|{'|'.join(_CUSTOM)})\b")
 _SCALARS = {kind: sig.Scalar(name) for name, kind in KINDS.items()}
 
 
@@ -58,12 +57,11 @@ class Callees:
                 function = with_this(function, owner)
             self._by_name[".".join((*function.scope, function.name))].append(function)
         self._generics = {".".join(path) for path in source.signature.generics}
-        self._texts = texts = {path: text for path, text in source.files.items() if text}
+        self._texts = texts = {path: text for path, text in source.expanded.items() if text}
         self._special = {name for text in texts.values() for name in _GIVEN.findall(text)}
         for path, text in texts.items():
             for name, lines in _special_functions(text):
                 self._special |= {name, *(f"{path}:{line}" for line in lines)}
-        self._has_special_macros = any(map(_SPECIAL_MACRO.search, texts.values()))
         self._module_path = source.path
 
     def is_special(self, name: str, location: str) -> bool:
@@ -115,7 +113,7 @@ class Callees:
         if len(found) == 1:
             return found[0]
         location = self._locate(callee.line)
-        if not (self.is_special(callee.name, location) or (fitting and self._has_special_macros)):
+        if not self.is_special(callee.name, location):
             return None  # so the derivative of its code is the right one
         # Reflection does not list it, as it is generic. Slang can infer which instance is meant.
         types = [_signature_type(a.type) if isinstance(a, Operand) else None for a in arguments]

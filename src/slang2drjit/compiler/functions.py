@@ -169,7 +169,7 @@ class Lowering:
             if is_plain:
                 return False
             raise GradientError(f"{self.function.location}: {problem}")
-        if not any(_DOUBTFUL.search(text or "") for text in self.source.files.values()):
+        if not any(_DOUBTFUL.search(text or "") for text in self.source.expanded.values()):
             return True
         self.program("primal")
         if self._inner_derivatives and not is_plain:
@@ -185,14 +185,14 @@ class Lowering:
 
     def _hidden_parameter(self) -> str | None:
         """A generic or an interface may hide from Slang that an argument has a derivative."""
-        function, files = self.function, self.source.files
+        function = self.function
         declared = (
             f.parameters for f in self.source.signature.functions if f.location == function.location
         )
         parameters = tuple(p for p in function.parameters if p.name != "this")
         if parameters in declared:
             return None
-        losses = Losses(SourceProgram(files, self.source.unit.defines))
+        losses = Losses(SourceProgram(self.source.expanded))
         reals = [p.differentiable for p in parameters]
         for outline, definition in losses.program.by_name[function.name]:
             if outline.line(definition.name_index) == function.location.line:
@@ -237,7 +237,8 @@ class Lowering:
     def compile(self, entry: entries.Entry, flags: tuple[str, ...], count_trips: bool) -> bytes:
         function, files, builtins = self.function, self.source.files, ["markers"]
         if count_trips:
-            files = {path: text and entries.mark_iterations(text) for path, text in files.items()}
+            texts = self.source.expanded.items()
+            files = {path: text and entries.mark_iterations(text) for path, text in texts}
         types = [leaf.type for p in inputs(function) for leaf in leaves(function, p)]
         has_buffers = any(isinstance(type_, sig.Buffer) for type_ in types)
         if has_buffers or any(text and holds_views(text) for text in files.values()):

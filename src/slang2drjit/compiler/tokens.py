@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 _TOKEN = re.compile(
     r"""(?P<space>      \s+ | //(?:\\\n|[^\n])* | /\*.*?(?:\*/|\Z) )
-      | (?P<directive>  \#(?:\\\n|[^\n])* )
+      | (?P<directive>  \#(?: "(?:\\.|[^"\\\n])*"? | //(?:\\\n|[^\n])* | /\*.*?(?:\*/|\Z)
+                            | \\\n | [^\n] )* )
       | (?P<string>     R"(?P<fence>[^\s()\\"]{0,16})\(.*?(?:\)(?P=fence)"|\Z)
                         | "(?:\\.|[^"\\\n])*"? | '(?:\\.|[^'\\\n])*'? )
       | (?P<name>       [^\W\d]\w* )

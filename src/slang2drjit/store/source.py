@@ -112,6 +112,11 @@ class SourceStore(Store):
 
         return request(subject, name, self.unit, self.files, *arguments, library=self.library)
 
+    @functools.cached_property
+    def expanded(self) -> Snapshot:
+        """The files with their macros carried out, for what reads them to make a derivative."""
+        return self.slang(self.path, "expand")
+
     def fetch(self, product: str, *arguments: object) -> bytes:
         origin = self._compilers if product == "prelude" else self._identity
         key = digest((origin, product, arguments, _toolchain(product)))

@@ -21,7 +21,8 @@ public T s2d_chain<T : __BuiltinFloatingPointType>(T slope, T d)
 }
 
 // Its argument, in a way that Slang does not see through while it differentiates.
-[Differentiable] public T s2d_same<T : IDifferentiable>(T value) { return value; }
+// Without [__readNone], Slang would refuse to store the result where no derivative can be held.
+[Differentiable] [__readNone] public T s2d_same<T : IDifferentiable>(T value) { return value; }
 [OverloadRank(-1)] [__readNone] public T s2d_same<T>(T value) { return value; }
 
 // A condition, and after it an assignment.

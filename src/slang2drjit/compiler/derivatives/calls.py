@@ -20,14 +20,16 @@ Lower = Callable[[Snapshot], list[Function]]
 
 _FIRST_LINE = 1 << 20  # past those of Slang's modules and ours
 _LINE_DIRECTIVE = re.compile(r"^([ \t]*)#(?=[ \t]*line\b)", re.M)
+_OF_DERIVATIVE = re.compile(r"(key_.+?)I4core2[23]I(?:For|Back)wardDifferentiableG")
 _VIEW_ACCESS = re.compile(r"(?:load|store)(?:Once|Uniform)?|operator\[\]\.[gs]et")
 
 
 class Call(NamedTuple):
     token: int  # its name, or else one in its statement
     callees: list[Declared]  # several through an interface, or if it is not certain
-    is_spelled: bool  # no operator, constructor or subscript is, nor what a macro generates
+    is_spelled: bool  # no operator or subscript is, nor most constructors
     is_required: bool  # it goes through an interface
+    is_required_plain: bool = False  # which declares it with no mark
 
 
 class Body:
@@ -45,19 +47,18 @@ def find_bodies(outlines: Mapping[str, Outline], lower: Lower) -> dict[Declared,
 class _Resolver:
     def __init__(self, outlines: Mapping[str, Outline], lower: Lower) -> None:
         self._tokens: dict[int, tuple[Outline, int]] = {}  # the first of each line
-        self._named: dict[str, list[Declared]] = defaultdict(list)
         self._names = {d.name for o in outlines.values() for d in o.definitions if d.name}
-        for outline in outlines.values():
-            for member in (d for d in outline.definitions if d.owner):
-                name = member.name or f"{member.property or 'operator[]'}.{member.label}"
-                self._named[name].append((outline, member))
+        self._required = {name for outline in outlines.values() for name in outline.required}
         self._functions = lower({path: self._spread(o) for path, o in outlines.items()})
         if not any(function.line for function in self._functions):
             raise CompileError(
                 f"{next(iter(outlines))}: derivatives cannot be checked, since Slang prints IR of "
                 "another form. Unset SLANGC_PATH, or take out extraSlangFlags that change it."
             )
-        self._by_link = {function.linked: function for function in self._functions}
+        self._called: dict[str, set[Symbol]] = defaultdict(set)
+        for function in self._functions:
+            self._called[function.linked].update(callee for _, callee in function.calls)
+        self._marked = {found[1] for found in map(_OF_DERIVATIVE.match, self._called) if found}
         self._declared = {f.linked: found for f in self._functions if (found := self._home(f))}
 
     def _spread(self, outline: Outline) -> str:
@@ -74,7 +75,7 @@ class _Resolver:
         return f"#line {first}\n" + _LINE_DIRECTIVE.sub(r"\1//", text)
 
     def _home(self, function: Function) -> Declared | None:
-        """The definition that holds it. If a macro gives its name, its statements tell."""
+        """The definition that holds it. If it has no line of its own, its statements tell."""
         for line in (function.line, *function.lines * (function.line not in self._tokens)):
             if line in self._tokens:
                 outline, index = self._tokens[line]
@@ -99,11 +100,12 @@ class _Resolver:
         body.reads_primal |= any(symbol == PRIMAL for _, symbol in own)
         for index, symbol in ((i, inner) for i, outer in own for inner in self._reached(outer)):
             declared = self._declared.get(symbol.linked)
-            if declared or not symbol.linked:
-                callees = [declared] if declared else self._named[symbol.name]
-                call = Call(index, callees, False, not declared)
+            if declared or symbol.is_required:
+                callees = [declared] if declared else self._witnesses(symbol)
+                is_plain = symbol.name in self._required and symbol.linked not in self._marked
+                call = Call(index, callees, False, not declared, is_plain and not declared)
                 if callees and declared != (outline, caller):  # as a lambda of its own would be
-                    made[outline.span(index).start, _spelling(callees[0][1])].append(call)
+                    made[outline.span(index).start, _spelling(*callees[0])].append(call)
                 continue
             if symbol.name in self._names and (index, symbol) in direct:  # Slang's own namesake
                 made[outline.span(index).start, symbol.name].append(Call(index, [], False, False))
@@ -127,18 +129,24 @@ class _Resolver:
         return ((index, symbol) for index, _, symbol in sorted(placed, key=lambda x: x[:2]))
 
     def _reached(self, symbol: Symbol) -> Iterator[Symbol]:
-        """A function that a macro or one of our modules defines counts as what it calls."""
+        """A function that Slang made or one of our modules defines counts as what it calls."""
         pending, seen = [symbol], {symbol}
         while pending:
             yield (symbol := pending.pop())
-            if symbol.linked in self._by_link and symbol.linked not in self._declared:
-                new = {callee for _, callee in self._by_link[symbol.linked].calls} - seen
+            if not symbol.is_required and symbol.linked not in self._declared:
+                new = self._called[symbol.linked] - seen
                 seen |= new
                 pending += sorted(new)
 
+    def _witnesses(self, requirement: Symbol) -> list[Declared]:
+        reached = (s for w in sorted(self._called[requirement.linked]) for s in self._reached(w))
+        return list(dict.fromkeys(filter(None, (self._declared.get(s.linked) for s in reached))))
 
-def _spelling(callee: Definition) -> str:
-    return callee.property or callee.name
+
+def _spelling(outline: Outline, callee: Definition) -> str:
+    """A constructor is often called with no name, but not one that gives something back."""
+    gives = callee.label == "__init" and any("out" in p for p in outline.parameters(callee))
+    return callee.owner if gives else callee.property or callee.name
 
 
 def _at_names(
@@ -152,19 +160,15 @@ def _at_names(
         word = outline.words[index]
         if word in names and (word in properties or outline.call_bracket(index)):
             spelled[outline.span(index).start, word].append(index)
-    # The statement of a call in a macro's argument may be given as an earlier one.
-    strays: dict[str, list[Call]] = defaultdict(list)
     for key, calls in made.items():
-        strays[key[1]] += calls if len(calls) > len(spelled.get(key, ())) else ()
-    for key, indices in spelled.items():
-        calls = made.get(key) or strays[key[1]]
-        indices.sort(key=lambda index: outline.after(outline.call_bracket(index) or index))
-        if key in made and len(calls) == len(indices):
+        indices = sorted(spelled[key], key=lambda i: outline.after(outline.call_bracket(i) or i))
+        if not indices:
+            yield from calls
+        elif len(calls) == len(indices):
             for index, call in zip(indices, calls, strict=True):
                 yield call._replace(token=index, is_spelled=True)
-        elif calls:
+        else:
             callees = list(dict.fromkeys(callee for call in calls for callee in call.callees))
             is_required = any(call.is_required for call in calls)
-            yield from (Call(index, callees, True, is_required) for index in indices)
-    for key, calls in made.items():
-        yield from calls if key not in spelled else ()
+            is_plain = any(call.is_required_plain for call in calls)
+            yield from (Call(index, callees, True, is_required, is_plain) for index in indices)

@@ -13,7 +13,7 @@ from ..tokens import Edit
 from .outline import Definition, Outline
 from .places import Places
 from .program import Program
-from .shields import NOT_TYPES, around, owned, statements
+from .shields import around, changed, owned, statements
 
 DUMP_FLAGS = ("-dump-ir-after", "eliminatePhis")
 DUMP = re.compile(r"^### AFTER eliminatePhis:$.*?^###$", re.M | re.S)
@@ -23,7 +23,6 @@ _VARIABLE = re.compile(r"let  (%\w+)\t.*= var$", re.M)
 _PART = re.compile(r"= (?:getElementPtr|get_field_addr)\((%\w+),")
 _LOAD = re.compile(r"\tlet  (%\w+)\t.*= load\((%\w+)\)")
 _STORE = re.compile(r"\tstore\((%\w+), (.*)\)")
-_ASSIGNS = {"=", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<<=", ">>=", "++", "--"}
 
 
 class Clobbered(Exception):
@@ -70,35 +69,11 @@ def shield_assignments(
     """Puts `x = s2d_same(x);` around each statement that may assign to a part of `x`."""
     places = Places(program, outline, definition)
     for start, end in statements(outline, definition.body + 1, definition.end):
-        changed = _changed(program, outline, start, end)
         # A bare name that is not declared here may be a field, and so a part of `this`.
         roots = [
             root
-            for root, is_part in changed
+            for root, is_part in changed(program, outline, start, end)
             if is_part or places.is_member(root) or not places.root(root)
         ]
         if names := owned(places, roots):
             yield from around(outline, start, end, names, before=True)
-
-
-def _changed(
-    program: Program, outline: Outline, start: int, end: int
-) -> Iterator[tuple[int, bool]]:
-    """The first name of each place that a statement may change, and whether more follows it."""
-    words = outline.words
-    callees = (found for word in words[start:end] for found in program.by_name.get(word, ()))
-    changes_arguments = "sincos" in words[start:end] or any(
-        "mutating" in callee.attributes
-        or any({"out", "inout"} & set(item) for item in owner.parameters(callee))
-        for owner, callee in callees
-    )
-    for index in range(start, end):
-        if outline.tokens[index].kind != "name" or words[index - 1] in (".", "::"):
-            continue
-        past = outline.after_place(index)
-        is_declared = outline.tokens[index - 1].kind == "name" or words[index - 1] == ">"
-        if is_declared and index > start and words[index - 1] not in NOT_TYPES:
-            continue
-        is_changed = words[past] in _ASSIGNS or words[index - 1] in ("++", "--")
-        if is_changed or (changes_arguments and words[past] in ("(", ",", ")")):
-            yield index, past > index + 1

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from ..tokens import Edit
 from .outline import Definition, Outline, declared_name
 from .places import Places
+from .program import Program
+from .shields import around, changed, owned, statements
+from .type_table import BUILT_IN_REAL
 
-_REAL = re.compile(r"(?:float|half|double)(?:\d(?:x\d)?)?|vector|matrix")
 _UNROLLED = re.compile(r"ForceUnroll[^\]]*\] for \( u(?:int|int\d+_t) (\w+)")
 _UNSIGNED = re.compile(r"\d+[uU]")
 _ARITHMETIC = re.compile(r"[-+*/%()]|\d+[uU]?")
@@ -25,7 +27,7 @@ def clear_overwritten(outline: Outline, definition: Definition) -> Iterator[Edit
     names = {
         declared_name(p)
         for p in outline.parameters(definition)
-        if "inout" in p and any(map(_REAL.fullmatch, p))
+        if "inout" in p and any(map(BUILT_IN_REAL.fullmatch, p))
     }
     for index in range(definition.body, definition.end):
         if words[index : index + 3] == ["=", "detach", "("]:
@@ -51,20 +53,30 @@ def sign_indices(places: Places) -> Iterator[Edit]:
             if is_constant:
                 is_doubtful = any(w in counters or _UNSIGNED.fullmatch(w) for w in inside)
             else:  # a name may stand for a constant
-                is_doubtful = _is_of_array(places, index)
+                is_doubtful = places.is_of_array(index)
             if is_doubtful:
                 yield from wrap(outline, index + 1, outline.partners[index], "int")
 
 
-def _is_of_array(places: Places, bracket: int) -> bool:
-    """Whether a subscript is Slang's own, of an array, vector or matrix that has derivatives."""
-    outline, types = places.outline, places.program.types
-    start = outline.subscripted(bracket)
-    path = places.path(start, bracket)
-    if not path or not types.is_real(path[-1].type) or len(outline.arguments(bracket)) != 1:
-        return False
-    depth, index = 0, bracket - 1
-    while outline.opener(index) != index:
-        depth, index = depth + 1, outline.opener(index) - 1
-    is_built_in = _REAL.fullmatch(path[-1].type)
-    return bool(is_built_in) or depth < path[-1].words.count("[")
+def separate_stores(program: Program, outline: Outline, definition: Definition) -> Iterator[Edit]:
+    """Slang joins the stores that fill an array, and takes `a[0].y = v` there for `a[0] = v`.
+
+    So each store to a part of an element is shielded: on both sides, since reverse mode turns the
+    order round.
+    """
+    places, words = Places(program, outline, definition), outline.words
+
+    def is_in_element(root: int) -> bool:
+        if words[root + 1] != "[" or not places.root(root) or places.is_member(root):
+            return False
+        end = outline.after_place(root)
+        return end - 2 * (words[end] == "(") > outline.after(root + 1)  # a method is no part
+
+    for start, end in statements(outline, definition.body + 1, definition.end):
+        roots = [root for root, _ in changed(program, outline, start, end) if is_in_element(root)]
+        if names := owned(places, roots):
+            index = start if places.root(start) else end  # not a declaration
+            while (index := outline.expression_end(index)) < end:  # in `a[0].y = u, a[1] = v`
+                at, index = outline.tokens[index].end, index + 1
+                yield at, at, "".join(f" {name} = s2d_same({name})," for name in names)
+            yield from around(outline, start, end, names, before=True)

@@ -66,14 +66,16 @@ class Guard:
         compile_: _Compile,
         check: Check,
         lower: Lower,
+        expanded: Callable[[], Snapshot],
     ) -> bytes:
         asked, read_views = _operators(appended.values()), "read_views" in builtins
         if not (operators := asked | _operators(_texts(unit, files))):
             return self.check(unit, files, lambda: compile_(files, False), read_views)
 
+        files = expanded()
         self._add_file("derivatives")
         self._provide(unit, files, read_views)
-        read = partial(Program, defines=unit.defines, lower=lower)
+        read = partial(Program, lower=lower)
         program, forward = read(files), "fwd" in operators
         probed = with_marks(read, program, files, check)
         if probed.files != files:

@@ -1,7 +1,6 @@
 """Find the calls in which a derivative is lost by some way out other than the result."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise, repeat
 
@@ -32,16 +31,9 @@ class Losses:
         if not caller.attributes & DERIVED or "TreatAsDifferentiable" in caller.attributes:
             return
         places, meant = self.places(outline, caller), outline.waived(caller.body, caller.end)
-        waived, exposed = self.program.macros.generated(outline, caller)
-        # Generated calls of one name cannot be told apart, so each of them needs a waiver.
-        needed = Counter(_name(call) for call in places.body.calls if not call.is_spelled)
-        excused = {name for name in needed.keys() - exposed if needed[name] <= waived[name]}
         for call in sorted(places.body.calls, key=lambda call: call.token):
-            is_waived = (
-                outline.is_no_diff(call.token) if call.is_spelled else _name(call) in excused
-            )
-            if not is_waived:
-                is_meant = _is_meant(outline, call, meant, exposed)
+            if not (call.is_spelled and outline.is_no_diff(call.token)):
+                is_meant = _is_meant(outline, call, meant)
                 found = (self._in_call(places, call, is_meant, *c) for c in call.callees)
                 yield from ((call.token, message) for message in found if message)
 
@@ -54,9 +46,8 @@ class Losses:
                 f"the derivative would be lost in the property '{callee.property}', as Slang "
                 "cannot differentiate one. Make it a [Differentiable] method."
             )  # fmt: skip
-        is_marked = not self.program.is_unmarked(outline, callee)
-        is_required = callee.name in self.program.required if call.is_required else False
-        if callee.name and (is_required or not (is_marked or call.is_required)):
+        is_marked = not self.program.is_unmarked(callee)
+        if callee.name and (call.is_required_plain or not (is_marked or call.is_required)):
             view = None if is_meant else self.view_used(outline, callee)
             if loss := f"uses {view}" if view else self._written(caller, call, outline, callee):
                 where = " here and in its interface" * self.program.is_required(callee)
@@ -95,7 +86,7 @@ class Losses:
             for outline, d in self.program.by_name.get(name if name.isidentifier() else "", ())
             if name == (d.name or outline.words[d.parameters - 1])
             and d.owner in ("", *scope[-1:])
-            and self.program.is_unmarked(outline, d)
+            and self.program.is_unmarked(d)
         ]
 
     def takes_reals(self, outline: Outline, callee: Definition) -> bool:
@@ -178,9 +169,8 @@ class Losses:
         attributes = definition.attributes | self.program.given_to(definition)
         if places.body.reads_primal and attributes & {"ForwardDerivative", "BackwardDerivative"}:
             yield _ANY_VIEW, False
-        exposed = self.program.macros.generated(outline, definition).exposed
         for call in places.body.calls:
-            for callee in () if _is_meant(outline, call, meant, exposed) else call.callees:
+            for callee in () if _is_meant(outline, call, meant) else call.callees:
                 if view := self.view_used(*callee):
                     yield view, bool(self._views[callee][1])
 
@@ -193,15 +183,11 @@ class Losses:
         return "mutating" in definition.attributes or any(map(self._types.may_be_real, given))
 
 
-def _name(call: Call) -> str:
-    return call.callees[0][1].name
-
-
-def _is_meant(outline: Outline, call: Call, meant: set[int], exposed: set[str]) -> bool:
+def _is_meant(outline: Outline, call: Call, meant: set[int]) -> bool:
     """Whether it is under a `no_diff` or a `detach`. One with no name may be, if any is near."""
     if call.is_spelled:
         return call.token in meant
-    return _name(call) not in exposed and not meant.isdisjoint(outline.span(call.token))
+    return not meant.isdisjoint(outline.span(call.token))
 
 
 def _accessed(places: Places, statement: range, meant: set[int]) -> str | None:

@@ -11,6 +11,7 @@ _MODULE = re.compile(r"^### LOWER-TO-IR:$(.*?)^###$", re.M | re.S)
 _INSTRUCTION = re.compile(
     r"""^(?P<head>(?:\t*\[.*\n)*) (?P<indent>\t*)
       (?: (?P<kind>generic|func|struct)\ (?P<id>%\w+)\t.*
+        | witness_table_entry\((?P<key>%\w+),(?:specialize\()*(?P<witness>%\w+)
         | DebugLine\(%\w+,\ (?P<line>\d+)\ :\ UInt,\ \d+\ :\ UInt,\ (?P<column>\d+)
         | (?:(?:@\w+\ )?let\ \ (?P<result>%\w+)\t:\ (?P<type>.*)\t=\ )?
           (?P<operation>call\ |lookupWitness\(|specialize\(|(?<=\t=\ )) (?P<operands>.*) )""",
@@ -26,11 +27,14 @@ _SCALARS = {"Half": "half", "Float": "float", "Double": "double"}
 
 
 class Symbol(NamedTuple):
-    linked: str  # the same in every module; empty for a requirement of an interface
+    linked: str  # the same in every module
     name: str
+    is_required: bool = False  # by an interface
 
 
 class Function(NamedTuple):
+    """Or a requirement of an interface, once for each function that meets it, which it calls."""
+
     linked: str
     line: int
     calls: list[tuple[tuple[int, int], Symbol]]  # with the line and column of each one's statement
@@ -57,6 +61,7 @@ def _functions(module: str) -> Iterator[Function]:
     symbols: dict[str, Symbol] = {}
     aliases: dict[str, str] = {}
     bodies: list[_Body] = []
+    witnesses: list[tuple[str, str]] = []
     body = _Body(Function("", 0, [], [], {}), [], [])
     outermost, linked, is_own, place = "", "", False, (0, 0)
     for found in _INSTRUCTION.finditer(module):
@@ -71,6 +76,8 @@ def _functions(module: str) -> Iterator[Function]:
                 place = int(_first(_LOCATION, head) or 0), 0
                 body = _Body(Function(linked or outermost, place[0], [], [], {}), [], [])
                 bodies += [body] * is_own
+        elif found["key"]:
+            witnesses.append((found["key"], found["witness"]))
         elif found["line"]:
             place = int(found["line"]), int(found["column"])
             body.function.lines.append(place[0])
@@ -81,8 +88,9 @@ def _functions(module: str) -> Iterator[Function]:
         elif operation and (used := _ID.findall(found["operands"])):
             aliases[found["result"]] = used[-1 if operation == "lookupWitness(" else 0]
         elif found["operands"] == "key":
-            is_primal = name == "primal" and "DiffTensorView" in _first(_LINKED, head)
-            symbols[found["result"]] = PRIMAL if is_primal else Symbol("", name)
+            key = Symbol(_first(_LINKED, head), name, True)
+            is_primal = name == "primal" and "DiffTensorView" in key.linked
+            symbols[found["result"]] = PRIMAL if is_primal else key
         if name and found["result"] and found["indent"]:
             body.variables.append((name, _first(_ELEMENT, found["type"])))
 
@@ -91,6 +99,8 @@ def _functions(module: str) -> Iterator[Function]:
             id_ = aliases[id_]
         return symbols.get(id_, Symbol(id_, ""))
 
+    for required, witness in witnesses:
+        yield Function(symbol(required).linked, 0, [((0, 0), symbol(witness))], [], {})
     for function, calls, variables in bodies:
         types = defaultdict(set)
         for name, element in variables:

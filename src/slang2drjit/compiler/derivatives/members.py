@@ -22,7 +22,7 @@ def unmarked(losses: Losses, outline: Outline) -> Iterator[Definition]:
         is_mutating = "mutating" in member.attributes
         if member.property or (member.name and not is_mutating):
             continue
-        if not losses.program.is_unmarked(outline, member):
+        if not losses.program.is_unmarked(member):
             continue
         parameters = losses.places(outline, member).parameters
         real = [p for p in parameters if types.may_be_real(p.type) and "no_diff" not in p.words]

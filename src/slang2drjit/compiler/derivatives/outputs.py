@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from ..tokens import Edit
 from .calls import Call
+from .elements import wrap
 from .outline import Definition, Outline
 from .places import Places
 from .program import ASSIGNMENT, DERIVED, Program
@@ -14,35 +15,81 @@ def clear_outputs(program: Program, outline: Outline, definition: Definition) ->
     """An `out` argument that gets a value with no derivative keeps its old one."""
     if not definition.attributes & DERIVED:
         return
-    tokens, places = outline.tokens, Places(program, outline, definition)
-    for call in places.body.calls:
-        if not (cleared := list(_constant_outputs(places, call))):
-            continue
-        assignments = ", ".join(f"{place} = s2d_held({place})" for place in cleared)
-        first = outline.call_start(call.token)
-        start = tokens[first].start
-        end = tokens[outline.after(outline.call_bracket(call.token) or 0) - 1].end
-        # Always in brackets, since it may be a condition or the argument of a macro.
-        if not Outline.returns_nothing(*call.callees[0]):
-            opening, closing = "s2d_first(", f", ({assignments}))"
-        elif outline.words[first - 1] == "return":
-            opening, closing = "(", f", {assignments}, s2d_nothing())"
-        else:
-            opening, closing = "(", f", {assignments})"
-        yield from ((start, start, opening), (end, end, closing))
+    places, body = Places(program, outline, definition), outline.tokens[definition.body].end
+    calls = [call for call in places.body.calls if any(_constant_outputs(places, call))]
+    calls.sort(key=lambda call: -_after_call(outline, call))  # an outer one opens first
+    wrappers: list[Edit] = []
+    for call in calls:
+        assignments = []
+        for start, end in _constant_outputs(places, call):
+            renamed: dict[int, str] = {}
+            for bracket in _changing_indices(places, call, start, end):
+                name, closing = f"s2d_index{bracket}", outline.partners[bracket]
+                yield body, body, f" int {name} = 0;"
+                wrappers += wrap(outline, bracket + 1, closing, f"{name} = int")
+                renamed |= dict.fromkeys(range(bracket + 1, closing), "") | {bracket + 1: name}
+            place = outline.one_line(start, end, renamed).strip()
+            assignments.append(f"{place} = s2d_held({place})")
+        wrappers += _followed(outline, call, ", ".join(assignments))
+    yield from wrappers
 
 
-def _constant_outputs(caller: Places, call: Call) -> Iterator[str]:
-    """The code of each such argument, unless saying it twice may have an effect."""
-    outline = caller.outline
-    for k, (start, end) in enumerate(caller.arguments(call)):
-        if (
-            all(_is_constant_output(caller, call, *callee, k) for callee in call.callees)
-            and caller.holds_derivative(start, end)
-            and not {"++", "--"} & set(outline.words[start:end])
-            and not any(inner.is_spelled for inner in caller.calls_in(start, end))
+def _followed(outline: Outline, call: Call, assignments: str) -> Iterator[Edit]:
+    """Always in brackets, since the call may be a condition."""
+    first, past, waiver = outline.call_start(call.token), _after_call(outline, call), ""
+    # It is for the whole of `no_diff f(a).g()`, and so stays outside as well.
+    if outline.words[first] == "no_diff" and outline.no_diff_end(first) != past:
+        first, waiver = first + 1, "no_diff "
+    if not Outline.returns_nothing(*call.callees[0]):
+        opening, closing = f"s2d_first({waiver}", f", ({assignments}))"
+    elif outline.words[first - 1] == "return":
+        opening, closing = "(", f", {assignments}, s2d_nothing())"
+    else:
+        opening, closing = "(", f", {assignments})"
+    start, end = outline.tokens[first].start, outline.tokens[past - 1].end
+    yield from ((start, start, opening), (end, end, closing))
+
+
+def _after_call(outline: Outline, call: Call) -> int:
+    return outline.after(outline.call_bracket(call.token) or 0)
+
+
+def _constant_outputs(caller: Places, call: Call) -> Iterator[tuple[int, int]]:
+    for k, argument in enumerate(caller.arguments(call)):
+        is_constant = all(_is_constant_output(caller, call, *callee, k) for callee in call.callees)
+        if is_constant and caller.holds_derivative(*argument) and _can_repeat(caller, *argument):
+            yield argument
+
+
+def _can_repeat(caller: Places, start: int, end: int) -> bool:
+    """Whether saying a place again has no effect. An array's index is kept, but no other."""
+    words, partners = caller.outline.words, caller.outline.partners
+    return not any(
+        {"++", "--", "("} & set(words[bracket : partners[bracket]])
+        for bracket in _subscripts(caller.outline, start, end)
+        if not caller.is_of_array(bracket)
+    )
+
+
+def _subscripts(outline: Outline, start: int, end: int) -> Iterator[int]:
+    while start < end:
+        yield from [start] * (outline.words[start] == "[")
+        start = outline.after(start)
+
+
+def _changing_indices(caller: Places, call: Call, start: int, end: int) -> Iterator[int]:
+    """The brackets of a place's subscripts that may give another element after the call."""
+    outline, words = caller.outline, caller.outline.words
+    span = outline.call_start(call.token), _after_call(outline, call)
+    changed = {words[index] for index in given(caller, *span)}
+    steps = any(word in ("++", "--") or ASSIGNMENT.fullmatch(word) for word in words[slice(*span)])
+    for bracket in filter(caller.is_of_array, _subscripts(outline, start, end)):
+        inside = range(bracket + 1, outline.partners[bracket])
+        names = (i for i in inside if outline.tokens[i].kind == "name" and words[i - 1] != ".")
+        if steps or any(
+            words[i] in changed or not caller.root(i) or caller.is_member(i) for i in names
         ):
-            yield outline.one_line(start, end).strip()
+            yield bracket
 
 
 def _is_constant_output(
@@ -51,8 +98,8 @@ def _is_constant_output(
     words = next(iter(outline.parameters(callee)[k:]), [])
     if "out" not in words or "in" in words:
         return False
-    is_waived = caller.outline.is_no_diff(call.token)
-    return is_waived or "no_diff" in words or caller.program.is_unmarked(outline, callee)
+    is_waived = caller.outline.is_no_diff(call.token) or call.is_required_plain
+    return is_waived or "no_diff" in words or caller.program.is_unmarked(callee)
 
 
 def shield_outputs(program: Program, outline: Outline, definition: Definition) -> Iterator[Edit]:

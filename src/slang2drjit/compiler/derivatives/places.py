@@ -7,7 +7,7 @@ from typing import NamedTuple
 from .calls import Call
 from .outline import Definition, Outline, declared_name
 from .program import Program
-from .type_table import declarators
+from .type_table import BUILT_IN_REAL, declarators
 
 _NOT_TYPES = {"return", "else", "do", "case", "throw", "defer", "break", "continue", "no_diff"}
 _HOLDS_NONE = {"no_diff", "groupshared", "static"}
@@ -119,6 +119,18 @@ class Places:
             self._types.may_be_real(step.type) and not _HOLDS_NONE & set(step.words)
             for step in path
         )
+
+    def is_of_array(self, bracket: int) -> bool:
+        """Whether a subscript is Slang's own, of an array, vector or matrix with derivatives."""
+        outline = self.outline
+        path = self.path(outline.subscripted(bracket), bracket)
+        if not path or not self._types.is_real(path[-1].type):
+            return False
+        depth, index = 0, bracket - 1
+        while outline.opener(index) != index:
+            depth, index = depth + 1, outline.opener(index) - 1
+        is_own = BUILT_IN_REAL.fullmatch(path[-1].type) or depth < path[-1].words.count("[")
+        return bool(is_own) and len(outline.arguments(bracket)) == 1
 
     def is_constant(self, start: int, end: int) -> bool:
         """Whether an expression has only numbers, apart from what is detached."""

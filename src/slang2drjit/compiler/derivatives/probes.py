@@ -50,7 +50,7 @@ def lost_calls(program: Program, files: Snapshot, check: Check) -> list[LostCall
         )
         if found := lost_calls_in(errors):
             return found
-        # A macro may stand for several values, and its probe must not hide what the others find.
+        # A probe that does not compile must not hide what the others find.
         broken = error_lines(errors)
         kept = [(p, a, b) for p, a, b in probes if (p, program.outlines[p].line(a)) not in broken]
         probes = kept if len(kept) < len(probes) else []

@@ -9,7 +9,6 @@ from itertools import accumulate
 from ..sources import Snapshot
 from ..tokens import Edit, apply_edits
 from .calls import Body, Lower, find_bodies
-from .macros import Macros
 from .outline import MARKS, Declared, Definition, Outline
 from .type_table import Types
 
@@ -22,9 +21,7 @@ _GIVEN = re.compile(r"(\w+)Of\s*\((?:\s*(\w+)\s*(?:\.|::))*\s*(\w+)")
 class Program:
     """Without `lower`, it knows the declarations but no calls."""
 
-    def __init__(
-        self, files: Snapshot, defines: tuple[tuple[str, str], ...], lower: Lower | None = None
-    ) -> None:
+    def __init__(self, files: Snapshot, lower: Lower | None = None) -> None:
         self.outlines = {path: Outline(text) for path, text in files.items() if text}
         self.by_name: dict[str, list[Declared]] = defaultdict(list)
         self.by_owner: dict[tuple[str, str], list[Declared]] = defaultdict(list)  # and by name
@@ -41,7 +38,6 @@ class Program:
                     header = outline.one_line(definition.start, definition.name_index)
                     for attribute, scope, name in _GIVEN.findall(header):
                         self._given[name].append((attribute, scope or definition.owner))
-        self.macros = Macros(self.outlines.values(), defines)
         self.required = {name for outline in self.outlines.values() for name in outline.required}
         self.types = Types(self.outlines.values())
         self.bodies: dict[Declared, Body] = defaultdict(Body)
@@ -77,10 +73,5 @@ class Program:
             if definition.owner == (scope if self.by_owner[scope, definition.name] else "")
         }
 
-    def is_unmarked(self, outline: Outline, definition: Definition) -> bool:
-        header = outline.words[definition.start : definition.name_index]
-        return not (
-            MARKS.search(" ".join(definition.attributes))
-            or self.given_to(definition)
-            or any(map(self.macros.gives_mark, header))
-        )
+    def is_unmarked(self, definition: Definition) -> bool:
+        return not (MARKS.search(" ".join(definition.attributes)) or self.given_to(definition))

@@ -11,6 +11,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from ...errors import GradientError
+from ..prepare import OVERLOAD_MARK
 from ..tokens import Edit, apply_edits
 from . import members
 from .losses import Losses
@@ -68,6 +69,7 @@ def suspects(program: Program, forward: bool, calls: list[LostCall]) -> list[Sus
                 (index, reason), edits = lost, [(body.end, body.end, _TRIPWIRE)]
             else:
                 continue
+            reason = re.sub(rf"{OVERLOAD_MARK}\d+", "", reason)
             message = f"{path}:{outline.line(index)}: {reason} {_SEE}"
             line = outline.line(definition.body)
             name = f"{definition.owner}.$init" if definition.label == "__init" else definition.label

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from ..tokens import Edit, apply_edits
 from .clobbers import shield_assignments
-from .elements import clear_overwritten, sign_indices
+from .elements import clear_overwritten, separate_stores, sign_indices
 from .library import BARRIERS
 from .outline import Definition, Outline, declared_name
 from .outputs import clear_outputs, shield_outputs
@@ -21,13 +21,13 @@ _CONTROL = {"if", "else", "for", "while", "do", "switch", "?", "&&", "||", "=>",
 
 
 def rewrite(program: Program, outline: Outline, shielded: Callable[[Definition], bool]) -> str:
-    for mend in (clear_outputs, shield_outputs):
+    for mend in (separate_stores, clear_outputs, shield_outputs):
         outline = program.inserted(outline, _shields(program, outline, lambda _: True, mend))
     edits: list[Edit] = []
     for definition in outline.definitions:
         if "TreatAsDifferentiable" in definition.attributes:
             edits += _keep_value(outline, definition) if definition.name else ()
-        elif not program.is_unmarked(outline, definition):
+        elif not program.is_unmarked(definition):
             places = Places(program, outline, definition)
             edits += _hold_results(outline, definition)
             edits += clear_overwritten(outline, definition)
@@ -48,7 +48,7 @@ def _shields(
     shielded: Callable[[Definition], bool],
     shield: Callable[[Program, Outline, Definition], Iterator[Edit]],
 ) -> list[Edit]:
-    chosen = (d for d in outline.definitions if shielded(d) and not program.is_unmarked(outline, d))
+    chosen = (d for d in outline.definitions if shielded(d) and not program.is_unmarked(d))
     return [edit for d in chosen for edit in shield(program, outline, d)]
 
 
@@ -176,7 +176,7 @@ def _certain_barrier(outline: Outline, definition: Definition) -> str | None:
 def _reverse_barriers(program: Program, outline: Outline, caller: Definition) -> Iterator[Edit]:
     """A function that is not differentiable has no reverse sweep, so its caller waits too."""
     for index, callees, is_spelled, *_ in program.bodies[outline, caller].calls:
-        if not is_spelled or not all(program.is_unmarked(*callee) for callee in callees):
+        if not is_spelled or not all(program.is_unmarked(callee) for _, callee in callees):
             continue
         barrier, *others = {_certain_barrier(*callee) for callee in callees}
         start = _statement_start(outline, index)

@@ -6,8 +6,10 @@ from collections.abc import Iterable, Iterator
 from ..tokens import Edit
 from .outline import Outline
 from .places import Places
+from .program import Program
 
-NOT_TYPES = {"return", "else", "do", "case", "no_diff"}
+_NOT_TYPES = {"return", "else", "do", "case", "no_diff"}
+_ASSIGNS = {"=", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<<=", ">>=", "++", "--"}
 _FIXED = {"let", "const", "static", "groupshared", "*"}
 _NOT_COPIED = re.compile(r"Ptr|\w*(?:View|Buffer)|I[A-Z][a-z]\w*")
 
@@ -61,3 +63,24 @@ def statements(outline: Outline, index: int, end: int) -> Iterator[tuple[int, in
                 index = outline.after(index)
             if index < end:
                 yield start, index
+
+
+def changed(program: Program, outline: Outline, start: int, end: int) -> Iterator[tuple[int, bool]]:
+    """The first name of each place that a statement may change, and whether more follows it."""
+    words = outline.words
+    callees = (found for word in words[start:end] for found in program.by_name.get(word, ()))
+    changes_arguments = "sincos" in words[start:end] or any(
+        "mutating" in callee.attributes
+        or any({"out", "inout"} & set(item) for item in owner.parameters(callee))
+        for owner, callee in callees
+    )
+    for index in range(start, end):
+        if outline.tokens[index].kind != "name" or words[index - 1] in (".", "::"):
+            continue
+        past = outline.after_place(index)
+        is_declared = outline.tokens[index - 1].kind == "name" or words[index - 1] == ">"
+        if is_declared and index > start and words[index - 1] not in _NOT_TYPES:
+            continue
+        is_changed = words[past] in _ASSIGNS or words[index - 1] in ("++", "--")
+        if is_changed or (changes_arguments and words[past] in ("(", ",", ")")):
+            yield index, past > index + 1

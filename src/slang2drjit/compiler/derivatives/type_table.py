@@ -9,7 +9,9 @@ from .outline import Outline, declared_name
 VIEW = "DiffTensorView"
 Constraints = dict[str, list[str]]
 
-_REAL = re.compile(r"(?:float|half|double)(?:\d(?:x\d)?)?|float(?:16|32|64)_t\d?|vector|matrix")
+BUILT_IN_REAL = re.compile(
+    r"(?:float|half|double)(?:\d(?:x\d)?)?|float(?:16|32|64)_t\d?|vector|matrix"
+)
 _NOT_REAL = re.compile(r"(?:u?int(?:\d+_t)?|bool)(?:\d(?:x\d)?)?|void|Ptr|\w*(?:View|Buffer)|\*")
 _REAL_KINDS = {"IDifferentiable", "IFloat", "__BuiltinFloatingPointType"}
 _ANY = "any type"
@@ -52,10 +54,10 @@ class Types:
     def is_real(self, name: str) -> bool:
         """Whether a value of this type is known to have a derivative."""
         name = self._resolved(name)
-        return bool(_REAL.fullmatch(name)) or name in self._real
+        return bool(BUILT_IN_REAL.fullmatch(name)) or name in self._real
 
     def may_be_real(self, name: str) -> bool:
-        """True too for a type that is not known, such as one that a macro names."""
+        """True too for a type that is not known, such as an associated one."""
         return self.is_real(name) or not (name in self.declared or _NOT_REAL.fullmatch(name))
 
     def _resolved(self, name: str) -> str:

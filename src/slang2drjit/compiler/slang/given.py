@@ -9,6 +9,7 @@ from ... import signature as sig
 from ..derivatives.outline import Outline
 from ..sources import Snapshot
 
+GIVES = re.compile("DerivativeOf|PrimalSubstitute")
 _TARGET = re.compile(r"(?:wardDerivative|PrimalSubstitute)Of ?\( ?(\w+(?: ?(?:\.|::) ?\w+)*)")
 _PAIR = re.compile(r"DifferentialPair<(.*)>")
 _SHAPED = re.compile(r"(?:vector|matrix)<(\w+), ?(\d)(?:, ?(\d))?[^<>]*>")
@@ -23,7 +24,7 @@ class Given:
         self._targets: dict[_Place, list[list[str]]] = defaultdict(list)
         self._substituted: set[_Place] = set()
         for path, text in files.items():
-            if not text or not re.search("DerivativeOf|PrimalSubstitute", text):
+            if not text or not GIVES.search(text):
                 continue
             outline = Outline(text)
             for definition in outline.definitions:

@@ -41,7 +41,7 @@ def _holds_view(type_: sig.Type) -> bool:
 
 
 class Reflection:
-    def __init__(self, slang: Binding, request: int, files: Snapshot) -> None:
+    def __init__(self, slang: Binding, request: int, files: Snapshot, given: Given) -> None:
         self._slang = slang
         self._request = request
         self._files = files
@@ -51,7 +51,7 @@ class Reflection:
         self._differentiable = slang.pointer(
             "spReflection_FindTypeByName", self._layout, "IDifferentiable"
         )
-        self._given, self._booleans = Given(files), Booleans(files)
+        self._given, self._booleans = given, Booleans(files)
         # The names of a field of a Differential, and of the field that it is declared to be for.
         self._members = {pair for text in files.values() for pair in _MEMBER.findall(text or "")}
         self._known: dict[int, sig.Type] = {}

@@ -5,6 +5,7 @@ import functools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -13,18 +14,21 @@ from ...signature import ModuleSignature
 from .. import shipped
 from ..derivatives import clobbers, lowered, members
 from ..derivatives.guard import Guard
+from ..expansion import PREPARED, expand
 from ..nesting import check_nesting
 from ..prepare import find_entry_points, prepare, without_macros
 from ..sources import Snapshot, Unit, cuda_headers, disguise
 from . import diagnostics
-from .binding import Binding, encode, method, take_blob
-from .files import FileSystem
+from .binding import Binding, decode, encode, method, take_blob
+from .files import FileSystem, Writer
+from .given import GIVES, Given
 from .instances import Instances
 from .reflection import Reflection
 
 _BUILTINS = Path(__file__).parent.parent / "builtins"
 _SLANG_LANGUAGE, _CUDA_LANGUAGE = 1, 6
 _SET_PRELUDE, _GET_PRELUDE = 11, 12
+_STANDARD_OUTPUT = 1
 
 # Reflection cannot see built-in attributes, and a kernel cannot be called from a wrapper. So
 # macros turn these names into the ones that builtins/ declares.
@@ -54,6 +58,7 @@ class Session:
         self._guard = Guard(self._add_builtins, self._add_builtin_text)
         self._errors = functools.lru_cache(maxsize=16)(self._find_errors)  # asked for each build
         self._lowered = functools.lru_cache(maxsize=16)(self._lower)
+        self._expanded = functools.lru_cache(maxsize=16)(self._find_expansions)
         blob = ctypes.c_void_p()
         method(self._session, _GET_PRELUDE, "int", _CUDA_LANGUAGE, ctypes.byref(blob))
         self._prelude = take_blob(blob.value or 0)
@@ -78,7 +83,7 @@ class Session:
 
     def _describe(self, unit: Unit, files: Snapshot) -> tuple[ModuleSignature, Snapshot, str]:
         with self._compile(unit, files, _CHECK_ONLY, record=True) as request:
-            signature = Reflection(self._slang, request, files).module()
+            signature = Reflection(self._slang, request, files, self._given(unit, files)).module()
             warnings = self._diagnostics(request, unit)
         cuda_headers(unit, files, record=True)
         return find_entry_points(signature, files), files, warnings
@@ -88,9 +93,14 @@ class Session:
     ) -> ModuleSignature:
         def find() -> ModuleSignature:
             with self._compile(unit, files, _CHECK_ONLY) as request:
-                return Instances(self._slang, request, files).find(name, argument_types)
+                given = self._given(unit, files)
+                return Instances(self._slang, request, files, given).find(name, argument_types)
 
         return self._guard.check(unit, files, find)
+
+    def _given(self, unit: Unit, files: Snapshot) -> Given:
+        texts = (*filter(None, files.values()), *dict(unit.defines).values(), *unit.slang_flags)
+        return Given(self.expand(unit, files) if any(map(GIVES.search, texts)) else {})
 
     def generate(
         self,
@@ -111,7 +121,20 @@ class Session:
             compile_,
             lambda edited: self._errors(unit, *edited.items()),
             lambda edited: self._lowered(unit, *(files | edited).items()),
+            lambda: self.expand(unit, files),
         )
+
+    def expand(self, unit: Unit, files: Snapshot) -> Snapshot:
+        """The same module with no macros or conditions, and the same line numbers."""
+        return files | self._expanded(unit, *files.items())
+
+    def _find_expansions(self, unit: Unit, *files: tuple[str, str | None]) -> Snapshot:
+        def preprocess(path: str, marked: Snapshot) -> str:
+            output = Writer()
+            with self._compile(replace(unit, path=path), marked, ("-E",), output=output):
+                return decode(bytes(output.data))
+
+        return expand(unit, dict(files), _prepared, preprocess)
 
     def _lower(self, unit: Unit, *files: tuple[str, str | None]) -> list[lowered.Function]:
         with self._compile(unit, dict(files), (*_CHECK_ONLY, *lowered.FLAGS)) as request:
@@ -154,7 +177,12 @@ class Session:
 
     @contextmanager
     def _compile(
-        self, unit: Unit, files: Snapshot, flags: Sequence[str], record: bool = False
+        self,
+        unit: Unit,
+        files: Snapshot,
+        flags: Sequence[str],
+        record: bool = False,
+        output: Writer | None = None,
     ) -> Iterator[int]:
         slang = self._slang
         file_system = FileSystem(slang, lambda path: self._load(unit, files, path, record))
@@ -167,7 +195,11 @@ class Session:
             array = (ctypes.c_char_p * len(words))(*words)
             if slang.integer("spProcessCommandLineArguments", request, array, len(words)) < 0:
                 raise CompileError(f"extraSlangFlags: {self._diagnostics(request, unit)}")
-            for name, value in (*_RENAMED.items(), *unit.defines):
+            renamed = _RENAMED
+            if output:  # it will be read as the user's source, so names stay as they are
+                slang.integer("spSetWriter", request, _STANDARD_OUTPUT, output.address)
+                renamed = {name: name for name in _RENAMED}
+            for name, value in (*renamed.items(), *unit.defines):
                 slang.integer("spAddPreprocessorDefine", request, name, value)
             for folder in (*unit.include_paths, shipped.FOLDER):
                 slang.integer("spAddSearchPath", request, disguise(folder))
@@ -195,13 +227,17 @@ class Session:
         if (text := files.get(path)) is None:
             return None
         text += shipped.implied_imports(text, shipped.STOCK_TEXTURES not in files)
-        text = prepare(members.without_property_marks(text))
+        text = _prepared(text)
         # Slang takes files of one name and content for the same file, wherever they are.
         return encode(f"{text}\n// {os.path.dirname(path)!a}\n")
 
     def _diagnostics(self, request: int, unit: Unit) -> str:
         output = self._slang.text("spGetDiagnosticOutput", request)
         return diagnostics.tidy(clobbers.DUMP.sub("", output), unit)
+
+
+def _prepared(text: str) -> str:
+    return text if PREPARED in text else prepare(members.without_property_marks(text))
 
 
 def _lenient(flags: Sequence[str]) -> list[str]:

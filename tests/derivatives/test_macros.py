@@ -1,0 +1,147 @@
+"""Derivatives are mended and checked in the code that the preprocessor makes, at its own lines."""
+
+import drjit as dr
+import numpy as np
+import pytest
+from support import THREAD, check, load, tracked
+
+import slang2drjit
+from slang2drjit import GradientError
+
+pytestmark = pytest.mark.parity
+
+FILES = {
+    "marks.h": """#ifndef MARKS_H /* a comment that
+        goes on */
+        #define MARKS_H
+        #define DIFF [Differentiable]
+        #define API public DIFF
+        #define JOIN(a, b) a##b
+        #define PICK(name) name
+        #define NAMED(a, b) JOIN(a, b)
+        void constant(int k, out float u) { u = k; }
+        #endif""",
+    "once.h": "#pragma once\nDIFF float twice(float x) { return 2 * x; }",
+    # Included twice, as different code.
+    "power.h": """#include "marks.h"
+        DIFF float NAMED(power, N)(float x) // not on one line
+        { float u = x; constant(N, u); return pow(x, u); }
+        #undef N""",
+    "lib/soft_plus.slang": """#include "../marks.h"
+        #define N 5
+        API float softPlus(float x) { float u = x; constant(N, u); return log(u + exp(x)); }""",
+    "main.slang": f"""#language slang 2026
+        #include "marks.h"
+        #include "marks.h"
+        #include "once.h"
+        #include "once.h"
+        #define LIBRARY lib.soft_plus
+        import LIBRARY;
+        #define N 2
+        #include "power.h"
+        #define N 3
+        #include "power.h"
+        #undef SCALE
+        #define SET(place, value) place = value
+        #define KERNEL(Input) [CUDAKernel] DIFF void scaled(Input x, DiffTensorView y) \\
+            {{ {THREAD} if (i < y.size(0)) y[i] = f(x[i]); }}
+        DIFF float f(float x)
+        {{
+            float SCALE = __LINE__, total = PICK(JOIN)
+                (power,
+                 2)(x) + power3(x);
+            float2 g[2] = {{}};
+            SET(g[0].y,
+                softPlus(x)); SET(g[1], float2(twice(x)));
+        #if SHIFT > 1
+            total += (SHIFT >> 1)
+        #else
+            total -= (x
+        #endif
+            ;
+            return SCALE * total + g[0].x + g[0].y * g[1].x;
+        }}
+        KERNEL(DiffTensorView)
+        KERNEL(TensorView<int>)""",
+}
+
+LINE = FILES["main.slang"].partition("__LINE__")[0].count("\n") + 1
+
+
+def expected(x):
+    return LINE * (x**2 + x**3 + 2) + np.log(5 + np.exp(x)) * 2 * x
+
+
+@pytest.mark.parametrize("way", ["kernel", "function"])
+def test_a_module_of_macros_and_headers(ad, way, tmp_path):
+    (tmp_path / "lib").mkdir()
+    for name, text in FILES.items():
+        (tmp_path / name).write_text(text)
+    module = slang2drjit.loadModule(
+        tmp_path / "main.slang",
+        defines={"SCALE": 0},
+        extraSlangFlags=["-DSHIFT=4"],
+    )
+    call = module.f if way == "function" else lambda x: module.scaled(x=x).autoLaunch()
+    check(call, expected, ad.Float(0.5, 1.5))
+
+
+LOSSES = """#define DIFF [Differentiable]
+// #define PLAIN [Differentiable]
+#define PLAIN
+#define BLOCK(code) { code }
+#if 0
+[Differentiable]
+#endif
+PLAIN void square(float x, out float y) { y = x * x; }
+DIFF float f(float x)
+{
+    float y = 0;
+    BLOCK(y = 1;
+          y += 1;)
+    square(x, y);
+    return y;
+}
+"""
+
+
+def test_a_loss_is_refused_at_its_line(cpu):
+    with pytest.raises(GradientError, match=":14: 'square' is not differentiable"):
+        dr.backward(load(LOSSES).f(tracked(cpu.Float(2))))
+
+
+def test_overloaded_kernels_keep_their_names(cpu):
+    module = load("""#define DIFF [Differentiable]
+    #if 0
+    [CUDAKernel] void other(TensorView<float> y) {}
+    #endif
+    void back(DiffTensorView a, DiffTensorView y) {}
+    [CUDAKernel] [BackwardDerivative(back)] void k(DiffTensorView a, DiffTensorView y) { y[0] = 1; }
+    [CUDAKernel] DIFF void k(DiffTensorView b, DiffTensorView y) { y[0] = 3 * b[0]; }""")
+    check(lambda b: module.k(b=b).autoLaunch(), lambda b: 3 * b, cpu.Float(2))
+    y = module.k(a=(a := tracked(cpu.Float(2)))).autoLaunch()
+    with pytest.raises(GradientError, match=":6: 'k' has a custom backward derivative"):
+        dr.forward_from(a)
+    assert y[0] == 1
+
+
+@pytest.mark.parametrize("mark", ["[Differentiable]", ""])
+def test_a_bound_from_a_macro_is_checked(cpu, mark):
+    module = load(f"""#define REPEAT(n) [MaxIters(2)] for (int i = 0; i < n; i++)
+    {mark} float power(float x, int n) {{ float r = 1; REPEAT(n) r *= x; return r; }}""")
+    x = tracked(cpu.Float(3, 3))
+    with pytest.warns(slang2drjit.BoundsWarning, match="MaxIters"):
+        dr.backward(module.power(x, cpu.Int(2, 3)))
+        slang2drjit.synchronize()
+    assert dr.grad(x)[0] == 6 and np.isnan(dr.grad(x)[1])
+
+
+def test_unmarked_code_honours_what_a_macro_says_of_a_callee(cpu):
+    module = load("""#define FIXED no_diff
+    #define SLOPE_OF(f) [BackwardDerivativeOf(f)]
+    [Differentiable] T times<T : __BuiltinFloatingPointType>(T x, FIXED T k) { return x * k; }
+    float steep(float x) { return x; }
+    SLOPE_OF(steep) void back(inout DifferentialPair<float> x, float d) { x = diffPair(x.p, 9 * d); }
+    float f(float x) { return times(x, x) + steep(x); }""")
+    dr.backward(module.f(x := tracked(cpu.Float(3))))
+    assert dr.grad(x)[0] == 3 + 9
