@@ -50,6 +50,10 @@ FOUND = [
     "real3 g[2] = { a, c }; g[0].x = a * b; var h = g; h[1] = b; return sum(h[0] * h[1]);",
     "Row g[2] = {}, r = { a, b, c }; g[0][1] = b, g[1] = r; return g[0][0] + g[1][0] * g[0][1];",
     "Table g[2] = {}; g[0].cells[1] = a; g[1] = g[0]; return g[0].cells[1] * g[1].cells[1];",
+    "real3 g[2] = {}; if ((g[0].y = b) > 0) {} g[1] = a; return g[0].x + g[0].y * g[1].x;",
+    # Many of them must not take Slang long.
+    "real3 g[24]; [ForceUnroll] for (int k = 0; k < 24; k++) { g[k] = a * k; g[k].y = b; }"
+    "return sum(g[0] * g[23]) + sum(g[i + j]);",
     "int2 g[2] = {}; g[0].y = i; g[1] = j; return g[0].x * a + g[0].y * b + g[1].x * c;",
 ]
 KINDS = {"real3": "{}[{}]", "Row": "{}[{}]", "Table": "{}.cells[{}]"}

@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 from ..tokens import Edit
 from .outline import Definition, Outline, declared_name
 from .places import Places
 from .program import Program
-from .shields import around, changed, owned, statements
+from .shields import changed, owned
 from .type_table import BUILT_IN_REAL
 
 _UNROLLED = re.compile(r"ForceUnroll[^\]]*\] for \( u(?:int|int\d+_t) (\w+)")
+_MATRIX = re.compile(r"[a-z]+\dx\d|matrix")
 _UNSIGNED = re.compile(r"\d+[uU]")
 _ARITHMETIC = re.compile(r"[-+*/%()]|\d+[uU]?")
 
@@ -61,22 +63,27 @@ def sign_indices(places: Places) -> Iterator[Edit]:
 def separate_stores(program: Program, outline: Outline, definition: Definition) -> Iterator[Edit]:
     """Slang joins the stores that fill an array, and takes `a[0].y = v` there for `a[0] = v`.
 
-    So each store to a part of an element is shielded: on both sides, since reverse mode turns the
-    order round.
+    It stops at an index that it does not know. Shields on the array would do too, but its time
+    doubles with each one in an unrolled loop.
     """
     places, words = Places(program, outline, definition), outline.words
-
-    def is_in_element(root: int) -> bool:
-        if words[root + 1] != "[" or not places.root(root) or places.is_member(root):
-            return False
-        end = outline.after_place(root)
-        return end - 2 * (words[end] == "(") > outline.after(root + 1)  # a method is no part
-
-    for start, end in statements(outline, definition.body + 1, definition.end):
-        roots = [root for root, _ in changed(program, outline, start, end) if is_in_element(root)]
-        if names := owned(places, roots):
-            index = start if places.root(start) else end  # not a declaration
-            while (index := outline.expression_end(index)) < end:  # in `a[0].y = u, a[1] = v`
-                at, index = outline.tokens[index].end, index + 1
-                yield at, at, "".join(f" {name} = s2d_same({name})," for name in names)
-            yield from around(outline, start, end, names, before=True)
+    body = range(definition.body, definition.end)
+    # Only a store to a whole element starts that, here or in other code that has the array.
+    at_risk = {words[i] for i in body if words[i + 1] != "["}
+    at_risk.update(declared_name(parameter.words) for parameter in places.parameters)
+    in_parts = []
+    for start, end in pairwise((definition.body, *(i for i in body if words[i] == ";"))):
+        for root, _ in changed(program, outline, start + 1, end):
+            past = outline.after_place(root)
+            past -= 2 * (words[past] == "(")  # the name of a method
+            if words[root + 1] == "[" and past > outline.after(root + 1):
+                in_parts.append(root)
+            else:
+                at_risk.add(words[root])
+    has_arrays = "Array" in words[definition.start : definition.end]  # spelled as their elements
+    for root in in_parts:
+        variable, indices = places.root(root), outline.arguments(root + 1)
+        if words[root] in at_risk and variable and owned(places, [root]) == [words[root]]:
+            is_matrix = any(map(_MATRIX.fullmatch, variable.words)) and "[" not in variable.words
+            if len(indices) == 1 and (has_arrays or not is_matrix):
+                yield from wrap(outline, *indices[0], "s2d_same")
