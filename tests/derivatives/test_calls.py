@@ -166,7 +166,7 @@ UNMARKED = """import slang2drjit.mlp;
 #define AT(view, i) view[i]
 #define READ texel
 #define ONCE(statement) { statement; }
-interface IStore { float at(int i); } interface IRow { __subscript(int i) -> float { get; } }
+interface IStore { float at(int i); float first() { return at(0); } } interface IRow { __subscript(int i) -> float { get; } }
 struct Base { DiffTensorView d; };
 struct Dense : IStore { DiffTensorView d; float at(int i) { return d[i]; } };
 struct Zero : IStore { float at(int i) { return 0; } };
@@ -192,7 +192,7 @@ float viaMacro(DiffTensorView d) { return AT(d, 0); }
 float viaChoice(DiffTensorView a, DiffTensorView b) { var v = a.size(0) > 1 ? a : b; return v[0]; }
 float viaSubscript(Tex t) { return t[0]; } float viaRow<R : IRow>(R r) { return r[0]; }
 float viaCustom(DiffTensorView d) { return tap(d); }
-float viaInterface<S : IStore>(S s) { return s.at(0); }
+float viaInterface<S : IStore>(S s) { return s.at(0); } [Differentiable] float viaDefault<S : IStore>(S s) { return s.first(); }
 float viaTexture(Texture2D<float> t) { return t.Load(int3(0)); }
 float viaNetwork(MLP<1, 1, 1> net) { return net.eval({ 1 })[0]; }
 float detached(DiffTensorView d) { float w[1] = { 1 }; return detach(d[0]) * w[0]; }
@@ -246,6 +246,11 @@ def gradient(cpu, statement):
 def test_a_loss_is_refused_however_the_call_is_written(cpu, statement, callee):
     with pytest.raises(GradientError, match=f":44: '{callee}' is not differentiable"):
         gradient(cpu, statement)
+
+
+def test_a_default_method_with_no_mark_is_refused(cpu):
+    with pytest.raises(GradientError, match="'first' is not differentiable"):
+        gradient(cpu, "a = viaDefault(dense);")
 
 
 WAIVERS = """

@@ -14,6 +14,7 @@ FILES = {
     "marks.h": """#ifndef MARKS_H /* a comment that
         goes on */
         #define MARKS_H
+        #define TEXT(code) #code
         #define DIFF [Differentiable]
         #define API public DIFF
         #define JOIN(a, b) a##b
@@ -22,9 +23,11 @@ FILES = {
         void constant(int k, out float u) { u = k; }
         #endif""",
     "once.h": "#pragma once\nDIFF float twice(float x) { return 2 * x; }",
+    "undefine.h": "#undef SCALE",
     # Included twice, as different code.
     "power.h": """#include "marks.h"
-        DIFF float NAMED(power, N)(float x) // not on one line
+        struct NAMED(Unused, N) { float x; }
+        DIFF float NAMED(power, N)(float x) // Slang needs the line break before this
         { float u = x; constant(N, u); return pow(x, u); }
         #undef N""",
     "lib/soft_plus.slang": """#include "../marks.h"
@@ -41,10 +44,14 @@ FILES = {
         #include "power.h"
         #define N 3
         #include "power.h"
-        #undef SCALE
+        #include "undefine.h"
         #define SET(place, value) place = value
         #define KERNEL(Input) [CUDAKernel] DIFF void scaled(Input x, DiffTensorView y) \\
             {{ {THREAD} if (i < y.size(0)) y[i] = f(x[i]); }}
+        int two() {{ return getStringHash(TEXT(a;
+            b)) == getStringHash("a; b") ? 2 : 0; }}
+        #line 100
+        #include "once.h"
         DIFF float f(float x)
         {{
             float SCALE = __LINE__, total = PICK(JOIN)
@@ -54,7 +61,7 @@ FILES = {
             SET(g[0].y,
                 softPlus(x)); SET(g[1], float2(twice(x)));
         #if SHIFT > 1
-            total += (SHIFT >> 1)
+            total += (SHIFT >> 1) * two() * exp(x)
         #else
             total -= (x
         #endif
@@ -65,11 +72,9 @@ FILES = {
         KERNEL(TensorView<int>)""",
 }
 
-LINE = FILES["main.slang"].partition("__LINE__")[0].count("\n") + 1
-
 
 def expected(x):
-    return LINE * (x**2 + x**3 + 2) + np.log(5 + np.exp(x)) * 2 * x
+    return 103 * (x**2 + x**3 + 12 * np.exp(x)) + np.log(5 + 3 * np.exp(x)) * 2 * x
 
 
 @pytest.mark.parametrize("way", ["kernel", "function"])
@@ -79,7 +84,7 @@ def test_a_module_of_macros_and_headers(ad, way, tmp_path):
         (tmp_path / name).write_text(text)
     module = slang2drjit.loadModule(
         tmp_path / "main.slang",
-        defines={"SCALE": 0},
+        defines={"SCALE": 0, "exp": "3*exp"},
         extraSlangFlags=["-DSHIFT=4"],
     )
     call = module.f if way == "function" else lambda x: module.scaled(x=x).autoLaunch()
@@ -98,8 +103,8 @@ DIFF float f(float x)
 {
     float y = 0;
     BLOCK(y = 1;
-          y += 1;)
-    square(x, y);
+          y += 1;
+          square(x, y);)
     return y;
 }
 """
@@ -108,6 +113,36 @@ DIFF float f(float x)
 def test_a_loss_is_refused_at_its_line(cpu):
     with pytest.raises(GradientError, match=":14: 'square' is not differentiable"):
         dr.backward(load(LOSSES).f(tracked(cpu.Float(2))))
+
+
+def test_a_loss_in_a_second_reading_of_a_header_names_the_header(cpu, tmp_path):
+    (tmp_path / "step.h").write_text("""void NAME(float x, out float y, int unused) { y = x; }
+        [Differentiable] float NAME(float x) { float y; NAME(x, y, 0); return y; }
+        #undef NAME""")
+    (tmp_path / "main.slang").write_text("""#define NAME first
+        #include "step.h"
+        #define NAME second
+        #include "step.h"
+        [Differentiable] float f(float x) { return second(x); }""")
+    with pytest.raises(GradientError, match=r"step\.h:2: 'second' is not differentiable"):
+        dr.backward(slang2drjit.loadModule(tmp_path / "main.slang").f(tracked(cpu.Float(2))))
+
+
+def test_atomics_in_macros_are_replayed_in_step(ad):
+    module = load(f"""#define DRAW(counter, into) counts.InterlockedAdd(counter, 1, into)
+    [CUDAKernel] [Differentiable]
+    void k(DiffTensorView x, TensorView<int> counts, TensorView<int> log, DiffTensorView y)
+    {{
+        {THREAD} int ticket, slot;
+        DRAW(0, ticket);
+        log[i] = ticket;
+        DRAW(1, slot);
+        y[slot] = x[i] * x[i];
+    }}""")
+    x, y = tracked(ad.Float(1, 2, 3)), dr.zeros(ad.Float, 3)
+    module.k(x=x, counts=ad.Int(7, 0), log=dr.zeros(ad.Int, 3), y=y).launchRaw((3, 1, 1), (1, 1, 1))
+    dr.backward(y * dr.sqrt(dr.detach(y)))
+    assert list(dr.grad(x)) == pytest.approx([2, 8, 18])
 
 
 def test_overloaded_kernels_keep_their_names(cpu):
@@ -145,3 +180,9 @@ def test_unmarked_code_honours_what_a_macro_says_of_a_callee(cpu):
     float f(float x) { return times(x, x) + steep(x); }""")
     dr.backward(module.f(x := tracked(cpu.Float(3))))
     assert dr.grad(x)[0] == 3 + 9
+
+
+def test_a_generic_that_a_macro_declares_keeps_its_derivative(cpu):
+    module = load("""#define POWER(name) [Differentiable] T name<T : IArithmetic>(T x) { return x * x; }
+    POWER(square)""")
+    check(module.square, np.square, cpu.Float(2, 3))

@@ -14,6 +14,7 @@ from .. import signature as sig
 from ..errors import GradientError, UnsupportedCapability
 from ..leaves import KINDS, inputs, leaves, outputs, with_this
 from .derivatives.outline import Outline
+from .expansion import COPY
 from .spirv.inline import Inliner, Operand, Pointer
 from .spirv.ir import Value
 from .spirv.limits import Refusal
@@ -61,7 +62,7 @@ class Callees:
         self._special = {name for text in texts.values() for name in _GIVEN.findall(text)}
         for path, text in texts.items():
             for name, lines in _special_functions(text):
-                self._special |= {name, *(f"{path}:{line}" for line in lines)}
+                self._special |= {name, *(f"{COPY.sub('', path)}:{line}" for line in lines)}
         self._module_path = source.path
 
     def is_special(self, name: str, location: str) -> bool:
@@ -138,7 +139,7 @@ class Callees:
 
 def file_name(line: tuple[str, int]) -> str:
     """Slang names a file by its last part and a hash."""
-    return os.path.basename(re.sub(r":[0-9A-F]{8,}$", "", line[0]))
+    return os.path.basename(COPY.sub("", re.sub(r":[0-9A-F]{8,}$", "", line[0])))
 
 
 @functools.lru_cache(maxsize=16)

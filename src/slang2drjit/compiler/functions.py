@@ -194,10 +194,10 @@ class Lowering:
             return None
         losses = Losses(SourceProgram(self.source.expanded))
         reals = [p.differentiable for p in parameters]
-        for outline, definition in losses.program.by_name[function.name]:
-            if outline.line(definition.name_index) == function.location.line:
-                return losses.hidden_parameter(outline, definition, reals)
-        return None
+        named = losses.program.by_name[function.name]
+        # Reflection places what a macro declares in the macro.
+        here = [(o, d) for o, d in named if o.line(d.name_index) == function.location.line]
+        return next(filter(None, (losses.hidden_parameter(*d, reals) for d in here or named)), None)
 
     def _slang_derivative(self, mode: str, checked: tuple[str, ...]) -> Program:
         entry = entries.derivative(self.function, mode)

@@ -28,13 +28,16 @@ _FLAGS = ("-target", "cuda", "-g1")
 
 def build_generated(source: "SourceStore", kernel: int, mode: abi.Mode, scalars: bool) -> bytes:
     function = source.signature.functions[kernel]
-    subject, flags = _subject(function, mode), _FLAGS
+    # The launch too, since its derivatives know its atomics by their lines.
+    generate = functools.partial(
+        source.slang, _subject(function, mode), "generate", _FLAGS, expanded=function.differentiable
+    )
     wrapper = {function.module_path: write_wrapper(function, mode, scalars)}
-    code = source.slang(subject, "generate", flags, wrapper)
+    code = generate(wrapper)
     if NEEDS_SHADER in code:
         wrapper = {function.module_path: write_wrapper(function, mode, scalars, for_shader=True)}
         wrapper[source.path] = wrapper.get(source.path, "") + SHADER
-        code = source.slang(subject, "generate", flags, wrapper)
+        code = generate(wrapper)
     return code
 
 

@@ -23,11 +23,7 @@ def read(path: str, unit: Unit) -> bytes | None:
     """Defines reach every module, and a user's `N` or `T` must not change ours."""
     if not os.path.isfile(path):
         return None
-    flags = re.findall(r"(?:^| )-D ?(\w+)", " ".join(unit.slang_flags))
-    undefined = "".join(f"#undef {name}\n" for name in (*dict(unit.defines), *flags))
-    return (
-        f"#pragma warning(disable: 15401)\n{undefined}#line 1\n".encode() + Path(path).read_bytes()
-    )
+    return unit.without_defines(Path(path).read_text(encoding="utf-8")).encode()
 
 
 def has_textures(text: str | None) -> bool:

@@ -40,6 +40,15 @@ class Unit:
     cuda_flags: tuple[str, ...] = ()
     fast_math: bool = False
 
+    @property
+    def macros(self) -> list[str]:
+        """The names that are defined for every file."""
+        return [*dict(self.defines), *re.findall(r"(?:^| )-D ?(\w+)", " ".join(self.slang_flags))]
+
+    def without_defines(self, text: str) -> str:
+        undefined = "".join(f"#undef {name}\n" for name in self.macros)
+        return f"#pragma warning(disable: 15401)\n{undefined}#line 1\n{text}"
+
     def read(self, path: str) -> str | None:
         if path == self.path and self.text is not None:
             return _checked(path, self.text.encode("utf-8", "replace"), "utf-8")

@@ -106,11 +106,12 @@ class SourceStore(Store):
             with contextlib.suppress(CompileError):
                 nvrtc.load()
 
-    def slang(self, subject: str, name: str, *arguments: Any) -> Any:
+    def slang(self, subject: str, name: str, *arguments: Any, expanded: bool = False) -> Any:
         """Ask the Slang compiler about the snapshot; see `compiler.slang.session.Session`."""
         from ..compiler.slang.client import request
 
-        return request(subject, name, self.unit, self.files, *arguments, library=self.library)
+        files = self.expanded if expanded else self.files
+        return request(subject, name, self.unit, files, *arguments, library=self.library)
 
     @functools.cached_property
     def expanded(self) -> Snapshot:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ...signature import Location
+from ..expansion import COPY
 from ..sources import reveal
 from ..tokens import match_brackets, tokenize
 from .expressions import ExpressionParser, Node, Unparsed
@@ -66,7 +67,7 @@ class Code(ExpressionParser):
             ),
             file,
         )
-        return Location(reveal(file), line)
+        return Location(COPY.sub("", reveal(file)), line)
 
     def _top_level(self) -> None:
         first = self.at

@@ -263,10 +263,10 @@ class Outline:
                 scopes.pop()
             elif owner:
                 owner.declarations.append(spelled)
-                if owner.keyword == "interface" and "(" in words:
-                    required = self._definition(header, index, owner.name, "")
-                    if not MARKS.search(" ".join(required.attributes)):
-                        self.required.add(required.name)
+            if owner and owner.keyword == "interface" and "(" in words:  # perhaps with a default
+                required = self._definition(header, index, owner.name, "")
+                if not MARKS.search(" ".join(required.attributes)):
+                    self.required.add(required.name)
             header, index = [], self.after(index) if is_block else index + 1
 
     def _type_body(self, header: list[int], body: int) -> TypeBody | None:

@@ -9,12 +9,12 @@ from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
-from ...errors import CompileError
+from ...errors import CompileError, Error
 from ...signature import ModuleSignature
 from .. import shipped
 from ..derivatives import clobbers, lowered, members
 from ..derivatives.guard import Guard
-from ..expansion import PREPARED, expand
+from ..expansion import COPY, EXPANDED, PREPARED, expand
 from ..nesting import check_nesting
 from ..prepare import find_entry_points, prepare, without_macros
 from ..sources import Snapshot, Unit, cuda_headers, disguise
@@ -113,16 +113,19 @@ class Session:
         """Code for the target that `flags` names, with text `appended` to some of the files."""
         self._add_builtins(*builtins)
         compile_ = functools.partial(self._generate, unit, flags, appended)
-        return self._guard.generate(
-            unit,
-            files,
-            appended,
-            builtins,
-            compile_,
-            lambda edited: self._errors(unit, *edited.items()),
-            lambda edited: self._lowered(unit, *(files | edited).items()),
-            lambda: self.expand(unit, files),
-        )
+        try:
+            return self._guard.generate(
+                unit,
+                files,
+                appended,
+                builtins,
+                compile_,
+                lambda edited: self._errors(unit, *edited.items()),
+                lambda edited: self._lowered(unit, *(files | edited).items()),
+                lambda: self.expand(unit, files),
+            )
+        except Error as error:
+            raise type(error)(COPY.sub("", str(error))) from None
 
     def expand(self, unit: Unit, files: Snapshot) -> Snapshot:
         """The same module with no macros or conditions, and the same line numbers."""
@@ -227,7 +230,7 @@ class Session:
         if (text := files.get(path)) is None:
             return None
         text += shipped.implied_imports(text, shipped.STOCK_TEXTURES not in files)
-        text = _prepared(text)
+        text = unit.without_defines(text) if unit.macros and EXPANDED in text else _prepared(text)
         # Slang takes files of one name and content for the same file, wherever they are.
         return encode(f"{text}\n// {os.path.dirname(path)!a}\n")
 
