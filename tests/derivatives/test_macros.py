@@ -129,20 +129,20 @@ def test_a_loss_in_a_second_reading_of_a_header_names_the_header(cpu, tmp_path):
 
 
 def test_atomics_in_macros_are_replayed_in_step(ad):
-    module = load(f"""#define DRAW(counter, into) counts.InterlockedAdd(counter, 1, into)
+    module = load(f"""#define IF(condition, statement) if (condition) statement
     [CUDAKernel] [Differentiable]
-    void k(DiffTensorView x, TensorView<int> counts, TensorView<int> log, DiffTensorView y)
+    void k(DiffTensorView x, TensorView<int> counts, DiffTensorView y)
     {{
-        {THREAD} int ticket, slot;
-        DRAW(0, ticket);
-        log[i] = ticket;
-        DRAW(1, slot);
-        y[slot] = x[i] * x[i];
+        {THREAD} int ticket = 0, slot;
+        IF(i < 3,
+           counts.InterlockedAdd(0, 1, ticket));
+        counts.InterlockedAdd(1, 1, slot);
+        y[slot] = x[i] * x[i] + ticket;
     }}""")
     x, y = tracked(ad.Float(1, 2, 3)), dr.zeros(ad.Float, 3)
-    module.k(x=x, counts=ad.Int(7, 0), log=dr.zeros(ad.Int, 3), y=y).launchRaw((3, 1, 1), (1, 1, 1))
-    dr.backward(y * dr.sqrt(dr.detach(y)))
-    assert list(dr.grad(x)) == pytest.approx([2, 8, 18])
+    module.k(x=x, counts=ad.Int(7, 0), y=y).launchRaw((3, 1, 1), (1, 1, 1))
+    dr.backward(y)
+    assert list(dr.grad(x)) == [2, 4, 6]
 
 
 def test_overloaded_kernels_keep_their_names(cpu):

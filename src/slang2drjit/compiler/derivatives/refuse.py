@@ -11,6 +11,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from ...errors import GradientError
+from ..expansion import COPY
 from ..prepare import OVERLOAD_MARK
 from ..tokens import Edit, apply_edits
 from . import members
@@ -95,7 +96,8 @@ def raise_if_tripped(diagnostics: str, found: list[Suspect]) -> None:
     # In a backward derivative, Slang gives the function's name but no line.
     for name in _TRIPPED_BACKWARD.findall(diagnostics):
         if named := [s.message for s in found if f".{name}".endswith(f".{s.name}")]:
-            raise GradientError("\nOr: ".join(named)) from None
+            distinct = dict.fromkeys(COPY.sub("", message) for message in named)
+            raise GradientError("\nOr: ".join(distinct)) from None
 
 
 def raise_if_remainder(diagnostics: str) -> None:
