@@ -12,6 +12,7 @@ _LIBRARIES = {
         "drjit-core": ("libdrjit-core.so",),
         "drjit-extra": ("libdrjit-extra.so",),
         "nanothread": ("libnanothread.so",),
+        "nvrtc-builtins": ("libnvrtc-builtins.so.*",),
     },
     "darwin": {
         "slang": ("libslang-compiler*.dylib", "libslang.dylib"),
@@ -24,6 +25,7 @@ _LIBRARIES = {
         "drjit-core": ("drjit-core.dll",),
         "drjit-extra": ("drjit-extra.dll",),
         "nanothread": ("nanothread.dll",),
+        "nvrtc-builtins": ("nvrtc-builtins64_*.dll",),
     },
 }
 CUDA_DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"

@@ -3,7 +3,8 @@
 import pytest
 from support import THREAD, load
 
-from slang2drjit import abi
+from slang2drjit import CompileError, abi
+from slang2drjit.compiler.nvrtc import compile_cuda
 
 SOURCE = f"""
 groupshared float tile[8];
@@ -40,3 +41,21 @@ def test_every_kind_of_access_builds(mode, checks, target):
     )
     cubin = overload.store.fetch("cubin", variant, target)
     assert cubin.startswith(b"\x7fELF") and b"s2d_run" in cubin
+
+
+def build(body):
+    pytest.importorskip("cuda.bindings", reason="the [cuda] extra is not installed")
+    source = f'extern "C" __global__ void k(int* p) {{ {body} }}'
+    return compile_cuda(source, target="sm_90", headers={}, flags=(), fast_math=False)
+
+
+def test_a_crash_is_an_error():
+    with pytest.raises(CompileError, match="NVRTC crashed"):
+        build("*p = " + "~" * 2_000_000 + "*p;")  # overflows its stack
+    assert build("*p = 1;").startswith(b"\x7fELF")
+
+
+def test_the_time_limit_holds(monkeypatch):
+    monkeypatch.setenv("SLANG2DRJIT_COMPILE_TIMEOUT", "0.001")
+    with pytest.raises(CompileError, match=r"NVRTC did not finish in 0\.001 s"):
+        build("*p = 1;")

@@ -1,13 +1,19 @@
 """Compile CUDA C++ for the GPU. NVRTC itself needs no GPU."""
 
+import marshal
 import os
 import re
+import signal
+import subprocess
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..errors import CompileError, UnsupportedCapability
+from ..platforms import find_library
 from .host_source import PRELUDE, defer_operators
+from .limits import compile_timeout
 from .strict import refuse_if_strict
 
 _INSTALL = 'Install it with: pip install "slang2drjit[cuda]"'
@@ -49,31 +55,54 @@ def compile_cuda(
     headers = {**_EMPTY_HEADERS, **headers}
     if PRELUDE in headers:
         headers[PRELUDE] = defer_operators(headers[PRELUDE])
-    _, program = nvrtc.nvrtcCreateProgram(
+    succeeded, output = _run(
         _encode(source),
-        b"kernel.cu",
-        len(headers),
-        [_encode(text) for text in headers.values()],
-        [_encode(name) for name in headers],
+        {_encode(name): _encode(text) for name, text in headers.items()},
+        list(map(_encode, options)),
+        "CUBIN" if target.startswith("sm_") else "PTX",
     )
-
-    def output(kind: str) -> bytes:
-        data = bytes(getattr(nvrtc, f"nvrtcGet{kind}Size")(program)[1])
-        getattr(nvrtc, f"nvrtcGet{kind}")(program, data)
-        return data
-
-    try:
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), list(map(_encode, options)))
-        if status == nvrtc.nvrtcResult.NVRTC_SUCCESS:
-            return output("CUBIN" if target.startswith("sm_") else "PTX")
-        log = output("ProgramLog").rstrip(b"\0").decode(errors="replace")[:4000]
-    finally:
-        nvrtc.nvrtcDestroyProgram(program)
+    if succeeded:
+        return output
+    log = output.rstrip(b"\0").decode(errors="replace")[:4000]
     if "gpu-architecture" in log:
         raise UnsupportedCapability(f"The installed NVRTC cannot build for {target}.")
     if 'cannot open source file "crt/' in log:
         raise CompileError(f"CUDA's crt headers, which this kernel needs, are missing. {_INSTALL}")
     raise CompileError(re.sub(r"^(.+)\((\d+)\): ", r"\1:\2: ", log, flags=re.MULTILINE).strip())
+
+
+def _run(*request: Any) -> tuple[bool, bytes]:
+    """See nvrtc_process.py."""
+    from cuda.pathfinder import load_nvidia_dynamic_lib
+
+    library = str(load_nvidia_dynamic_lib("nvrtc").abs_path)
+    # NVRTC 13.0 asks for this by name, and does not look beside itself.
+    builtins = find_library("nvrtc-builtins", Path(library).parent)
+    libraries = [str(builtins), library] if builtins else [library]
+    script, limit = Path(__file__).with_name("nvrtc_process.py"), compile_timeout()
+    try:
+        result = subprocess.run(
+            [sys.executable, "-I", "-S", str(script), str(os.getpid())],
+            input=marshal.dumps((libraries, *request)),
+            capture_output=True,
+            timeout=limit,
+        )
+    except subprocess.TimeoutExpired:
+        raise CompileError(
+            f"NVRTC did not finish in {limit:g} s. If it needs longer, set "
+            "SLANG2DRJIT_COMPILE_TIMEOUT to more seconds."
+        ) from None
+    except OSError as error:
+        raise CompileError(f"NVRTC's process could not start: {error}") from None
+    if result.returncode < 0:
+        raise CompileError(
+            f"NVRTC crashed or was killed ({signal.strsignal(-result.returncode)}). Writing the "
+            "code another way, as with fewer nested loops, usually avoids that."
+        )
+    if result.returncode:
+        last_words = result.stderr.decode(errors="replace")[-1500:]
+        raise CompileError(f"NVRTC could not run. {_INSTALL}\n{last_words}")
+    return marshal.loads(result.stdout)
 
 
 def _toolkit_includes() -> list[str]:
