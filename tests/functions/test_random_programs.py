@@ -174,5 +174,13 @@ def test_a_program_for_whose_derivative_slang_writes_unusable_code(cpu, seed):
     compare(cpu, inlined(text, 0, "[Differentiable]"), next(oracles(cpu, [text])), ["backward"])
 
 
+@pytest.mark.cuda_integration
+def test_a_derivative_that_runs_out_of_registers_in_a_switch():
+    from drjit.cuda import ad
+
+    text = generate(41)
+    compare(ad, inlined(text, 41, "[Differentiable]"), next(oracles(ad, [text])), ["backward"])
+
+
 def test_few_lanes_are_left_out(ad):
     assert np.mean([steady for *_, steady in batch(ad, 0)]) > 0.9
