@@ -162,6 +162,23 @@ def test_derivatives_are_right_whatever_things_are_called(ad, way):
     check(call, np.sin, ad.Float(np.linspace(0.2, 1.3, len(RIGHT), dtype=np.float32)))
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "Array<Cell, 2> a = { { x }, { x } }; zero(a[int(x > 9)].v); return a[0].v + a[1].v;",
+        "Cells a = { { x }, { x } }; int n = 0; emit(n, a[n].v); return a[0].v + a[1].v;",
+        "Padded a[2] = { { x }, { x } }; var b = a; zero(b[int(x > 9)].v); return b[0].v + b[1].v;",
+    ],
+)
+def test_an_out_argument_is_cleared_however_its_array_is_declared(cpu, body):
+    module = load(f"""interface IPadded {{}}
+    struct Cell : IDifferentiable {{ float v; }}; typealias Cells = Cell[2];
+    struct Padded : IDifferentiable, IPadded {{ float v; }};
+    void zero(out float u) {{ u = 0; }} void emit(inout int n, out float u) {{ u = 0; n++; }}
+    [Differentiable] float f(float x) {{ {body} }}""")
+    check(module.f, lambda x: x, cpu.Float(2, 3))
+
+
 UNMARKED = """import slang2drjit.mlp;
 #define AT(view, i) view[i]
 #define READ texel

@@ -16,7 +16,7 @@ _CONTAINERS = {"Array", "Optional", "Tuple"}
 _OF_INTEGERS = re.compile(r"(?:vector|matrix) < (?:u?int(?:\d+_t)?|bool)$")
 _CONSTRAINT = re.compile(r"(?:[<,]|where|each) ([A-Z]\w*) : (\w+(?: (?:\.|::|&) \w+)*)")
 _UNCONSTRAINED = re.compile(r"[<,] (?:typename )?([A-Z]\w*)(?= [>,])")
-_ACCESSORS = {"get", "set", "ref"}
+ACCESSORS = {"get", "set", "ref"}
 _HEADS = ("if", "for", "while")
 
 
@@ -253,7 +253,7 @@ class Outline:
             spelled = [self.spelling(i) for i in header]
             words, (owner, property_) = set(spelled), scopes[-1]
             is_block = word == "{" and index in self.partners and not words & _SCOPES
-            is_function = ("(" in words or words & _ACCESSORS) and "=" not in words
+            is_function = ("(" in words or words & ACCESSORS) and "=" not in words
             if is_block and is_function:
                 yield self._definition(header, index, owner.name if owner else "", property_)
             elif word == "{" and not is_block:

@@ -63,10 +63,11 @@ def _constant_outputs(caller: Places, call: Call) -> Iterator[tuple[int, int]]:
 
 def _can_repeat(caller: Places, start: int, end: int) -> bool:
     """Whether saying a place again has no effect. An array's index is kept, but no other."""
-    words, partners = caller.outline.words, caller.outline.partners
+    outline = caller.outline
     return not any(
-        {"++", "--", "("} & set(words[bracket : partners[bracket]])
-        for bracket in _subscripts(caller.outline, start, end)
+        {"++", "--"} & set(outline.words[bracket : outline.after(bracket)])
+        or any(call.is_spelled for call in caller.calls_in(bracket, outline.after(bracket)))
+        for bracket in _subscripts(outline, start, end)
         if not caller.is_of_array(bracket)
     )
 

@@ -129,7 +129,10 @@ class Places:
         depth, index = 0, bracket - 1
         while outline.opener(index) != index:
             depth, index = depth + 1, outline.opener(index) - 1
-        is_own = BUILT_IN_REAL.fullmatch(path[-1].type) or depth < path[-1].words.count("[")
+        type_ = path[-1].type
+        is_own = BUILT_IN_REAL.fullmatch(type_) or depth < path[-1].words.count("[")
+        # `Array<T, 2>` and an alias go by their elements, which may have no subscript themselves.
+        is_own = is_own or self._types.lacks_subscript(type_)
         return bool(is_own) and len(outline.arguments(bracket)) == 1
 
     def is_constant(self, start: int, end: int) -> bool:

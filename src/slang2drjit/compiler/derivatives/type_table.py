@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from .outline import Outline, declared_name
+from .outline import ACCESSORS, Outline, declared_name
 
 VIEW = "DiffTensorView"
 Constraints = dict[str, list[str]]
@@ -30,10 +30,13 @@ class Types:
         self.declared: set[str] = set()
         self.bases: dict[str, list[str]] = defaultdict(list)
         self._aliases: dict[str, str] = {}
+        self._subscripted: set[str] = set()
         derived = defaultdict(list)
         for outline in outlines:
             found = _ALIAS.findall(" ".join(map(outline.spelling, range(len(outline.words)))))
             self._aliases |= {a or d: b or c for a, b, c, d in found}
+            accessors = (d for d in outline.definitions if d.label in ACCESSORS and not d.name)
+            self._subscripted |= {d.owner for d in accessors if not d.property}
             for body in outline.types:
                 self.declared |= {body.name} if body.keyword != "extension" else set()
                 self.interfaces |= {body.name} if body.keyword == "interface" else set()
@@ -59,6 +62,11 @@ class Types:
     def may_be_real(self, name: str) -> bool:
         """True too for a type that is not known, such as an associated one."""
         return self.is_real(name) or not (name in self.declared or _NOT_REAL.fullmatch(name))
+
+    def lacks_subscript(self, name: str) -> bool:
+        """Whether this is a struct that is known to have no `__subscript`, not even a base's."""
+        is_struct = name in self.declared and name not in self.interfaces
+        return is_struct and name not in self._subscripted and {*self.bases[name]} <= _REAL_KINDS
 
     def _resolved(self, name: str) -> str:
         for _ in self._aliases:  # no more, in case they go round
