@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from .errors import (
+from .model.errors import (
     ArgumentError,
     BoundsError,
     BoundsWarning,
@@ -15,29 +15,29 @@ from .errors import (
     LaunchError,
     UnsupportedCapability,
 )
-from .version import __version__ as __version__
+from .model.version import __version__ as __version__
 
 # These load on first use: the compiler's process imports this package, and must not load Dr.Jit.
 # No submodule may have one of these names, since importing it would hide the function.
 _HOMES = {
-    "capabilities": "features",
-    "loadBundle": "module",
-    "gradcheck": "differences",
-    "loadModule": "module",
-    "loadSource": "module",
-    "synchronize": "checks",
-    "tune": "kernels.tuning",
-    "withBackward": "kernels.by_hand",
+    "capabilities": "api.features",
+    "loadBundle": "api.module",
+    "gradcheck": "api.gradcheck",
+    "loadModule": "api.module",
+    "loadSource": "api.module",
+    "synchronize": "api.waiting",
+    "tune": "runtime.kernels.tuning",
+    "withBackward": "runtime.kernels.by_hand",
 }
 
 if TYPE_CHECKING:
     from . import mitsuba as mitsuba
-    from .checks import synchronize
-    from .differences import gradcheck
-    from .features import capabilities
-    from .kernels.by_hand import withBackward
-    from .kernels.tuning import tune
-    from .module import loadBundle, loadModule, loadSource
+    from .api.features import capabilities
+    from .api.gradcheck import gradcheck
+    from .api.module import loadBundle, loadModule, loadSource
+    from .api.waiting import synchronize
+    from .runtime.kernels.by_hand import withBackward
+    from .runtime.kernels.tuning import tune
 else:
 
     def __getattr__(name):

@@ -9,27 +9,21 @@ import functools
 import uuid
 import weakref
 from collections import deque
-from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
-from . import signature as sig
-from .compiler.sources import Unit
-from .functions.members import Members
-from .options import CallOptions
-from .store.base import Store
-from .store.bundle import BundleStore
-from .store.source import SourceStore
+from .build.options import CallOptions
+from .build.store.base import Store
+from .build.store.bundle import BundleStore
+from .build.store.source import SourceStore
+from .frontend.sources import Unit
+from .model import signature as sig
+from .runtime.functions.members import Members
+from .runtime.reduction import pickles_as
 
 # One load is one module in each process, however often it arrives, so its classes stay the same.
 _by_token: "weakref.WeakValueDictionary[str, Origin]" = weakref.WeakValueDictionary()
 _arrived: "deque[Origin]" = deque(maxlen=64)  # keeps their code loaded from one task to the next
-
-
-def pickles_as(value: Any, function: Callable[..., Any], *arguments: Any) -> Any:
-    """Returns `value`, which from now on pickles as `function(*arguments)`."""
-    value.__reduce_ex__ = lambda _: (function, arguments)
-    return value
 
 
 class Origin(Members):
@@ -76,7 +70,7 @@ class Origin(Members):
 
 
 def restore_origin(token: str, code: dict[str, Any], options: dict[str, Any]) -> Origin:
-    from .module import build_module
+    from .api.module import build_module
 
     if (origin := _by_token.get(token)) is None:
         store = (

@@ -9,8 +9,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from slang2drjit.build.store.bundle_file import FORMAT
 from slang2drjit.cli.main import main
-from slang2drjit.store.bundle_file import FORMAT
 
 HERE = Path(__file__).parent
 INSTANCES = ("twice<float3>", "twice(float)", "Box<float>", "cover(Square, float)")

@@ -18,11 +18,13 @@ from store.freeze_bundle import FLAGS
 from support import THREAD, assert_close, check
 
 import slang2drjit
-from slang2drjit import BundleError, CompileError, abi
+from slang2drjit import BundleError, CompileError
+from slang2drjit.build.store import bundle, bundle_file
 from slang2drjit.cli.main import main
-from slang2drjit.compiler import host, nvrtc
-from slang2drjit.compiler.slang import client
-from slang2drjit.store import bundle, bundle_file
+from slang2drjit.frontend.slang import client
+from slang2drjit.model import abi
+from slang2drjit.targets.cpu import host
+from slang2drjit.targets.cuda import nvrtc
 
 HERE = Path(__file__).parent
 SQUARE = f"""

@@ -18,9 +18,9 @@ from pathlib import Path
 import pytest
 
 from slang2drjit import ArgumentError, loadModule
-from slang2drjit.compiler import host
-from slang2drjit.compiler.sources import Unit
-from slang2drjit.store import cache, source
+from slang2drjit.build.store import cache, source
+from slang2drjit.frontend.sources import Unit
+from slang2drjit.targets.cpu import host
 
 KEY, OTHER_KEY = "a" * 40, "b" * 40
 
@@ -148,7 +148,7 @@ def test_a_folder_that_cannot_be_written_only_costs_time(main, monkeypatch):
 def write_past_a_size_limit(on_signal):
     """The system stops the write half way, with an error or by ending the process."""
     program = (
-        "import signal; from slang2drjit.store import cache;"
+        "import signal; from slang2drjit.build.store import cache;"
         f"signal.signal(signal.SIGXFSZ, signal.{on_signal}); cache.write({KEY!r}, bytes(100_000))"
     )
 

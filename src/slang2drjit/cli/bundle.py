@@ -6,16 +6,17 @@ import sys
 import textwrap
 from collections.abc import Callable, Sequence
 
-from .. import signature as sig
-from ..compiler import host, nvrtc
-from ..errors import ArgumentError, Error, warn
-from ..options import CallOptions
-from ..store import bundle_file
-from ..store.bundle import this_machine
-from ..store.bundle_file import BundleEntry, BundleManifest
-from ..store.bundle_paths import Relocation
-from ..store.source import SourceStore
-from ..version import __version__
+from ..build.options import CallOptions
+from ..build.store import bundle_file
+from ..build.store.bundle import this_machine
+from ..build.store.bundle_file import BundleEntry, BundleManifest
+from ..build.store.bundle_paths import Relocation
+from ..build.store.source import SourceStore
+from ..model import signature as sig
+from ..model.errors import ArgumentError, Error, warn
+from ..model.version import __version__
+from ..targets.cpu import host
+from ..targets.cuda import nvrtc
 from . import loading
 from .contents import Contents
 from .main import DEFAULT_TARGETS

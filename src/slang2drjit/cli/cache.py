@@ -2,8 +2,8 @@
 
 import argparse
 
-from ..errors import Error
-from ..store import cache
+from ..build.store import cache
+from ..model.errors import Error
 
 
 def run(arguments: argparse.Namespace) -> None:

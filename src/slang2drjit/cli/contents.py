@@ -7,17 +7,17 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from .. import abi
-from .. import signature as sig
-from ..errors import CompileError, Error
-from ..functions.function import Function, instantiate, with_structs
-from ..functions.members import Lazy, Members
-from ..kernels.geometry import MAX_BLOCK_THREADS
-from ..kernels.passes import Pass
-from ..leaves import inputs, leaves, outputs, with_this
-from ..options import CallOptions
-from ..store.base import Store
-from ..store.bundle import request_key
+from ..build.options import CallOptions
+from ..build.store.base import Store
+from ..build.store.bundle import request_key
+from ..model import abi
+from ..model import signature as sig
+from ..model.errors import CompileError, Error
+from ..model.leaves import inputs, leaves, outputs, with_this
+from ..runtime.functions.function import Function, instantiate, with_structs
+from ..runtime.functions.members import Lazy, Members
+from ..runtime.kernels.geometry import MAX_BLOCK_THREADS
+from ..runtime.kernels.passes import Pass
 
 Job = tuple[str, Callable[[], None]]
 

@@ -12,9 +12,9 @@ import textwrap
 from pathlib import Path
 from typing import NamedTuple
 
-from ..compiler import limits, strict
-from ..store import cache
-from ..version import DRJIT, SLANGPY, __version__
+from ..build.store import cache
+from ..model import limits, strict
+from ..model.version import DRJIT, SLANGPY, __version__
 
 _SECONDS = 300
 _START = (

@@ -4,13 +4,13 @@ import argparse
 from collections.abc import Iterator
 from typing import Any
 
-from .. import abi
-from .. import signature as sig
-from ..errors import ArgumentError, Error, suggest
-from ..functions.function import Function
-from ..kernels.kernel import Kernel
+from ..build.store.bundle import BundleStore
+from ..model import abi
+from ..model import signature as sig
+from ..model.errors import ArgumentError, Error, suggest
 from ..pickling import Origin, restore_member
-from ..store.bundle import BundleStore
+from ..runtime.functions.function import Function
+from ..runtime.kernels.kernel import Kernel
 from . import loading
 
 

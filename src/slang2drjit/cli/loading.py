@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..errors import ArgumentError
+from ..model.errors import ArgumentError
 
 if TYPE_CHECKING:
     from ..pickling import Origin
@@ -33,12 +33,12 @@ def add_load_options(parser: argparse.ArgumentParser) -> None:
 
 def load(arguments: argparse.Namespace, *, bundles: bool = False) -> "Origin":
     """The members of the module in `arguments.file`, which may be a bundle if `bundles`."""
-    from ..module import build_module
-    from ..options import make_call_options, make_unit
+    from ..api.module import build_module
+    from ..build.options import make_call_options, make_unit
+    from ..build.store import bundle_file
+    from ..build.store.bundle import BundleStore
+    from ..build.store.source import SourceStore
     from ..pickling import Origin
-    from ..store import bundle_file
-    from ..store.bundle import BundleStore
-    from ..store.source import SourceStore
 
     path = arguments.file
     if _starts_with(path, bundle_file.MAGIC) or path.endswith(".s2d"):

@@ -8,8 +8,8 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from ..errors import Error
-from ..version import __version__
+from ..model.errors import Error
+from ..model.version import __version__
 from .loading import add_load_options
 
 DEFAULT_TARGETS = "cpu,sm_80,sm_90"

@@ -6,7 +6,7 @@ import tempfile
 import warnings
 from typing import Any
 
-from ..errors import Error
+from ..model.errors import Error
 
 _SOURCE = """
 [CUDAKernel] [Differentiable]
@@ -24,7 +24,7 @@ class Absent(Error):
 
 
 def cache() -> str:
-    from ..store import cache
+    from ..build.store import cache
 
     cache.folder().mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=cache.folder()):
@@ -34,13 +34,13 @@ def cache() -> str:
 def drjit() -> str:
     import drjit as dr
 
-    from ..devices import core as core  # refuses a Dr.Jit that it cannot work with
+    from ..runtime.devices import core as core  # refuses a Dr.Jit that it cannot work with
 
     return dr.__version__
 
 
 def slang() -> str:
-    from ..compiler.slang.install import find_slang
+    from ..frontend.slang.install import find_slang
 
     _module()
     return str(find_slang())
@@ -49,7 +49,7 @@ def slang() -> str:
 def llvm() -> str:
     import drjit as dr
 
-    from ..devices.select import device_getter
+    from ..runtime.devices.select import device_getter
 
     with warnings.catch_warnings():
         warnings.simplefilter("error")  # an LLVM that is too old only warns
@@ -61,7 +61,7 @@ def llvm() -> str:
 def host() -> str:
     import drjit as dr
 
-    from ..compiler.host import find_compilers
+    from ..targets.cpu.host import find_compilers
 
     ran = _run(dr.llvm.ad.Float)
     return f"{find_compilers()[0].path}; {ran}"
@@ -72,7 +72,7 @@ def driver() -> str:
 
     import drjit as dr
 
-    from ..platforms import CUDA_DRIVER
+    from ..model.platforms import CUDA_DRIVER
 
     try:
         library, version = ctypes.CDLL(CUDA_DRIVER), ctypes.c_int()
@@ -89,7 +89,7 @@ def driver() -> str:
 
 
 def nvrtc() -> str:
-    from ..compiler import nvrtc
+    from ..targets.cuda import nvrtc
 
     source = '#include <cuda_fp16.h>\nextern "C" __global__ void k(__half* x) { *x = 1; }'
     nvrtc.compile_cuda(source, target="sm_80", headers={}, flags=(), fast_math=False)
@@ -103,7 +103,7 @@ def gpu() -> str:
 
 
 def _module() -> Any:
-    from ..module import loadSource
+    from ..api.module import loadSource
 
     return loadSource(_SOURCE, "doctor")
 

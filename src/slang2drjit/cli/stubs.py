@@ -11,8 +11,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from .. import signature as sig
-from ..leaves import inputs, outputs
+from ..model import signature as sig
+from ..model.leaves import inputs, outputs
 from ..pickling import Origin
 from . import loading
 from .inspect import returned_views

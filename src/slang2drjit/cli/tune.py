@@ -9,14 +9,14 @@ from typing import Any
 import drjit as dr
 import numpy as np
 
-from .. import abi
-from .. import signature as sig
-from ..devices.select import device_getter
-from ..errors import ArgumentError, suggest
-from ..kernels.tuning import tune
+from ..model import abi
+from ..model import signature as sig
+from ..model.errors import ArgumentError, suggest
 from ..pickling import restore_member
-from ..values.dtypes import DTYPES, array_types
-from ..values.views import check_shape
+from ..runtime.devices.select import device_getter
+from ..runtime.kernels.tuning import tune
+from ..runtime.values.dtypes import DTYPES, array_types
+from ..runtime.values.views import check_shape
 from . import loading
 
 

@@ -1,0 +1,44 @@
+"""Say which features a back end has on this machine."""
+
+import drjit as dr
+
+from ..model.abi import TENSOR_CORE_TARGET
+from ..model.errors import ArgumentError, Error
+
+_FUNCTIONS = {"functions", "half", "double", "buffers", "bindless", "textures"}
+_KERNELS = {"kernels", "pointers", "atomics", "shared_memory", "wave_operations"}
+
+
+def capabilities(backend: str) -> set[str]:
+    """The features of "cuda" or "llvm" here; none if Dr.Jit lacks it. See docs/resources.md."""
+    if backend not in ("cuda", "llvm"):
+        raise ArgumentError(f'capabilities takes "cuda" or "llvm", not {backend!r}.')
+    if not dr.has_backend(getattr(dr.JitBackend, backend.upper())):
+        return set()
+    if not (_has_nvrtc() if backend == "cuda" else _has_host_compiler()):
+        return set(_FUNCTIONS)
+    found = _FUNCTIONS | _KERNELS
+    if backend == "llvm":
+        return found | {"cooperative_matrices"}
+    recent = dr.detail.cuda_compute_capability() >= TENSOR_CORE_TARGET
+    return found | {"inline_ptx"} | ({"cooperative_matrices", "tensor_cores"} if recent else set())
+
+
+def _has_nvrtc() -> bool:
+    from ..targets.cuda import nvrtc
+
+    try:
+        nvrtc.load()
+    except Error:
+        return False
+    return True
+
+
+def _has_host_compiler() -> bool:
+    from ..targets.cpu import host
+
+    try:
+        host.best_compiler()
+    except Error:
+        return False
+    return True

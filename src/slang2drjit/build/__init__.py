@@ -1,0 +1,1 @@
+"""The steps that build each product, and the stores that keep them."""

@@ -1,0 +1,119 @@
+"""The products that a kernel is built through: generated CUDA, facts, then device code."""
+
+import functools
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..frontend.sources import cuda_headers
+from ..model import abi
+from ..model.errors import CompileError, UnsupportedCapability
+from ..model.signature import Function, from_json, to_json
+from ..targets.cpu.host_source import PRELUDE
+from ..targets.cuda.analysis import Analysis
+from ..targets.cuda.unit import write_unit
+from ..targets.cuda.wrapper import NEEDS_SHADER, SHADER, write_wrapper
+
+if TYPE_CHECKING:
+    from .store.source import SourceStore
+
+_INCLUDE = Path(__file__).parents[1] / "targets" / "cuda" / "include"
+_MAX_PYTHON_DEPTH = 8000
+# Without line markers between statements, Slang moves the read in `v = a[top]; top--;` to the end.
+_FLAGS = ("-target", "cuda", "-g1")
+
+
+def build_generated(source: "SourceStore", kernel: int, mode: abi.Mode, scalars: bool) -> bytes:
+    function = source.signature.functions[kernel]
+    # The launch too, since its derivatives know its atomics by their lines.
+    generate = functools.partial(
+        source.slang, _subject(function, mode), "generate", _FLAGS, expanded=function.differentiable
+    )
+    wrapper = {function.module_path: write_wrapper(function, mode, scalars)}
+    code = generate(wrapper)
+    if NEEDS_SHADER in code:
+        wrapper = {function.module_path: write_wrapper(function, mode, scalars, for_shader=True)}
+        wrapper[source.path] = wrapper.get(source.path, "") + SHADER
+        code = generate(wrapper)
+    return code
+
+
+def build_prelude(source: "SourceStore") -> bytes:
+    return source.slang(source.path, "cuda_prelude")
+
+
+def build_facts(source: "SourceStore", kernel: int, mode: abi.Mode, scalars: bool) -> bytes:
+    with _analysis(source, kernel, mode, scalars) as analysis:
+        return to_json(analysis.facts())
+
+
+def build_cubin(source: "SourceStore", variant: abi.Variant, target: str) -> bytes:
+    from ..targets.cuda.nvrtc import compile_cuda
+
+    unit = source.unit
+    text, headers, _ = _translation_unit(source, variant)
+    if "Slang_CUDA_WMMA" in text and int(re.sub(r"\D", "", target)) < abi.TENSOR_CORE_TARGET:
+        subject = _subject(source.signature.functions[variant.kernel], variant.mode)
+        raise UnsupportedCapability(
+            f"{subject} uses cooperative matrices, which need sm_{abi.TENSOR_CORE_TARGET} or "
+            f"later, and this GPU is {target}."
+        )
+    return compile_cuda(
+        text, target=target, headers=headers, flags=unit.cuda_flags, fast_math=unit.fast_math
+    )
+
+
+def build_library(source: "SourceStore", variant: abi.Variant, target: str) -> bytes:
+    """`target` is "native" for this machine's CPU, or "cpu" for any of its architecture."""
+    from ..targets.cpu.host import compile_library
+
+    text, headers, facts = _translation_unit(source, variant)
+    return compile_library(
+        text,
+        headers=headers,
+        flags=source.unit.cuda_flags,
+        fast_math=source.unit.fast_math,
+        cooperative=facts.cooperative,
+        portable=target != "native",
+    )
+
+
+def _translation_unit(
+    source: "SourceStore", variant: abi.Variant
+) -> tuple[str, dict[str, str], abi.Facts]:
+    which = (variant.kernel, variant.mode, variant.scalar_derivatives)
+    facts = from_json(source.fetch("facts", *which))
+    primal = from_json(source.fetch("facts", variant.kernel, "primal", False))
+    with _analysis(source, *which) as analysis:
+        text = write_unit(analysis, variant, facts, primal)
+    headers = cuda_headers(source.unit, source.files)
+    headers |= {path.name: path.read_text(encoding="utf-8") for path in _INCLUDE.glob("*.h")}
+    return text, headers | {PRELUDE: source.fetch("prelude").decode()}, facts
+
+
+@contextmanager
+def _analysis(
+    source: "SourceStore", kernel: int, mode: abi.Mode, scalars: bool
+) -> Iterator[Analysis]:
+    function = source.signature.functions[kernel]
+    text = source.fetch("generated", kernel, mode, scalars).decode(errors="surrogateescape")
+    headers = tuple(cuda_headers(source.unit, source.files).items())
+    # Not lowered again afterwards, since another thread may be deep in a build by then.
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), _MAX_PYTHON_DEPTH))
+    try:
+        yield _analyse(text, function, headers)
+    except RecursionError:
+        raise CompileError(f"{_subject(function, mode)}: the code nests too deeply.") from None
+
+
+@functools.lru_cache(maxsize=2)
+def _analyse(text: str, function: Function, headers: tuple[tuple[str, str], ...]) -> Analysis:
+    return Analysis(text, function, dict(headers))
+
+
+def _subject(function: Function, mode: abi.Mode) -> str:
+    derivative = "" if mode == "primal" else f"the {mode} derivative of "
+    return f"{function.location}: {derivative}{function.name}()"

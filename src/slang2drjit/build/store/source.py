@@ -1,0 +1,166 @@
+"""A module loaded from source: a snapshot, and what is built from it through the cache."""
+
+import contextlib
+import functools
+import importlib
+import os
+import pickle
+import sys
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ...frontend.slang.install import find_slang
+from ...frontend.sources import Snapshot, Unit, digest
+from ...model.errors import CompileError
+from ...model.platforms import installed_version
+from ...model.signature import ModuleSignature
+from ...model.strict import refuse_if_strict
+from ...model.version import __version__
+from . import cache
+from .base import Store
+
+# For each product, the module under `build/` and its function
+# `build(source: SourceStore, *arguments) -> bytes`. None is imported before a miss.
+PRODUCTS = {
+    "generated": ("kernels", "build_generated"),
+    "prelude": ("kernels", "build_prelude"),
+    "facts": ("kernels", "build_facts"),
+    "cubin": ("kernels", "build_cubin"),
+    "library": ("kernels", "build_library"),
+    "function": ("functions", "build_function"),
+    "defaults": ("functions", "build_defaults"),
+    "constant": ("functions", "build_constant"),
+    "instance": ("functions", "build_instance"),
+}
+_COMPILER = ("model", "ir", "autodiff", "frontend", "targets", "build")
+_GPU_DEVICE = "/dev/nvidiactl"
+
+
+@dataclass(frozen=True)
+class _SnapshotUnit(Unit):
+    """Reads an earlier snapshot, and never the disk."""
+
+    files: Snapshot = field(default_factory=dict)
+
+    def read(self, path: str) -> str | None:
+        return self.files.get(path)
+
+
+class SourceStore(Store):
+    def __init__(self, unit: Unit, verbose: bool = False, snapshot: Snapshot | None = None) -> None:
+        refuse_if_strict(f"Loading {unit.path}")  # even if the cache could answer today
+        self.unit = unit
+        self._reader = unit if snapshot is None else _SnapshotUnit(**vars(unit), files=snapshot)
+        self.path = unit.path
+        self.files: Snapshot
+        self._verbose = verbose
+        self._fetched: dict[str, bytes] = {}
+        text = self._reader.read(unit.path)
+        if text is None:
+            problem = "is a folder" if os.path.isdir(unit.path) else "does not exist"
+            raise CompileError(f"{unit.path} {problem}. Pass the path of a .slang file.")
+        self.library = find_slang()
+        self._compilers = digest((_package_identity(), _file_identity(self.library)))
+        manifest = digest((self._compilers, unit, text))
+        self.signature, self.files = self._recall(manifest) or self._describe(manifest)
+        if snapshot is not None:  # CUDA headers were looked for on the disk
+            self.files = {path: snapshot.get(path) for path in (*self.files, *snapshot)}
+        self._identity = digest((manifest, sorted(self.files.items())))
+
+    def identity(self) -> str:
+        return self._identity
+
+    def _recall(self, manifest: str) -> tuple[ModuleSignature, Snapshot] | None:
+        """The last description of this unit, if every path that it read is as it was then."""
+        if (entry := cache.read(manifest)) is None:
+            return None
+        signature, digests = pickle.loads(entry)
+        try:
+            files = {path: self._reader.read(path) for path, _ in digests}
+        except CompileError:  # perhaps of a file that is no longer used
+            return None
+        if any(digest(files[path]) != expected for path, expected in digests):
+            return None
+        self._say("signatures are from the cache")
+        return signature, files
+
+    def _describe(self, manifest: str) -> tuple[ModuleSignature, Snapshot]:
+        from ...frontend.slang.client import request
+
+        signature, files, warnings = request(
+            self.path, "describe", self._reader, library=self.library, meanwhile=self._get_ready
+        )
+        # Unlike JSON, a pickle holds a struct once, however many functions take it.
+        cache.write(manifest, pickle.dumps((signature, [(p, digest(t)) for p, t in files.items()])))
+        self._say(f"checked\n{warnings}".strip())
+        return signature, files
+
+    def _get_ready(self) -> None:
+        """Load what the first launch will need, in the time that Slang takes to start."""
+        if "cudakernel" not in (self._reader.read(self.path) or "").lower():
+            return
+        from ...targets.cuda import nvrtc
+        from .. import kernels  # noqa: F401
+
+        if os.path.exists(_GPU_DEVICE):
+            with contextlib.suppress(CompileError):
+                nvrtc.load()
+
+    def slang(self, subject: str, name: str, *arguments: Any, expanded: bool = False) -> Any:
+        """Ask the Slang compiler about the snapshot; see `frontend.slang.session.Session`."""
+        from ...frontend.slang.client import request
+
+        files = self.expanded if expanded else self.files
+        return request(subject, name, self.unit, files, *arguments, library=self.library)
+
+    @functools.cached_property
+    def expanded(self) -> Snapshot:
+        """The files with their macros carried out, for what reads them to make a derivative."""
+        return self.slang(self.path, "expand")
+
+    def fetch(self, product: str, *arguments: object) -> bytes:
+        origin = self._compilers if product == "prelude" else self._identity
+        key = digest((origin, product, arguments, _toolchain(product)))
+        data = self._fetched.get(key) or cache.read(key)
+        if data is None:
+            module, function = PRODUCTS[product]
+            build = getattr(importlib.import_module(f"..{module}", __package__), function)
+            start = time.perf_counter()
+            data = build(self, *arguments)
+            self._say(f"built {product} in {time.perf_counter() - start:.2f} s")
+            cache.write(key, data)
+        self._fetched[key] = data
+        return data
+
+    def _say(self, message: str) -> None:
+        if self._verbose:
+            print(f"slang2drjit: {self.path}: {message}", file=sys.stderr)
+
+
+def _toolchain(product: str) -> str:
+    if product == "library":
+        from ...targets.cpu import host
+
+        return host.identity()
+    return installed_version("nvidia-cuda-nvrtc") if product == "cubin" else ""
+
+
+def _file_identity(path: Path | str) -> tuple[str, int, int]:
+    status = os.stat(path)
+    return str(path), status.st_size, status.st_mtime_ns
+
+
+@functools.cache
+def _package_identity() -> str:
+    """The version alone would not change in a checkout that is being edited."""
+    package = Path(__file__).parents[2]
+    folders = [found for part in _COMPILER for found in os.walk(package / part)]
+    inputs = [
+        os.path.join(folder, name)
+        for folder, _, names in folders
+        for name in names
+        if name.endswith((".py", ".h", ".slang"))
+    ]
+    return digest((__version__, installed_version("drjit"), sorted(map(_file_identity, inputs))))

@@ -1,1 +1,0 @@
-"""Slang source to signatures and code. Nothing here imports Dr.Jit."""

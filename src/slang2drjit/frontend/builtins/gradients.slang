@@ -1,0 +1,45 @@
+// How a DiffTensorView reaches its gradient. The stock way keeps every gradient as float32 and
+// spends one atomic on each load. The s2d_ calls are completed by targets/cuda/rewrite.py.
+
+#define S2D_CUDA(...) { __target_switch { case cuda: __intrinsic_asm __VA_ARGS__; } }
+
+[__NoSideEffect]
+T s2d_tangent<T, E, I>(TensorView<E> view, I i) S2D_CUDA("s2d_tangent<$[0]>($0, $1)", E)
+void s2d_set<T, E, I>(TensorView<E> view, I i, T d) S2D_CUDA("s2d_set_tangent<$[0]>($0, $1, $2)", E)
+void s2d_add<T, E, I>(TensorView<E> view, I i, T d) S2D_CUDA("s2d_accumulate<$[0]>($0, $1, $2)", E)
+void s2d_addOnce<T, E, I>(TensorView<E> view, I i, T d)
+    S2D_CUDA("s2d_accumulate_once<$[0]>($0, $1, $2)", E)
+T s2d_take<T, E, I>(TensorView<E> view, I i) S2D_CUDA("s2d_take<$[0]>($0, $1)", E)
+T s2d_takeOnce<T, E, I>(TensorView<E> view, I i) S2D_CUDA("s2d_take_once<$[0]>($0, $1)", E)
+
+#define S2D_RULES(I, ...) \
+    T load_forward<__VA_ARGS__>(I i) { return s2d_tangent<T, E, I>(diff, i); } \
+    T loadOnce_forward<__VA_ARGS__>(I i) { return s2d_tangent<T, E, I>(diff, i); } \
+    void store_forward<__VA_ARGS__>(I i, T d) { s2d_set(diff, i, d); } \
+    void storeOnce_forward<__VA_ARGS__>(I i, T d) { s2d_set(diff, i, d); } \
+    void load_backward<__VA_ARGS__>(I i, T d) { s2d_add(diff, i, d); } \
+    void loadOnce_backward<__VA_ARGS__>(I i, T d) { s2d_addOnce(diff, i, d); } \
+    T store_backward<__VA_ARGS__>(I i) { return s2d_take<T, E, I>(diff, i); } \
+    T storeOnce_backward<__VA_ARGS__>(I i) { return s2d_takeOnce<T, E, I>(diff, i); }
+#define S2D_VECTOR vector<uint, N>
+
+public struct S2DGradient<E> : IDiffTensorWrapper
+{
+    public TensorView<E> diff;
+
+    S2D_RULES(uint, T : __BuiltinFloatingPointType)
+    S2D_RULES(S2D_VECTOR, T : __BuiltinFloatingPointType, let N : int)
+}
+
+// The stock spelling DiffTensorView<T, AtomicAdd> is accepted; any other wrapper is an error.
+public interface IAtomicAddOnly {}
+public extension AtomicAdd : IAtomicAddOnly {}
+public typealias S2DDiffTensorView<
+    T : __BuiltinFloatingPointType = float, A : IAtomicAddOnly = AtomicAdd>
+    = DiffTensorView<T, S2DGradient<T>>;
+
+// What generated wrappers take their arguments from, and hand the derivatives of scalars to.
+public struct S2DBox<T> { public T value; }  // an intrinsic cannot return a bare array
+public T s2d_argument<T>(int parameter) S2D_CUDA("s2d_argument<$TR>($0)")
+public T s2d_scalar_tangent<T>(int scalar) S2D_CUDA("s2d_scalar_tangent<$TR>(s2d, $0)")
+public void s2d_scalar_gradient<T>(int scalar, T d) S2D_CUDA("s2d_scalar_gradient(s2d, $0, $1)")

@@ -1,0 +1,1 @@
+"""Read the CUDA that Slang generates."""

@@ -1,0 +1,249 @@
+"""Compile with Slang. This runs inside the worker; its public methods are the worker's requests."""
+
+import ctypes
+import functools
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+
+from ...model.errors import CompileError, Error
+from ...model.signature import ModuleSignature
+from .. import shipped
+from ..derivatives import clobbers, lowered, members
+from ..derivatives.guard import Guard
+from ..expansion import COPY, EXPANDED, PREPARED, expand
+from ..nesting import check_nesting
+from ..prepare import find_entry_points, prepare, without_macros
+from ..sources import Snapshot, Unit, cuda_headers, disguise
+from . import diagnostics
+from .binding import Binding, decode, encode, method, take_blob
+from .files import FileSystem, Writer
+from .given import GIVES, Given
+from .instances import Instances
+from .reflection import Reflection
+
+_BUILTINS = Path(__file__).parent.parent / "builtins"
+_SLANG_LANGUAGE, _CUDA_LANGUAGE = 1, 6
+_SET_PRELUDE, _GET_PRELUDE = 11, 12
+_STANDARD_OUTPUT = 1
+
+# Reflection cannot see built-in attributes, and a kernel cannot be called from a wrapper. So
+# macros turn these names into the ones that builtins/ declares.
+_RENAMED = {
+    "CUDAKernel": "S2DKernel",
+    "CudaKernel": "S2DKernel",
+    "TorchEntryPoint": "S2DTorchEntry",
+    "AutoPyBindCUDA": "S2DUnused",
+    "PyExport": "S2DPyExport",
+    "DiffTensorView": "S2DDiffTensorView",
+    "WaveTangledVector": "S2DWaveTangledVector",  # see modules/slang2drjit/wave_vectors.slang
+}
+_CHECK_ONLY = ("-target", "cuda", "-no-codegen")
+_FLAGS = (
+    "-matrix-layout-row-major",  # the default differs between Slang's API and its command line
+    "-experimental-feature",  # for `import slang.neural`
+)
+
+
+class Session:
+    def __init__(self, library: str, session: int) -> None:
+        self._slang = Binding(library)
+        self._install = os.path.dirname(library)
+        self._session = session
+        self._builtins: set[str] = set()
+        self._add_builtins("attributes", "gradients")
+        self._guard = Guard(self._add_builtins, self._add_builtin_text)
+        self._errors = functools.lru_cache(maxsize=16)(self._find_errors)  # asked for each build
+        self._lowered = functools.lru_cache(maxsize=16)(self._lower)
+        self._expanded = functools.lru_cache(maxsize=16)(self._find_expansions)
+        blob = ctypes.c_void_p()
+        method(self._session, _GET_PRELUDE, "int", _CUDA_LANGUAGE, ctypes.byref(blob))
+        self._prelude = take_blob(blob.value or 0)
+        method(self._session, _SET_PRELUDE, "int", _CUDA_LANGUAGE, "")
+
+    def cuda_prelude(self, *_: object) -> bytes:
+        """The header that generated CUDA needs. `generate` leaves it out."""
+        return self._prelude
+
+    def describe(self, unit: Unit) -> tuple[ModuleSignature, Snapshot, str]:
+        """Check a module on disk. Returns what it declares, all that it read, and warnings."""
+        check_nesting(unit)
+        files: Snapshot = {}
+        try:
+            return self._guard.check(unit, files, lambda: self._describe(unit, files))
+        except CompileError:
+            if not any(map(shipped.has_textures, files.values())):
+                raise
+        # A library that wants more of textures than ours have still loads, for its other parts.
+        files = {unit.path: unit.read(unit.path), shipped.STOCK_TEXTURES: None}
+        return self._guard.check(unit, files, lambda: self._describe(unit, files))
+
+    def _describe(self, unit: Unit, files: Snapshot) -> tuple[ModuleSignature, Snapshot, str]:
+        with self._compile(unit, files, _CHECK_ONLY, record=True) as request:
+            signature = Reflection(self._slang, request, files, self._given(unit, files)).module()
+            warnings = self._diagnostics(request, unit)
+        cuda_headers(unit, files, record=True)
+        return find_entry_points(signature, files), files, warnings
+
+    def instantiate(
+        self, unit: Unit, files: Snapshot, name: str, argument_types: Sequence[str] | None
+    ) -> ModuleSignature:
+        def find() -> ModuleSignature:
+            with self._compile(unit, files, _CHECK_ONLY) as request:
+                given = self._given(unit, files)
+                return Instances(self._slang, request, files, given).find(name, argument_types)
+
+        return self._guard.check(unit, files, find)
+
+    def _given(self, unit: Unit, files: Snapshot) -> Given:
+        texts = (*filter(None, files.values()), *dict(unit.defines).values(), *unit.slang_flags)
+        return Given(self.expand(unit, files) if any(map(GIVES.search, texts)) else {})
+
+    def generate(
+        self,
+        unit: Unit,
+        files: Snapshot,
+        flags: Sequence[str],
+        appended: Mapping[str, str],
+        builtins: Sequence[str] = (),
+    ) -> bytes:
+        """Code for the target that `flags` names, with text `appended` to some of the files."""
+        self._add_builtins(*builtins)
+        compile_ = functools.partial(self._generate, unit, flags, appended)
+        try:
+            return self._guard.generate(
+                unit,
+                files,
+                appended,
+                builtins,
+                compile_,
+                lambda edited: self._errors(unit, *edited.items()),
+                lambda edited: self._lowered(unit, *(files | edited).items()),
+                lambda: self.expand(unit, files),
+            )
+        except Error as error:
+            raise type(error)(COPY.sub("", str(error))) from None
+
+    def expand(self, unit: Unit, files: Snapshot) -> Snapshot:
+        """The same module with no macros or conditions, and the same line numbers."""
+        return files | self._expanded(unit, *files.items())
+
+    def _find_expansions(self, unit: Unit, *files: tuple[str, str | None]) -> Snapshot:
+        def preprocess(path: str, marked: Snapshot) -> str:
+            output = Writer()
+            with self._compile(replace(unit, path=path), marked, ("-E",), output=output):
+                return decode(bytes(output.data))
+
+        return expand(unit, dict(files), _prepared, preprocess)
+
+    def _lower(self, unit: Unit, *files: tuple[str, str | None]) -> list[lowered.Function]:
+        with self._compile(unit, dict(files), (*_CHECK_ONLY, *lowered.FLAGS)) as request:
+            return lowered.read(self._slang.text("spGetDiagnosticOutput", request))
+
+    def _find_errors(self, unit: Unit, *files: tuple[str, str | None]) -> str:
+        try:
+            with self._compile(unit, dict(files), _CHECK_ONLY):
+                return ""
+        except CompileError as error:
+            return str(error)
+
+    def _generate(
+        self,
+        unit: Unit,
+        flags: Sequence[str],
+        appended: Mapping[str, str],
+        files: Snapshot,
+        watch: bool,
+    ) -> bytes:
+        ours = {path: without_macros(text, unit, files) for path, text in appended.items()}
+        edited = {path: text and text + ours.get(path, "") for path, text in files.items()}
+        with self._compile(unit, edited, (*flags, *clobbers.DUMP_FLAGS * watch)) as request:
+            code = take_blob(self._slang.output("spGetTargetCodeBlob", request, 0))
+            if not code:
+                raise CompileError(self._diagnostics(request, unit) or f"{unit.path}: no code.")
+            if watch:
+                clobbers.check(self._slang.text("spGetDiagnosticOutput", request))
+            return code
+
+    def _add_builtins(self, *names: str) -> None:
+        for name in names:
+            if name not in self._builtins:
+                text = (_BUILTINS / f"{name}.slang").read_text(encoding="utf-8")
+                self._add_builtin_text(name, text)
+                self._builtins.add(name)
+
+    def _add_builtin_text(self, name: str, text: str) -> None:
+        self._slang.integer("spAddBuiltins", self._session, f"s2d_{name}", text)
+
+    @contextmanager
+    def _compile(
+        self,
+        unit: Unit,
+        files: Snapshot,
+        flags: Sequence[str],
+        record: bool = False,
+        output: Writer | None = None,
+    ) -> Iterator[int]:
+        slang = self._slang
+        file_system = FileSystem(slang, lambda path: self._load(unit, files, path, record))
+        request = slang.pointer("spCreateCompileRequest", self._session)
+        try:
+            slang.integer("spSetFileSystem", request, file_system.address)
+            given = unit.slang_flags if record else _lenient(unit.slang_flags)
+            own = (disguise(flag) if flag[:2] == "-I" else flag for flag in given)
+            words = [encode(word) for word in (*flags, *_FLAGS, *own)]
+            array = (ctypes.c_char_p * len(words))(*words)
+            if slang.integer("spProcessCommandLineArguments", request, array, len(words)) < 0:
+                raise CompileError(f"extraSlangFlags: {self._diagnostics(request, unit)}")
+            renamed = _RENAMED
+            if output:  # it will be read as the user's source, so names stay as they are
+                slang.integer("spSetWriter", request, _STANDARD_OUTPUT, output.address)
+                renamed = {name: name for name in _RENAMED}
+            for name, value in (*renamed.items(), *unit.defines):
+                slang.integer("spAddPreprocessorDefine", request, name, value)
+            for folder in (*unit.include_paths, shipped.FOLDER):
+                slang.integer("spAddSearchPath", request, disguise(folder))
+            index = slang.integer("spAddTranslationUnit", request, _SLANG_LANGUAGE, "s2d_main")
+            slang.integer("spAddTranslationUnitSourceFile", request, index, disguise(unit.path))
+            failed = slang.integer("spCompile", request) < 0
+            if file_system.error:
+                raise file_system.error
+            if failed:
+                messages = diagnostics.place_views(self._diagnostics(request, unit), files)
+                raise CompileError(members.explain_properties(messages, files))
+            yield request
+        finally:
+            slang.integer("spDestroyCompileRequest", request)
+
+    def _load(self, unit: Unit, files: Snapshot, path: str, record: bool) -> bytes | None:
+        if path.endswith(".slang-module"):
+            # Only Slang's own precompiled modules; a user's could be older than its source.
+            standard = path.startswith(self._install + os.sep) and os.path.isfile(path)
+            return Path(path).read_bytes() if standard else None
+        if shipped.is_shipped(path):
+            return shipped.read(path, unit)
+        if record and path not in files:
+            files[path] = unit.read(path)
+        if (text := files.get(path)) is None:
+            return None
+        text += shipped.implied_imports(text, shipped.STOCK_TEXTURES not in files)
+        text = unit.without_defines(text) if unit.macros and EXPANDED in text else _prepared(text)
+        # Slang takes files of one name and content for the same file, wherever they are.
+        return encode(f"{text}\n// {os.path.dirname(path)!a}\n")
+
+    def _diagnostics(self, request: int, unit: Unit) -> str:
+        output = self._slang.text("spGetDiagnosticOutput", request)
+        return diagnostics.tidy(clobbers.DUMP.sub("", output), unit)
+
+
+def _prepared(text: str) -> str:
+    return text if PREPARED in text else prepare(members.without_property_marks(text))
+
+
+def _lenient(flags: Sequence[str]) -> list[str]:
+    """Warnings are errors only at load: later builds hold code of ours, which may cause some."""
+    pairs = pairwise(("", *flags))
+    return [flag for before, flag in pairs if "-warnings-as-errors" not in (before, flag)]

@@ -1,0 +1,1 @@
+"""The records that every other part shares: signatures, the kernel ABI, errors and limits."""

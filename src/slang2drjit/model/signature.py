@@ -1,0 +1,305 @@
+"""Frozen descriptions of what a Slang module declares, and their JSON form."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any, Literal, TypeVar
+
+_T = TypeVar("_T")
+_RECORDS: dict[str, type] = {}
+
+
+def record(cls: type[_T]) -> type[_T]:
+    """Let a dataclass pass through `to_json` and `from_json`."""
+    _RECORDS[cls.__name__] = cls
+    return cls
+
+
+def to_json(value: object) -> bytes:
+    """Serialise records, tuples and JSON's own scalars."""
+
+    def tagged(item: Any) -> dict[str, Any]:
+        if not is_dataclass(item):
+            raise TypeError(f"{item!r} is not a record")
+        return {"is": type(item).__name__, **{f.name: getattr(item, f.name) for f in fields(item)}}
+
+    return json.dumps(value, default=tagged, separators=(",", ":")).encode()
+
+
+def from_json(data: bytes) -> Any:
+    def frozen(item: Any) -> Any:
+        return tuple(map(frozen, item)) if isinstance(item, list) else item
+
+    def revive(item: dict[str, Any]) -> Any:
+        return _RECORDS[item.pop("is")](**{name: frozen(v) for name, v in item.items()})
+
+    return frozen(json.loads(data, object_hook=revive))
+
+
+# Every type has a `name`: its spelling in Slang.
+
+
+@record
+@dataclass(frozen=True)
+class Scalar:
+    name: str
+
+    @property
+    def is_float(self) -> bool:
+        return self.name in ("half", "float", "double")
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        named = {"bool": 1, "half": 2, "double": 8}
+        return named.get(self.name) or int("".join(filter(str.isdigit, self.name)) or 32) // 8
+
+
+@record
+@dataclass(frozen=True)
+class Vector:
+    element: Scalar
+    length: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.element.name}{self.length}"
+
+
+@record
+@dataclass(frozen=True)
+class Matrix:
+    element: Scalar
+    rows: int
+    columns: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.element.name}{self.rows}x{self.columns}"
+
+
+@record
+@dataclass(frozen=True)
+class Array:
+    element: Type
+    length: int
+
+    @property
+    def name(self) -> str:
+        return f"Array<{self.element.name}, {self.length}>"
+
+
+@record
+@dataclass(frozen=True)
+class Enum:
+    name: str
+    base: Scalar
+    cases: tuple[tuple[str, int], ...]
+
+
+@record
+@dataclass(frozen=True)
+class Struct:
+    name: str  # with namespaces and generic arguments
+    fields: tuple[Variable, ...]
+    differentiable: bool = False
+    rearranged: bool = False  # its Differential has the fields by other names, or in another order
+
+
+@record
+@dataclass(frozen=True)
+class View:
+    element: Type
+    differentiable: bool
+
+    @property
+    def name(self) -> str:
+        return f"{'Diff' if self.differentiable else ''}TensorView<{self.element.name}>"
+
+
+@record
+@dataclass(frozen=True)
+class Buffer(View):
+    """A pointer, a buffer or its handle: a view of rank 1, with `width` scalars to an element."""
+
+    spelling: str
+    kind: str  # "pointer", "structured" or "bytes"
+    writable: bool
+    width: int
+    raw: bool  # its scalars are of several types, so it takes the bytes of any array
+    paired: bool = False  # Slang gives every scalar of an element a derivative
+
+    @property
+    def name(self) -> str:
+        return self.spelling
+
+
+@record
+@dataclass(frozen=True)
+class Holder(View):
+    """A struct of ours around one DiffTensorView, which Python passes in its place."""
+
+    spelling: str
+    kind: str  # "texels", "mlp", "half_mlp" or "weights"
+    sizes: tuple[int, ...]  # a texture's dimensions and channels, or the generic arguments
+
+    @property
+    def name(self) -> str:
+        return self.spelling
+
+    @property
+    def layers(self) -> list[tuple[int, int]]:
+        """The inputs and outputs of each, in an MLP."""
+        inputs, width, outputs, depth = self.sizes[:4]
+        return [(inputs, width), *[(width, width)] * (depth - 1), (width, outputs)]
+
+    @property
+    def weight_count(self) -> int:
+        return self.sizes[0] if self.kind == "weights" else sum(o * i + o for i, o in self.layers)
+
+
+@record
+@dataclass(frozen=True)
+class Opaque:
+    """A type that no Python value can stand for."""
+
+    name: str
+
+
+Type = Scalar | Vector | Matrix | Array | Enum | Struct | View | Opaque
+UNINSTANTIATED = Opaque("...")  # of each field of a generic struct that has no arguments yet
+
+
+def is_differentiable(type_: Type) -> bool:
+    """Whether Slang passes a value of this type as a `DifferentialPair`."""
+    if isinstance(type_, Vector | Matrix | Array):
+        return is_differentiable(type_.element)
+    if isinstance(type_, Scalar):
+        return type_.is_float
+    return isinstance(type_, Struct) and type_.differentiable
+
+
+def find_rearranged(types: Iterable[Type]) -> Struct | None:
+    """Among these and their parts."""
+    for type_ in types:
+        parts = [type_.element] if isinstance(type_, Array) else []
+        if isinstance(type_, Struct) and type_.rearranged:
+            return type_
+        parts += (field.type for field in type_.fields) if isinstance(type_, Struct) else ()
+        if found := find_rearranged(parts):
+            return found
+    return None
+
+
+@record
+@dataclass(frozen=True)
+class Variable:
+    """A parameter or a field."""
+
+    name: str
+    type: Type
+    no_diff: bool = False
+    direction: Literal["in", "out", "inout"] = "in"
+    has_default: bool = False
+
+    @property
+    def differentiable(self) -> bool:
+        return not self.no_diff and is_differentiable(self.type)
+
+
+@record
+@dataclass(frozen=True)
+class Location:
+    path: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.line}"
+
+    @property
+    def short(self) -> str:
+        return f"{os.path.basename(self.path)}:{self.line}"
+
+
+@record
+@dataclass(frozen=True)
+class Function:
+    """A kernel, a plain function or a method."""
+
+    name: str
+    scope: tuple[str, ...]  # the namespaces and structs around it
+    parameters: tuple[Variable, ...]
+    result: Type | None
+    differentiable: bool
+    location: Location
+    module_path: str  # the main file of its module, from which it is always visible
+    kind: Literal["function", "kernel", "torch_entry", "method", "mutating"] = "function"
+    suffix: str = ""  # follows the name where Slang must tell two overloads apart
+
+    @property
+    def full_name(self) -> str:
+        return "::".join((*self.scope, self.name))
+
+    def __str__(self) -> str:
+        parameters = ", ".join(
+            f"{'' if p.direction == 'in' else p.direction + ' '}{p.type.name} {p.name}"
+            for p in self.parameters
+        )
+        return f"{self.result.name if self.result else 'void'} {self.full_name}({parameters})"
+
+
+@record
+@dataclass(frozen=True)
+class TypeDeclaration:
+    """A struct or enum. A generic struct has its field names, with opaque types."""
+
+    name: str
+    scope: tuple[str, ...]
+    type: Struct | Enum
+
+
+@record
+@dataclass(frozen=True)
+class Constant:
+    name: str
+    scope: tuple[str, ...]
+    type: Type
+    value: int | None  # an integer that the front end folded; anything else has to be evaluated
+    location: Location
+    module_path: str
+
+
+@record
+@dataclass(frozen=True)
+class Step:
+    """A statement of an entry point. `frontend/entry_points.py` describes the expressions."""
+
+    kind: Literal["set", "dispatch", "return"]
+    name: str  # of the local, or of the kernel
+    values: tuple[Any, ...]
+    line: int
+    sizes: tuple[Any, ...] = ()  # a dispatch's own grid and block
+
+
+@record
+@dataclass(frozen=True)
+class EntryPoint:
+    header: Function
+    results: str  # as they are written
+    steps: tuple[Step, ...]
+
+    def __str__(self) -> str:
+        return self.results + str(self.header).removeprefix("void")
+
+
+@record
+@dataclass(frozen=True)
+class ModuleSignature:
+    functions: tuple[Function, ...]
+    types: tuple[TypeDeclaration, ...]
+    constants: tuple[Constant, ...]
+    generics: tuple[tuple[str, ...], ...] = ()  # scope and name of each function that is generic
+    entry_points: tuple[EntryPoint, ...] = ()

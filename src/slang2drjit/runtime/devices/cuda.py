@@ -1,0 +1,142 @@
+"""Run kernels on Dr.Jit's CUDA stream, so that they are ordered with its work and nothing waits.
+
+This uses ctypes, not cuda-bindings, so that a bundle needs nothing but the driver.
+"""
+
+import ctypes
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
+
+import drjit as dr
+
+from ...model.errors import LaunchError
+from ...model.platforms import CUDA_DRIVER
+from . import core
+from .base import Device, Program, Triple
+
+_MAX_THREADS_PER_BLOCK = 0  # CUfunction_attribute
+_PORTABLE_AND_MAPPED = 3  # flags of cuMemHostAlloc
+_PINNED_BYTES = 1 << 16
+_FAULTS = range(700, 720)  # after any of these, CUDA refuses all further work
+_ADVICE = {
+    2: "The GPU is out of memory.",
+    200: "The driver may be older than the NVRTC that built the code; update the driver.",
+    209: "The driver may be older than the NVRTC that built the code; update the driver.",
+    701: "Its block needs more registers or shared memory than there are; use a smaller blockSize.",
+}
+
+
+class _LaunchConfig(ctypes.Structure):
+    _fields_ = (
+        ("sizes", c_uint * 6),
+        ("shared_bytes", c_uint),
+        ("stream", c_void_p),
+        ("attributes", c_void_p),
+        ("attribute_count", c_uint),
+    )
+
+
+class Gpu(Device):
+    """One GPU, which is known by the stream that Dr.Jit keeps for it."""
+
+    backend = dr.JitBackend.CUDA
+    product, waits = "cubin", False
+
+    def __init__(self, stream: int) -> None:
+        self.driver = ctypes.CDLL(CUDA_DRIVER)
+        self.stream = stream
+        self.target = f"sm_{dr.detail.cuda_compute_capability()}"
+        self.last_kernel = ""
+        self._context = c_void_p(core.cuda_context())
+        self._pinned = range(0)
+        device, total, name = c_int(), c_size_t(), ctypes.create_string_buffer(128)
+        with self.current():
+            self.driver.cuCtxGetDevice(byref(device))
+        self.driver.cuDeviceGetName(name, len(name), device)
+        self.driver.cuDeviceTotalMem_v2(byref(total), device)
+        self.name, self.memory_bytes = name.value.decode(), total.value
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Dr.Jit makes its context current only for the length of its own calls."""
+        outer = c_void_p()
+        self.driver.cuCtxGetCurrent(byref(outer))
+        self.driver.cuCtxSetCurrent(self._context)
+        try:
+            yield
+        finally:
+            if outer:  # with none before, ours stays, as CUDA's runtime would have it
+                self.driver.cuCtxSetCurrent(outer)
+
+    def check(self, status: int, kernel: str) -> None:
+        if not status:
+            return
+        text = c_char_p()
+        self.driver.cuGetErrorString(status, byref(text))
+        problem = f"{(text.value or b'unknown error').decode()} (CUDA error {status})"
+        if status in _FAULTS and status not in _ADVICE:
+            raise LaunchError(
+                f"The GPU faulted in or before {self.last_kernel or kernel}(): {problem}. CUDA "
+                'cannot be used again in this process. boundsCheck="raise" finds the very launch.'
+            )
+        raise LaunchError(f"{kernel}() could not run: {problem}. {_ADVICE.get(status, '')}".strip())
+
+    def load(self, code: bytes, kernel: str) -> Program:
+        return GpuProgram(self, code, kernel)
+
+    def shared_words(self, count: int) -> "ctypes.Array[ctypes.c_uint32]":
+        if len(self._pinned) < 4 * count:
+            block = c_void_p()
+            with self.current():
+                status = self.driver.cuMemHostAlloc(
+                    byref(block), c_size_t(_PINNED_BYTES), _PORTABLE_AND_MAPPED
+                )
+            self.check(status, "loading a kernel")
+            ctypes.memset(block, 0, _PINNED_BYTES)
+            self._pinned = range(block.value or 0, (block.value or 0) + _PINNED_BYTES)
+        start, self._pinned = self._pinned[0], self._pinned[4 * count :]
+        return (ctypes.c_uint32 * count).from_address(start)
+
+    def synchronize(self) -> None:
+        # Not dr.sync_thread, which ends the process if a kernel has faulted.
+        with self.current():
+            self.check(self.driver.cuStreamSynchronize(c_void_p(self.stream)), self.last_kernel)
+
+
+class GpuProgram(Program):
+    def __init__(self, gpu: Gpu, code: bytes, kernel: str) -> None:
+        self._gpu, self._kernel = gpu, kernel
+        self._module, limit = c_void_p(), c_int()
+        with gpu.current():
+            gpu.check(gpu.driver.cuModuleLoadData(byref(self._module), code), kernel)
+            function = self._function("s2d_run")
+            gpu.driver.cuFuncGetAttribute(byref(limit), _MAX_THREADS_PER_BLOCK, function)
+        self.max_block_threads = limit.value
+
+    def _function(self, entry: str) -> c_void_p:
+        function = c_void_p()
+        with self._gpu.current():
+            status = self._gpu.driver.cuModuleGetFunction(
+                byref(function), self._module, entry.encode()
+            )
+        self._gpu.check(status, self._kernel)
+        return function
+
+    def starter(
+        self, entry: str, block: Triple, grid: Triple, workers: int, arguments: int
+    ) -> Callable[[], None]:
+        gpu, kernel, launch = self._gpu, self._kernel, self._gpu.driver.cuLaunchKernelEx
+        config = byref(_LaunchConfig((*grid, *block), 0, gpu.stream))
+        # Converted here, or ctypes would do it at each launch.
+        function = c_void_p.from_param(self._function(entry).value)
+        parameters = byref(c_void_p(arguments))
+
+        def start() -> None:
+            # Checking the context first would cost a call each time; it is nearly always right.
+            if launch(config, function, parameters, None):
+                with gpu.current():
+                    gpu.check(launch(config, function, parameters, None), kernel)
+            gpu.last_kernel = kernel
+
+        return start

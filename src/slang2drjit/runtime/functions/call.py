@@ -1,0 +1,199 @@
+"""One overload of a function: all that its signature decides, and the call itself."""
+
+import functools
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import drjit as dr
+
+from ...model import signature as sig
+from ...model.errors import ArgumentError, GradientWarning, suggest, warn
+from ...model.leaves import TYPE_NAMES, inputs, leaves, outputs
+from . import arguments, checks, runtime
+from .derivative import attach
+from .library import Library
+from .runtime import Trace
+from .views import View
+
+
+class Plan(NamedTuple):
+    """What follows from the Python types of a call's inputs."""
+
+    family: Any
+    conversions: list[tuple[int, Callable[[Any], Any]]]
+    joiners: list[arguments.Joiner]
+    exact: int  # how many inputs have the very type that is declared; it ranks overloads
+
+
+class Overload:
+    def __init__(self, library: Library, function: sig.Function) -> None:
+        self.function = function
+        self.title = f"{function.full_name}()"
+        self._library = library
+        self._parameters = inputs(function)
+        self._leaves = [leaf for p in self._parameters for leaf in leaves(function, p)]
+        results = [leaf for v in outputs(function) for leaf in leaves(function, v)]
+        self._varying = [i for i, leaf in enumerate(results) if leaf.differentiable]
+        self._gives_floats = any(leaf.kind[0] == "f" and not leaf.waived for leaf in results)
+        self._result_kinds = [leaf.kind for leaf in results]
+        self._has_views = any(leaf.kind == "view" for leaf in self._leaves)
+        self._splitters = [arguments.splitter(self.title, p.name, p.type) for p in self._parameters]
+        self._plans: dict[tuple[type, ...], Plan] = {}
+        self._code: dict[str, runtime.Code] = {}
+        self._warned: set[str] = set()
+
+    def bind(self, positional: Sequence[Any], named: dict[str, Any]) -> tuple[list[Any], Plan]:
+        if named or len(positional) != len(self._splitters):
+            positional = in_order(self.function, positional, named, self._default)
+        found: list[Any] = []
+        for split, value in zip(self._splitters, positional, strict=True):
+            split(value, found)
+        key = tuple(map(type, found))
+        plan = self._plans.get(key) or self._plans.setdefault(key, self._plan(found))
+        for i, convert in plan.conversions:
+            found[i] = convert(found[i])
+        return found, plan
+
+    def _default(self, name: str) -> Any:
+        return self._defaults[name]
+
+    @functools.cached_property
+    def _defaults(self) -> dict[str, Any]:
+        optional = [p for p in self.function.parameters if p.has_default]
+        values = self._library.evaluate("defaults", self.function, [p.type for p in optional])
+        return {p.name: value for p, value in zip(optional, values, strict=True)}
+
+    def _plan(self, values: list[Any]) -> Plan:
+        pairs = list(zip(self._leaves, values, strict=True))
+        family = arguments.family_of(self.title, values, self._library.options.backend)
+        converters = [arguments.converter(self.title, leaf, family, x) for leaf, x in pairs]
+        natural = {float: "float", int: "int", bool: "bool"}
+        exact = sum(natural.get(type(x), leaf.type.name) == leaf.type.name for leaf, x in pairs)
+        classes = self._library.struct_class
+        joiners = [arguments.joiner(v.type, family, classes) for v in outputs(self.function)]
+        return Plan(family, [(i, c) for i, c in enumerate(converters) if c], joiners, exact)
+
+    def call(self, values: list[Any], plan: Plan) -> list[Any]:
+        """The result, then each `out` and `inout` parameter."""
+        arrays = [x for x in values if type(x) is not View] if self._has_views else values
+        widths = list(map(len, arrays))
+        distinct = set(widths) - {1}
+        if len(distinct) > 1:
+            raise self._mismatch(values)
+        width = distinct.pop() if distinct else 1
+        widest = arrays[widths.index(width)] if arrays else None
+        if width == 0:
+            results = [getattr(plan.family, TYPE_NAMES[x])() for x in self._result_kinds]
+        elif self._has_views or dr.grad_enabled(arrays):
+            results = self._differentiable(values, plan.family, widest)
+        else:
+            results = self._run("primal", Trace(plan.family, widest), values, [])
+        found = iter(results)
+        return [join(found) for join in plan.joiners]
+
+    def _differentiable(self, values: list[Any], family: Any, widest: Any) -> list[Any]:
+        tracked = self._detach(values)
+        # Copies, since the caller may go on to change its arrays in place.
+        values = [x if type(x) is View else type(x)(x) for x in values]
+        widest = None if widest is None else type(widest)(dr.detach(widest))
+        trace = Trace(family, widest)
+        results = self._run("primal", trace, values, [])
+
+        def run(mode: str, seeds: list[Any]) -> list[Any]:
+            return self._run(mode, Trace(family, widest), values, seeds)
+
+        if not tracked:
+            return results
+        return attach(self.title, run, trace, values, tracked, results, self._varying)
+
+    def _run(self, mode: str, trace: Trace, values: list[Any], seeds: list[Any]) -> list[Any]:
+        if mode not in self._code:
+            with _no_collection_while_recording():
+                source = self._library.store.fetch("function", self.function, mode)
+                self._code[mode] = runtime.load(source, self.title)
+        code, width = self._code[mode], trace.width
+        results, fault = code.run(trace, values, seeds)
+        if fault:
+            checks.note(self.title, code, self._library.options.bounds_check, trace, values, fault)
+        return [x if x is None or len(x) >= width else trace.widened(x) for x in results]
+
+    def _detach(self, values: list[Any]) -> dict[int, Any]:
+        """Detaches `values`. Returns those that were tracked and can have a gradient."""
+        tracked = {}
+        for i, (leaf, value) in enumerate(zip(self._leaves, values, strict=True)):
+            if type(value) is View:
+                if value.tracked is None or not len(value.data):
+                    continue
+            elif dr.grad_enabled(value):
+                values[i] = dr.detach(value)
+            else:
+                continue
+            if leaf.differentiable and self._varying:
+                tracked[i] = value
+            elif not leaf.waived and self._gives_floats and leaf.path not in self._warned:
+                self._warned.add(leaf.path)
+                remedy = (
+                    "Declare it as a DiffTensorView"
+                    if leaf.kind == "view"
+                    else "Make the structs that it passes through IDifferentiable"
+                )
+                warn(
+                    f"{self.title} ({self.function.location}): '{leaf.path}' is tracked, but will "
+                    f"get no gradient. {remedy}, or pass dr.detach(...) if that is meant.",
+                    GradientWarning,
+                )
+        return tracked
+
+    def _mismatch(self, values: list[Any]) -> ArgumentError:
+        pairs = zip(self._leaves, values, strict=True)
+        widths = {len(x): leaf.path for leaf, x in pairs if type(x) is not View and len(x) != 1}
+        listed = ", ".join(f"'{path}' has {width}" for width, path in widths.items())
+        return ArgumentError(f"{self.title}: arrays must have one width, or width 1, but {listed}.")
+
+
+@contextmanager
+def _no_collection_while_recording() -> Iterator[None]:
+    """Dr.Jit aborts if an array made from NumPy is freed while `dr.freeze` records.
+
+    Lowering makes so many objects that it would collect any such garbage of the caller's.
+    """
+    if not (gc.isenabled() and dr.flag(dr.JitFlag.FreezingScope)):
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+def in_order(
+    function: sig.Function,
+    positional: Sequence[Any],
+    named: dict[str, Any],
+    default: Callable[[str], Any],
+) -> list[Any]:
+    """A value for each parameter that is not `out`."""
+    parameters = inputs(function)
+    title, names = f"{function.full_name}() ({function.location})", [p.name for p in parameters]
+    if len(positional) > len(names):
+        hidden = names[:1] == ["this"]
+        raise ArgumentError(
+            f"{title} takes {len(names) - hidden} arguments ({', '.join(names[hidden:])}), "
+            f"but got {len(positional) - hidden}."
+        )
+    for name in named:
+        if name in names[: len(positional)]:
+            raise ArgumentError(f"{title} got two values for '{name}'.")
+        if name not in names and any(p.name == name for p in function.parameters):
+            raise ArgumentError(
+                f"{title}: '{name}' is an out parameter: it is returned, not passed."
+            )
+        if name not in names:
+            raise ArgumentError(f"{title} has no parameter '{name}'. {suggest(name, names)}")
+    rest = parameters[len(positional) :]
+    if missing := [p.name for p in rest if p.name not in named and not p.has_default]:
+        raise ArgumentError(f"{title} is missing '{missing[0]}'.")
+    return [*positional, *(named[p.name] if p.name in named else default(p.name) for p in rest)]

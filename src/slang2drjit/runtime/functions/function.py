@@ -1,0 +1,198 @@
+"""The callables that a module has for its plain functions and methods."""
+
+from __future__ import annotations
+
+import functools
+import numbers
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from types import MethodType
+from typing import TYPE_CHECKING, Any
+
+from ...model import signature as sig
+from ...model.errors import ArgumentError, UnsupportedCapability
+from ...model.leaves import KINDS, inputs, with_this
+from ..values.structs import StructValue
+from .library import Library
+
+if TYPE_CHECKING:
+    from .call import Overload, Plan
+
+_INSTANCE_NAME = re.compile(r"[A-Za-z_][\w:.<>, -]{0,999}", re.ASCII)
+
+
+class Function:
+    """All the overloads of one name. Making one is free, so that large modules load at once."""
+
+    def __init__(
+        self,
+        library: Library,
+        path: tuple[str, ...],
+        declared: Sequence[sig.Function],
+        generic: bool,
+    ) -> None:
+        self._library, self._path, self._declared, self._generic = library, path, declared, generic
+        self._overloads: dict[tuple[Any, ...], Overload] = {}
+        self._misfits: dict[tuple[Any, ...], str] = {}  # so that Slang is asked only once
+        self._only: Overload | None = None  # if no call can choose another
+        self.__name__ = path[-1]
+
+    def __repr__(self) -> str:
+        return f"<Slang function {'; '.join(map(str, self._declared)) or '::'.join(self._path)}>"
+
+    def __get__(self, instance: object, _: type) -> Any:
+        is_static = self._declared and all(f.kind == "function" for f in self._declared)
+        return self if instance is None or is_static else MethodType(self, instance)
+
+    def __call__(self, /, *positional: Any, **named: Any) -> Any:
+        if overload := self._only:
+            results = overload.call(*overload.bind(positional, named))
+        else:
+            overload, values, plan = self._choose(positional, named)
+            results = overload.call(values, plan)
+        if overload.function.kind == "mutating":
+            changed = vars(results.pop(1 if overload.function.result else 0))
+            this = positional[0] if positional else named["this"]
+            (vars(this) if isinstance(this, StructValue) else this).update(changed)
+        return results[0] if len(results) == 1 else tuple(results) or None
+
+    def _choose(
+        self, positional: Sequence[Any], named: dict[str, Any]
+    ) -> tuple[Overload, list[Any], Plan]:
+        fitting, errors = [], []
+        for number, function in enumerate(self._declared):
+            try:
+                overload = self._overload(number, function, positional, named)
+                fitting.append((overload, *overload.bind(positional, named)))
+            except (ArgumentError, UnsupportedCapability) as error:
+                errors.append(error)
+        if not fitting and self._generic:
+            return self._infer(positional, named)
+        if self._generic and not named:
+            with suppress(ArgumentError):
+                if self._generic_may_win([overload for overload, _, _ in fitting], positional):
+                    return self._infer(positional, named)
+        if not fitting:
+            reasons = "".join(f"\n  {f}: {e}" for f, e in zip(self._declared, errors, strict=True))
+            raise errors[0] if len(errors) == 1 else ArgumentError(f"No overload fits:{reasons}")
+        # As in Slang, a scalar becomes a vector only if nothing else fits.
+        ranks = [(-len(values), plan.exact) for _, values, plan in fitting]
+        if ranks.count(max(ranks)) > 1:
+            listed = "".join(f"\n  {overload.function}" for overload, _, _ in fitting)
+            raise ArgumentError(
+                f"More than one overload fits; pass Dr.Jit arrays to choose:{listed}"
+            )
+        return fitting[ranks.index(max(ranks))]
+
+    def _generic_may_win(self, fitting: list[Overload], positional: Sequence[Any]) -> bool:
+        """It does in Slang, over overloads that all need a conversion."""
+        return not any(
+            all(
+                # A Python number has no type of its own.
+                isinstance(p.type, sig.Scalar | sig.Enum)
+                if isinstance(x, numbers.Number)
+                else p.type.name == _slang_name(self.__name__, x)
+                for p, x in zip(inputs(overload.function), positional, strict=False)
+            )
+            for overload in fitting
+        )
+
+    def _overload(
+        self, number: int, function: sig.Function, positional: Sequence[Any], named: dict[str, Any]
+    ) -> Overload:
+        """A parameter of an interface type takes the type of the struct that is passed to it."""
+        from .call import Overload
+
+        given = dict(zip((p.name for p in inputs(function)), positional, strict=False)) | named
+        concrete = {
+            p.name: given[p.name]._slang_type
+            for p in function.parameters
+            if isinstance(p.type, sig.Opaque) and isinstance(given.get(p.name), StructValue)
+        }
+        key = (number, *((name, type_.name) for name, type_ in concrete.items()))
+        if key not in self._overloads:
+            if concrete:
+                function = with_structs(function, concrete, self._library)
+            self._overloads[key] = Overload(self._library, function)
+            if len(self._declared) == 1 and not concrete and not self._generic:
+                self._only = self._overloads[key]
+        return self._overloads[key]
+
+    def _infer(
+        self, positional: Sequence[Any], named: dict[str, Any]
+    ) -> tuple[Overload, list[Any], Plan]:
+        """Have Slang work out the generic arguments from the types of the positional ones."""
+        from .call import Overload
+
+        is_method = (
+            ".".join(self._path[:-1]) in self._library.classes
+            and positional
+            and isinstance(positional[0], StructValue)
+        )
+        owner = positional[0]._slang_type if is_method else None
+        if owner and any(field.type == sig.UNINSTANTIATED for field in owner.fields):
+            raise ArgumentError(
+                f"{owner.name} is generic, and {self.__name__}() needs its arguments. "
+                f'Make the value with module["{owner.name}<...>"](...).'
+            )
+        name = f"{owner.name}.{self.__name__}" if owner else ".".join(self._path)
+        key = (name, tuple(_slang_name(name, x) for x in positional[bool(owner) :]))
+        if key in self._misfits:
+            raise ArgumentError(self._misfits[key])
+        if key not in self._overloads:
+            try:
+                function, *_ = instantiate(self._library, *key).functions
+            except ArgumentError as error:
+                self._misfits[key] = str(error)
+                raise
+            self._overloads[key] = Overload(
+                self._library, with_this(function, owner) if owner else function
+            )
+        return self._overloads[key], *self._overloads[key].bind(positional, named)
+
+
+def with_structs(
+    function: sig.Function, structs: dict[str, sig.Struct], library: Library
+) -> sig.Function:
+    """`structs` has, by name, the type that each parameter of an interface type is to take."""
+    parameters = (replace(p, type=structs.get(p.name, p.type)) for p in function.parameters)
+    return replace(function, parameters=tuple(parameters), module_path=library.store.path)
+
+
+def instantiate(
+    library: Library, name: str, types: tuple[str, ...] | None = None
+) -> sig.ModuleSignature:
+    if not _INSTANCE_NAME.fullmatch(name):
+        raise ArgumentError(f"{name!r} is not a Slang name, such as 'blend<float, 3>'.")
+    spelling = re.sub(r" *([<>,.]) *", r"\1", name.strip().replace("::", "."))
+    return sig.from_json(library.store.fetch("instance", spelling, types))
+
+
+def _slang_name(function: str, value: Any) -> str:
+    if isinstance(value, StructValue):
+        return value._slang_type.name
+    for kind, name in ((bool, "bool"), (numbers.Integral, "int"), (numbers.Real, "float")):
+        if isinstance(value, kind):
+            return name
+    if name := _array_name(value.__class__):
+        return name
+    raise ArgumentError(
+        f"{function}() is generic, and its arguments cannot be inferred from a "
+        f'{type(value).__name__}. Name them: module["{function}<...>"](...).'
+    )
+
+
+@functools.cache
+def _array_name(kind: type) -> str:
+    import drjit as dr
+
+    if not dr.is_jit_v(kind) or dr.is_tensor_v(kind):
+        return ""
+    code = (
+        dr.type_v(kind).name.replace("UInt", "u").replace("Int", "i").replace("Float", "f").lower()
+    )
+    scalar = {short: name for name, short in KINDS.items()}.get(code, "")
+    sizes = [dr.size_v(kind), dr.size_v(dr.value_t(kind))][: dr.depth_v(kind) - 1]
+    return scalar + "x".join(map(str, sizes)) if scalar and all(0 < n <= 4 for n in sizes) else ""

@@ -1,0 +1,38 @@
+"""What the functions of one module share."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ...build.options import CallOptions
+from ...build.store.base import Store
+from ...model import signature as sig
+from ...model.leaves import parts
+from ..values.structs import python_class
+
+
+class Library:
+    def __init__(self, store: Store, options: CallOptions) -> None:
+        self.store, self.options = store, options
+        self.classes: dict[str, type] = {}  # by Slang name
+
+    def declare(self, declaration: sig.TypeDeclaration) -> type:
+        cls = python_class(declaration, self.options.backend, self.struct_class)
+        return self.classes.setdefault(declaration.type.name, cls)
+
+    def struct_class(self, type_: sig.Struct) -> type:
+        if type_.name not in self.classes:
+            self.declare(sig.TypeDeclaration(type_.name, (), type_))
+        return self.classes[type_.name]
+
+    def evaluate(self, product: str, subject: object, types: Sequence[sig.Type]) -> list[Any]:
+        """Plain Python values, from a product that lists their scalars."""
+        scalars = iter(json.loads(self.store.fetch(product, subject)))
+        return [self._plain(type_, scalars) for type_ in types]
+
+    def _plain(self, type_: sig.Type, scalars: Iterator[Any]) -> Any:
+        if isinstance(type_, sig.Struct):
+            return self.struct_class(type_)(*(self._plain(f.type, scalars) for f in type_.fields))
+        if isinstance(type_, sig.Vector | sig.Matrix | sig.Array):
+            return tuple(self._plain(part, scalars) for _, part in parts(type_))
+        return next(scalars)

@@ -1,0 +1,171 @@
+"""All that lowered code relies on, besides Dr.Jit and NumPy. Bundles keep it: only add here.
+
+Lowered code is a Python module with:
+
+    FORMAT    the version of this interface that it was written for
+    SITES     its checks, from number 1: ("view", location, input, axis),
+              ("array", location, length) or ("iterations", location, bound)
+    run(c: Trace, inputs, seeds) -> (outputs, fault)
+
+Inputs are flat arrays and `views.View`s. `fault` is None, or for each lane the number of a check
+that failed (zero if none did) and the index at which it did.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import drjit as dr
+
+from ...model.errors import BundleError, UnsupportedCapability
+from ...model.leaves import TYPE_NAMES
+
+FORMAT = 1
+
+_SHORT_COLUMN = 8
+_LONGEST_RECORDED_TABLE = 256
+
+
+class Code(NamedTuple):
+    run: Callable[..., tuple[list[Any], Any]]
+    sites: tuple[tuple[Any, ...], ...]
+
+
+def load(source: bytes, title: str) -> Code:
+    names: dict[str, Any] = {}
+    exec(compile(source, f"<lowered {title}>", "exec"), names)
+    if names["FORMAT"] > FORMAT:
+        raise BundleError(f"{title} was built by a newer slang2drjit. Upgrade, or build it again.")
+    return Code(names["run"], names["SITES"])
+
+
+@functools.cache
+def types_of(family: Any) -> tuple[Any, ...]:
+    return tuple(getattr(family, name) for name in TYPE_NAMES.values())
+
+
+class Trace:
+    """One run of lowered code, with the types of a `family` such as `drjit.cuda.ad`."""
+
+    def __init__(self, family: Any, widest: Any) -> None:
+        self.types = types_of(family)
+        self.width = 1 if widest is None else len(widest)
+        self._widest = widest
+        self.is_symbolic = dr.flag(dr.JitFlag.SymbolicScope)
+        self._tables: dict[int, Any] = {}
+        if self.is_symbolic and dr.backend_v(self.types[0]) == dr.JitBackend.CUDA:
+            # With this, Dr.Jit ends the process on a virtual call that runs out of registers. It is
+            # read when the caller evaluates, so it has to stay off.
+            dr.set_flag(dr.JitFlag.SpillToSharedMemory, False)
+
+    @functools.cached_property
+    def lanes(self) -> Any:
+        """True in each lane. Not a literal, so that `dr.freeze` sees where its width is from."""
+        mask, x = self.types[0], self._widest
+        if x is None:
+            return mask(True)
+        if not dr.is_mask_v(x):
+            x = x == 0
+        return x | ~x
+
+    def widened(self, x: Any) -> Any:
+        return dr.select(self.lanes, x, type(x)(0))
+
+    @staticmethod
+    def copy(x: Any) -> Any:
+        return type(x)(x)
+
+    @staticmethod
+    def divisor(x: Any, y: Any) -> Any:
+        """`y`, or 1 where a CPU would trap on `x / y`, as it does even in a lane that is off."""
+        traps = y == 0
+        if dr.is_signed_v(y):
+            traps |= (y == -1) & (x == -(1 << 8 * dr.itemsize_v(y) - 1))
+        return dr.select(traps, 1, y)
+
+    @staticmethod
+    def power(x: Any, y: Any) -> Any:
+        """C's pow: Dr.Jit's has no value for a negative base."""
+        size = dr.abs(x)
+        result = dr.select((y == 0) | (size == 1), 1, dr.exp2(dr.log2(size) * y))
+        odd = dr.abs(y - 2 * dr.trunc(y * 0.5)) == 1
+        negative = dr.select(dr.trunc(y) == y, dr.select(odd, -result, result), math.nan)
+        return dr.select((x < 0) & (odd | (size < math.inf)), negative, result)
+
+    def branch(self, condition: Any, body: Callable[[], Any], types: Sequence[Any]) -> Any:
+        """The results of `body` where `condition` holds, and zero elsewhere."""
+        results = dr.if_stmt(
+            (), condition & self.lanes, body, lambda: tuple(t(0) for t in types), mode="symbolic"
+        )
+        # Where both sides give zero, Dr.Jit returns a literal that is defined only in one of them.
+        return [type(x)(x[0]) if x.state == dr.VarState.Literal else x for x in results]
+
+    def loop(self, entry: Any, body: Callable[..., Any], firsts: Sequence[Any]) -> Any:
+        """`body` takes the variables, and returns whether to go on, then their new values."""
+
+        def private(values: Sequence[Any]) -> tuple[Any, ...]:  # Dr.Jit updates them in place
+            return tuple(x if isinstance(x, dr.Local) else dr.copy(x) for x in values)
+
+        # Lowering has dropped what does not change. Dr.Jit's own search for it can raise, when a
+        # zero seed makes a variable constant in one recording and another zero in the next.
+        with dr.scoped_set_flag(dr.JitFlag.OptimizeLoops, False):
+            return dr.while_loop(
+                private((entry & self.lanes, *firsts)),
+                lambda again, *_: again,
+                lambda _, *variables: private(body(*variables)),
+                mode="symbolic",
+            )[1:]
+
+    # A column of a local array is a `dr.Local`, or else a list. `write` may change its argument.
+
+    @functools.cached_property
+    def _has_local_memory(self) -> bool:
+        """On the CPU, local memory within `dr.switch` or a virtual call ends the process."""
+        on_cpu = dr.backend_v(self.types[0]) == dr.JitBackend.LLVM
+        return not (on_cpu and self.is_symbolic)
+
+    def blank(self, type_: Any, length: int) -> Any:
+        if length <= _SHORT_COLUMN or not self._has_local_memory:
+            return [type_(0) for _ in range(length)]
+        return dr.alloc_local(type_, length)
+
+    def column(self, elements: Sequence[Any]) -> Any:
+        return self.assign(self.blank(type(elements[0]), len(elements)), elements)
+
+    def elements(self, column: Any) -> list[Any]:
+        return [column[i] for i in range(len(column))]
+
+    def assign(self, column: Any, elements: Sequence[Any]) -> Any:
+        if isinstance(column, list):
+            return list(elements)
+        for i, element in enumerate(elements):
+            column.write(element, i, self.lanes)
+        return column
+
+    def read(self, column: Any, index: Any, valid: Any) -> Any:
+        if not isinstance(column, list):
+            return column.read(index, valid & self.lanes)
+        result = column[index if isinstance(index, int) else 0]
+        for i in range(1, 0 if isinstance(index, int) else len(column)):
+            result = dr.select(index == i, column[i], result)
+        return dr.select(valid, result, type(result)(0))
+
+    def write(self, column: Any, index: Any, active: Any, value: Any) -> Any:
+        if not isinstance(column, list):
+            column.write(value, index, active & self.lanes)
+            return column
+        return [dr.select(active & (index == i), value, old) for i, old in enumerate(column)]
+
+    def lookup(self, type_: Any, table: Any, index: Any, valid: Any) -> Any:
+        """An element of a constant NumPy array."""
+        if dr.flag(dr.JitFlag.FreezingScope):  # a recording can read only its inputs
+            if len(table) > _LONGEST_RECORDED_TABLE:
+                raise UnsupportedCapability(
+                    f"dr.freeze cannot record a Slang function that indexes a constant array of "
+                    f"{len(table)} elements, over {_LONGEST_RECORDED_TABLE}. Pass it as a view."
+                )
+            return self.read([type_(x) for x in table.tolist()], index, valid)
+        if id(table) not in self._tables:
+            self._tables[id(table)] = type_(table)
+        return dr.gather(type_, self._tables[id(table)], index, valid)

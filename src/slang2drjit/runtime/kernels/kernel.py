@@ -1,0 +1,192 @@
+"""A kernel as a method of its module: pick the overload, and describe the signature."""
+
+import functools
+import inspect
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ...build.options import CallOptions
+from ...build.store.base import Store
+from ...model import abi
+from ...model import signature as sig
+from ...model.errors import ArgumentError
+from ..reduction import pickles_as
+from .launchable import KernelCall
+from .outputs import OutputOptions
+from .overload import Overload
+from .plan import Plan
+
+_Binding = tuple[Plan, list[Any], list[Any]]
+
+
+def keyword_signature(overloads: Sequence[sig.Function]) -> inspect.Signature:
+    """The parameters of all overloads, with their Slang types as annotations."""
+    types: dict[str, dict[str, None]] = {}
+    for function in overloads:
+        for parameter in function.parameters:
+            types.setdefault(parameter.name, {})[parameter.type.name] = None
+    signature = []
+    for name, spellings in types.items():
+        # A Slang name may be a Python keyword, which the constructor refuses.
+        keyword = inspect.Parameter(
+            "name", inspect.Parameter.KEYWORD_ONLY, annotation=" | ".join(spellings)
+        )
+        keyword._name = name  # type: ignore[attr-defined]
+        signature.append(keyword)
+    return inspect.Signature(signature)
+
+
+def refuse_positional(name: str, overloads: Sequence[sig.Function]) -> ArgumentError:
+    example = ", ".join(f"{parameter.name}=..." for parameter in overloads[0].parameters)
+    return ArgumentError(f"{name}() takes keyword arguments only, as in {name}({example}).")
+
+
+class Kernel:
+    def __init__(
+        self,
+        store: Store,
+        indices: Sequence[int],
+        options: CallOptions,
+        outputs: OutputOptions,
+        mode: abi.Mode = "primal",
+    ) -> None:
+        self._made_from = store, indices, options, outputs
+        self._mode = mode
+        self._functions = [store.signature.functions[index] for index in indices]
+        self._view_names, self._scalar_names = (
+            [p.name for p in self._functions[0].parameters if isinstance(p.type, kind)]
+            for kind in (sig.View, sig.Scalar)
+        )
+        # For calls that have nothing to take apart. Each keyword and then its type lead a level
+        # down, and None to the plan. That is quicker to follow than one key is to make.
+        self._plain_plans: dict[Any, Any] = {}
+        self.__name__ = self._functions[0].name
+        self.__signature__ = keyword_signature(self._functions)
+        self.__doc__ = "\n".join(
+            f"{function}  // {function.location}" for function in self._functions
+        )
+        self.__doc__ += (
+            "\n\nCall it by keyword, then .launchRaw(), .launchTotal() or .autoLaunch()."
+        )
+
+    @functools.cached_property
+    def _overloads(self) -> list[Overload]:
+        """Made on first use, so that a kernel that cannot be called does not stop a load."""
+        store, indices, options, outputs = self._made_from
+        return [Overload(store, index, self._mode, options, outputs) for index in indices]
+
+    @functools.cached_property
+    def fwd(self) -> "Kernel":
+        """The forward derivative, launched by hand on `(value, tangent)` pairs."""
+        return pickles_as(Kernel(*self._made_from, "forward"), getattr, self, "fwd")
+
+    @functools.cached_property
+    def bwd(self) -> "Kernel":
+        """The backward derivative, launched by hand on `(value, gradient)` pairs."""
+        return pickles_as(Kernel(*self._made_from, "backward"), getattr, self, "bwd")
+
+    def __get__(self, instance: object, owner: object = None) -> "Kernel":
+        return self  # makes help() treat this as a routine, and show its signature
+
+    def __repr__(self) -> str:
+        return f"<Slang kernel {'; '.join(map(str, self._functions))}>"
+
+    def __call__(self, /, *positional: Any, **arguments: Any) -> KernelCall:
+        if positional:
+            raise refuse_positional(self.__name__, self._functions)
+        level = self._plain_plans
+        try:
+            for name in arguments:
+                level = level[name][type(arguments[name])]
+            plan = level[None]
+        except KeyError:
+            pass
+        else:
+            views = [arguments.get(name) for name in self._view_names]
+            scalars = [arguments[name] for name in self._scalar_names] if self._scalar_names else []
+            return KernelCall(plan, views, scalars, arguments)
+        if len(self._overloads) > 1:
+            return KernelCall(*self._choose(lambda _: arguments), arguments)
+        plan, views, scalars = self._overloads[0].bind(arguments)
+        plain = len(self._view_names) + len(self._scalar_names)
+        if plain == len(self._functions[0].parameters) and not plan.has_pairs:
+            level = self._plain_plans
+            for name, value in arguments.items():
+                level = level.setdefault(name, {}).setdefault(type(value), {})
+            level[None] = plan
+        return KernelCall(plan, views, scalars, arguments)
+
+    def _dispatch(self, values: Sequence[Any]) -> KernelCall:
+        """A call from an entry point, which passes arguments by position."""
+
+        def named(overload: Overload) -> dict[str, Any]:
+            names = [parameter.name for parameter in overload.kernel.parameters]
+            if len(names) != len(values):
+                raise ArgumentError(
+                    f"{overload.kernel} takes {len(names)} arguments, not {len(values)}."
+                )
+            return dict(zip(names, values, strict=True))
+
+        first = self._overloads[0]
+        return KernelCall(
+            *(first.bind(named(first)) if len(self._overloads) == 1 else self._choose(named)), {}
+        )
+
+    def _choose(self, arguments: Callable[[Overload], dict[str, Any]]) -> _Binding:
+        matches: list[_Binding] = []
+        reasons: dict[Overload, str] = {}
+        for overload in self._overloads:
+            try:
+                matches.append(overload.bind(arguments(overload)))
+            except ArgumentError as error:
+                reasons[overload] = str(error)
+        # NumPy arrays show their element type only when they are read.
+        for binding in matches.copy() if len(matches) > 1 else ():
+            if reason := _misfit(binding, arguments(binding[0].overload)):
+                matches.remove(binding)
+                reasons[binding[0].overload] = reason
+        for is_preferred in (_leaves_nothing_out, _keeps_integers):
+            if len(matches) > 1:
+                matches = list(filter(is_preferred, matches)) or matches
+        if len(matches) == 1:
+            return matches[0]
+        problem = "more than one overload fits" if matches else "no overload fits"
+        candidates = [
+            f"\n  {overload.kernel} ({overload.place}): {reasons.get(overload, 'fits')}"
+            for overload in self._overloads
+        ]
+        raise ArgumentError(f"{self.__name__}(): {problem} these arguments:{''.join(candidates)}")
+
+
+def _misfit(binding: _Binding, arguments: dict[str, Any]) -> str | None:
+    """Why the arguments' values or ranks do not suit an overload that takes their types."""
+    plan, views, scalars = binding
+    try:
+        plan.scalars.arrays(scalars)
+        plan.scalars.pack(scalars)
+        shapes = plan.read(views, arguments)[1]
+    except ArgumentError as error:
+        return str(error)
+    for slot, shape in enumerate(shapes):
+        ranks = plan.pass_.primal.uses[2 * slot].ranks
+        if views[slot] is not None and ranks and len(shape) not in ranks:
+            return f"it indexes '{plan.leaves[slot].name}' with rank {ranks[0]}, not {len(shape)}"
+    return None
+
+
+def _leaves_nothing_out(binding: _Binding) -> bool:
+    return all(view is not None for view in binding[1])
+
+
+def _keeps_integers(binding: _Binding) -> bool:
+    """An integer can stand for a float, but prefers the overload that takes an integer."""
+    plan, _, scalars = binding
+    return not any(
+        (
+            isinstance(value, numbers.Integral)
+            and (leaf.type.name == "bool") != isinstance(value, bool)
+        )
+        or (isinstance(value, numbers.Integral) and abi.element_of(leaf.type)[0].is_float)
+        for leaf, value in zip(plan.overload.layout.scalars, scalars, strict=True)
+    )

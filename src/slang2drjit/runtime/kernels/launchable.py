@@ -1,0 +1,77 @@
+"""A call that waits to be told its sizes."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from ...model.errors import warn
+from . import geometry
+from .plan import Plan, SizeRule
+
+
+class Launchable(ABC):
+    """Each method launches, and returns the outputs: one array, or a tuple of them."""
+
+    __slots__ = ("_name", "_pending")
+
+    _name: str
+    _pending: bool
+
+    @abstractmethod
+    def _launch(self, sizes: SizeRule) -> Any: ...
+
+    def launchRaw(self, blockSize: tuple[int, int, int], gridSize: tuple[int, int, int]) -> Any:
+        """Run `gridSize` blocks of `blockSize` threads."""
+        self._pending = False
+        try:
+            # The rest is checked only the first time that these sizes are seen.
+            plain = type(sum(blockSize + gridSize)) is int and type(blockSize) is tuple
+        except TypeError:
+            plain = False
+        return self._launch(
+            (blockSize, gridSize) if plain else geometry.check(blockSize, gridSize, self._name)
+        )
+
+    def launchTotal(self, blockSize: tuple[int, int, int], totalSize: tuple[int, int, int]) -> Any:
+        """Run enough whole blocks of `blockSize` threads to cover `totalSize`."""
+        self._pending = False
+        return self._launch(geometry.covering(blockSize, totalSize, self._name))
+
+    def autoLaunch(self, totalSize: int | tuple[int, ...] | None = None) -> Any:
+        """Like `launchTotal`, with the block size chosen. By default, one thread per element."""
+        self._pending = False
+        return self._launch(lambda plan, shapes: plan.automatic(totalSize, shapes))
+
+    def __del__(self) -> None:
+        if self._pending:
+            warn(
+                f"{self._name}() was called but never launched. Follow the call with .launchRaw(), "
+                ".launchTotal() or .autoLaunch().",
+                RuntimeWarning,
+            )
+
+
+class KernelCall(Launchable):
+    __slots__ = ("arguments", "packed", "plan", "scalars", "views")
+
+    def __init__(
+        self, plan: Plan, views: list[Any], scalars: list[Any], arguments: dict[str, Any]
+    ) -> None:
+        self._name = plan.name
+        self._pending = False
+        # A number that is out of range is refused now, before there is a call to drop.
+        self.packed = plan.scalars.pack(scalars) if scalars else b""
+        self._pending = True
+        self.plan, self.views = plan, views
+        self.scalars, self.arguments = scalars, arguments
+
+    def _launch(self, sizes: SizeRule) -> Any:
+        plan, views = self.plan, self.views
+        if plan.has_array_items and self.arguments:  # an entry point's calls have none, and are new
+            plan, views, self.scalars = plan.overload.bind(self.arguments)
+            self.plan, self.views, self.packed = plan, views, plan.scalars.pack(self.scalars)
+        if (
+            plan.shortcut
+            and (output := plan.shortcut.launch(views, self.packed, sizes)) is not None
+        ):
+            return output
+        return plan.launch(views, self.scalars, self.arguments, sizes)

@@ -1,0 +1,49 @@
+"""A kernel in one mode, and the programs that are built of it."""
+
+from dataclasses import replace
+
+from ...build.store.base import Store
+from ...model import abi
+from ...model import signature as sig
+from ..devices.base import Device, Program
+from .faults import Mailbox
+
+
+class Pass:
+    def __init__(
+        self,
+        store: Store,
+        index: int,
+        mode: abi.Mode,
+        replay: bool,
+        scalar_derivatives: bool,
+        checks: str,
+    ) -> None:
+        self.store = store
+        self.kernel = store.signature.functions[index]
+        self.layout = abi.Layout(self.kernel)
+        self.facts: abi.Facts = sig.from_json(store.fetch("facts", index, mode, scalar_derivatives))
+        self.primal: abi.Facts = sig.from_json(store.fetch("facts", index, "primal", False))
+        # What holds for every launch of this pass; a Setup fills in the rest.
+        self.variant = abi.Variant(
+            index, mode, replay, checks, False, scalar_derivatives, False, False, None, None
+        )
+        self.dropped = abi.dropped_handles(self.variant, self.facts, self.primal)
+        self._programs: dict[tuple[Device, abi.Variant], tuple[Program, Mailbox]] = {}
+
+    def program(
+        self, device: Device, variant: abi.Variant, block_threads: int
+    ) -> tuple[Program, Mailbox]:
+        if (device, variant) not in self._programs:
+            code = self.store.fetch(device.product, variant, device.target)
+            self._programs[device, variant] = (
+                device.load(code, self.kernel.name),
+                Mailbox(device, self.kernel, self.layout.views, self.facts, variant),
+            )
+        program, mailbox = self._programs[device, variant]
+        if program.max_block_threads < block_threads and not variant.block_threads:
+            # A derivative has to run in the blocks of its launch, however many registers it wants.
+            return self.program(
+                device, replace(variant, block_threads=block_threads), block_threads
+            )
+        return program, mailbox

@@ -1,0 +1,128 @@
+"""Python classes for Slang's structs and enums."""
+
+import enum
+import functools
+import re
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from ...model import signature as sig
+from ...model.errors import ArgumentError, suggest
+from ...model.leaves import KINDS, TYPE_NAMES
+
+_RESERVED = re.compile(r"_\w*_|mro")  # by Python's enums; such a case is passed as a string
+
+
+class StructValue:
+    """A struct's fields, as they were given. The parameter that it is passed to converts them."""
+
+    _slang_type: ClassVar[sig.Struct]
+
+    def __init__(self, /, *values: Any, **named: Any) -> None:
+        names = [field.name for field in self._slang_type.fields]
+        if not named and len(values) in (0, len(names)):
+            # Dr.Jit makes a PyTree empty, and then fills it.
+            vars(self).update(zip(names, values or [None] * len(names), strict=True))
+            return
+        title = f"{type(self).__name__}()"
+        if len(values) > len(names):
+            raise ArgumentError(f"{title} has {len(names)} fields, but got {len(values)} values.")
+        given = dict(zip(names, values, strict=False))
+        for name, value in named.items():
+            if name not in names:
+                raise ArgumentError(f"{title} has no field '{name}'. {suggest(name, names)}")
+            if name in given:
+                raise ArgumentError(f"{title} got two values for the field '{name}'.")
+            given[name] = value
+        for name in names:
+            if name not in given:
+                raise ArgumentError(f"{title} is missing the field '{name}'.")
+            vars(self)[name] = given[name]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in vars(self):
+            names = [field.name for field in self._slang_type.fields]
+            if name not in names:
+                raise ArgumentError(
+                    f"{type(self).__name__} has no field '{name}'. {suggest(name, names)}"
+                )
+        vars(self)[name] = value
+
+    def __repr__(self) -> str:
+        fields = (f"{f.name}={getattr(self, f.name)!r}" for f in self._slang_type.fields)
+        return f"{type(self).__name__}({', '.join(fields)})"
+
+
+class _FieldTypes:
+    """`DRJIT_STRUCT`, made when Dr.Jit first asks for it."""
+
+    def __init__(self, make: Callable[[], dict[str, Any]]) -> None:
+        self._make = functools.cache(make)
+
+    def __get__(self, *_: object) -> dict[str, Any]:
+        return self._make()
+
+    def __reduce__(self) -> tuple[Any, ...]:  # Ray's pickler copies a class that a closure holds
+        return dict, (self._make(),)
+
+
+def drjit_type(type_: sig.Type, family: Any) -> Any:
+    """The array type in `family`, such as `drjit.cuda.ad`, that stands for a Slang type, if any."""
+    element = type_.base if isinstance(type_, sig.Enum) else getattr(type_, "element", type_)
+    if not isinstance(element, sig.Scalar) or isinstance(type_, sig.Array | sig.View):
+        return None
+    kind = KINDS[element.name]
+    suffix = "b" if kind == "bool" else kind.removesuffix("32")
+    if isinstance(type_, sig.Vector):
+        return getattr(family, f"Array{type_.length}{suffix}")
+    if isinstance(type_, sig.Matrix):  # Dr.Jit's are square, and of floats
+        return (
+            getattr(family, f"Matrix{type_.rows}{suffix}", None)
+            if type_.rows == type_.columns
+            else None
+        )
+    return getattr(family, TYPE_NAMES[kind])
+
+
+def python_class(
+    declaration: sig.TypeDeclaration, backend: str | None, classes: Callable[[sig.Struct], type]
+) -> type:
+    """`classes` gives those of nested structs."""
+    type_ = declaration.type
+    if isinstance(type_, sig.Enum):
+        cases = [case for case in type_.cases if not _RESERVED.fullmatch(case[0])]
+        return enum.IntEnum(declaration.name, cases)  # type: ignore[return-value]
+
+    def field_types() -> dict[str, Any]:
+        """Only functions that make a value, such as `dr.zeros`, look at the types."""
+        import drjit as dr
+
+        on_gpu = backend == "cuda" if backend else dr.has_backend(dr.JitBackend.CUDA)
+        family = dr.cuda.ad if on_gpu else dr.llvm.ad
+        return {
+            f.name: classes(f.type)
+            if isinstance(f.type, sig.Struct)
+            else drjit_type(f.type, family) or list
+            for f in type_.fields
+        }
+
+    members = {"_slang_type": type_, "DRJIT_STRUCT": _FieldTypes(field_types)}
+    return type(declaration.name, (StructValue,), members)
+
+
+def accepted_names(type_: sig.Struct) -> tuple[str, str]:
+    """A value that was made without generic arguments suits any."""
+    return type_.name, type_.name.partition("<")[0]
+
+
+def enum_value(type_: sig.Enum, value: Any, subject: str) -> Any:
+    cases = dict(type_.cases)
+    if isinstance(value, str):
+        if value not in cases:
+            raise ArgumentError(
+                f"{subject} is {type_.name}, which has no case '{value}'. {suggest(value, cases)}"
+            )
+        return cases[value]
+    if isinstance(value, enum.Enum) and cases.get(value.name) != value.value:
+        raise ArgumentError(f"{subject} is {type_.name}, but got {value!r}.")
+    return value.value if isinstance(value, enum.Enum) else value

@@ -1,0 +1,1 @@
+"""Write code for each kind of device."""

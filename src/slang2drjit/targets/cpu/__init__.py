@@ -1,0 +1,1 @@
+"""Compile a kernel's CUDA for the CPU."""

@@ -1,0 +1,1 @@
+"""Write Python that traces Dr.Jit operations."""
