@@ -51,8 +51,8 @@ def main(packages: str, library: str, parent: str) -> None:
 def _serve(library: str, handle: int, descriptor: int) -> None:
     import pickle
 
-    from ...model.errors import Error
-    from .session import Session
+    from slang2drjit.frontend.slang.session import Session
+    from slang2drjit.model.errors import Error
 
     session = Session(library, handle)
     with open(descriptor, "wb") as replies, open(0, "rb") as requests:
