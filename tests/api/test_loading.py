@@ -361,7 +361,7 @@ def test_a_warm_start_runs_and_imports_no_compiler(save, backend):
         module, x = slang2drjit.loadModule({str(path)!r}), Float(3)
         dr.enable_grad(x)
         dr.backward(module.scale(module.k(x=x).autoLaunch()))
-        heavy = "cuda.bindings", ".compiler.cuda", ".compiler.spirv", ".compiler.slang.client"
+        heavy = "cuda.bindings", ".targets.cuda", ".drjit.spirv", ".frontend.slang.client"
         print(x.grad[0], bool(started), any(part in name for name in sys.modules for part in heavy))
         """
     assert python(program).split() == ["4.0", "True", "True"]
@@ -370,7 +370,7 @@ def test_a_warm_start_runs_and_imports_no_compiler(save, backend):
 
 def test_no_submodule_can_hide_a_public_name():
     submodules = {found.name for found in pkgutil.iter_modules(slang2drjit.__path__)}
-    assert "module" in submodules and not submodules & set(slang2drjit.__all__)
+    assert "api" in submodules and not submodules & set(slang2drjit.__all__)
 
 
 @pytest.mark.parametrize("element", ["float3", "int"])

@@ -1,6 +1,7 @@
 """The products that a kernel is built through: generated CUDA, facts, then device code."""
 
 import functools
+import pickle
 import re
 import sys
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from ..model.errors import CompileError, UnsupportedCapability
 from ..model.signature import Function, from_json, to_json
 from ..targets.cpu.host_source import PRELUDE
 from ..targets.cuda.analysis import Analysis
+from ..targets.cuda.derived import with_derivatives
 from ..targets.cuda.unit import write_unit
 from ..targets.cuda.wrapper import NEEDS_SHADER, SHADER, write_wrapper
 
@@ -22,23 +24,29 @@ if TYPE_CHECKING:
 
 _INCLUDE = Path(__file__).parents[1] / "targets" / "cuda" / "include"
 _MAX_PYTHON_DEPTH = 8000
-# Without line markers between statements, Slang moves the read in `v = a[top]; top--;` to the end.
-_FLAGS = ("-target", "cuda", "-g1")
+
+
+def build_slang_cuda(source: "SourceStore", kernel: int, derivative: bool) -> bytes:
+    """Slang's code for a kernel, and its fields if it has markers. Both modes start from the same."""
+    function = source.signature.functions[kernel]
+    generate = functools.partial(source.slang, _subject(function, "primal"), "kernel")
+    code, fields = generate({function.module_path: write_wrapper(function)}, derivative)
+    if NEEDS_SHADER in code:
+        wrapper = {function.module_path: write_wrapper(function, for_shader=True)}
+        wrapper[source.path] = wrapper.get(source.path, "") + SHADER
+        code, fields = generate(wrapper, derivative)
+    return pickle.dumps((code, fields))
 
 
 def build_generated(source: "SourceStore", kernel: int, mode: abi.Mode, scalars: bool) -> bytes:
     function = source.signature.functions[kernel]
-    # The launch too, since its derivatives know its atomics by their lines.
-    generate = functools.partial(
-        source.slang, _subject(function, mode), "generate", _FLAGS, expanded=function.differentiable
-    )
-    wrapper = {function.module_path: write_wrapper(function, mode, scalars)}
-    code = generate(wrapper)
-    if NEEDS_SHADER in code:
-        wrapper = {function.module_path: write_wrapper(function, mode, scalars, for_shader=True)}
-        wrapper[source.path] = wrapper.get(source.path, "") + SHADER
-        code = generate(wrapper)
-    return code
+    code, fields = pickle.loads(source.fetch("slang_cuda", kernel, mode != "primal"))
+    if fields is None:
+        return code
+    with _deep_recursion(function, mode):
+        text = code.decode(errors="surrogateescape")
+        text = with_derivatives(text, source.files.keys(), fields, function, mode, scalars)
+    return text.encode(errors="surrogateescape")
 
 
 def build_prelude(source: "SourceStore") -> bytes:
@@ -101,10 +109,16 @@ def _analysis(
     function = source.signature.functions[kernel]
     text = source.fetch("generated", kernel, mode, scalars).decode(errors="surrogateescape")
     headers = tuple(cuda_headers(source.unit, source.files).items())
+    with _deep_recursion(function, mode):
+        yield _analyse(text, function, headers)
+
+
+@contextmanager
+def _deep_recursion(function: Function, mode: abi.Mode) -> Iterator[None]:
     # Not lowered again afterwards, since another thread may be deep in a build by then.
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _MAX_PYTHON_DEPTH))
     try:
-        yield _analyse(text, function, headers)
+        yield
     except RecursionError:
         raise CompileError(f"{_subject(function, mode)}: the code nests too deeply.") from None
 

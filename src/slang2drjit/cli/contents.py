@@ -95,14 +95,14 @@ class Contents(Store):
                 raise CompileError(f"{title} could be built for no target.\n{errors[0]}")
 
     def attempt(self, title: str, work: Callable[..., Any], *arguments: Any) -> Any:
-        """What `work` returns, or None if it fails."""
+        """What `work` returns, or None if it fails. With no title, that is not reported."""
         try:
             return work(*arguments)
         except Error as error:
             if "SLANG2DRJIT_COMPILE_TIMEOUT" in str(error):  # the machine's fault, not the source's
                 raise
-            titles = self.failures.setdefault(str(error), [])
-            titles += [title] * (title not in titles)
+            if title and title not in self.failures.setdefault(str(error), []):
+                self.failures[str(error)].append(title)
             return None
 
     def _function(self, function: sig.Function) -> None:
@@ -119,16 +119,20 @@ class Contents(Store):
     def _kernel(self, index: int, target: str) -> None:
         kernel = self.signature.functions[index]
         primal = Pass(self, index, "primal", False, False, self._checks)
-        draws = bool(primal.facts.draws) and kernel.differentiable
+        has_gradients = kernel.differentiable or any(x.differentiable for x in primal.layout.views)
+        draws = bool(primal.facts.draws) and has_gradients
         scalars = (
             (False, True) if any(x.differentiable for x in primal.layout.scalars) else (False,)
         )
         # Mode; whether Dr.Jit's AD launches it; scalar derivatives; tape.
         passes = [("primal", False, False, taped) for taped in sorted({False, draws})]
-        for mode in ("forward", "backward") if kernel.differentiable else ():
+        for mode in ("forward", "backward") if has_gradients else ():
             passes += [(mode, False, False, False), *((mode, True, s, draws) for s in scalars)]
         for one in passes:
-            self.attempt(f"{_title(kernel)} {one[0]} for {target}", self._pass, index, target, *one)
+            # Nothing says that an unmarked kernel is meant to have a derivative.
+            is_meant = one[0] == "primal" or kernel.differentiable
+            title = f"{_title(kernel)} {one[0]} for {target}" * is_meant
+            self.attempt(title, self._pass, index, target, *one)
 
     def _pass(
         self, index: int, target: str, mode: abi.Mode, replay: bool, scalars: bool, taped: bool

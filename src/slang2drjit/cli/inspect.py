@@ -121,7 +121,7 @@ def _code(origin: Origin, name: str, mode: abi.Mode) -> Iterator[str]:
         kernel = store.signature.functions[index]
         if isinstance(store, BundleStore):
             raise ArgumentError("A bundle holds only a kernel's machine code. Inspect its source.")
-        if mode != "primal" and not kernel.differentiable:
+        if mode != "primal" and not kernel.has_derivatives:
             raise ArgumentError(f"{name}() has no derivatives. Mark it [Differentiable].")
         yield f"// {kernel}: {mode}"
         yield store.fetch("generated", index, mode, False).decode(errors="replace")

@@ -148,7 +148,7 @@ class Stub:
     def _kernel(self, path: Path, overloads: Sequence[sig.Function]) -> None:
         name = f"_Kernel_{'__'.join(path)}"
         self._scope(path[:-1]).lines.append(f"{path[-1]}: {name}")
-        lines = [f"fwd: {name}", f"bwd: {name}"] * any(k.differentiable for k in overloads)
+        lines = [f"fwd: {name}", f"bwd: {name}"] * any(k.has_derivatives for k in overloads)
         for kernel in overloads:
             returned = returned_views(self._origin, kernel) if kernel.kind == "kernel" else None
             words = [

@@ -21,7 +21,7 @@ PREPARED = "\n// s2d: prepared\n"  # in a file that has been through `prepare`
 EXPANDED = f"{PREPARED}// s2d: expanded\n"  # and in which the defines must not act again
 COPY = re.compile(r"~s2d\d+")  # ends the path of a header that was included as other code too
 
-_CHANGES_CODE = re.compile(r"#\s*(?:define|if)")
+CHANGES_CODE = re.compile(r"#\s*(?:define|if)")
 _KEPT = re.compile(r"#\s*(?:line|lang|version|extension|pragma(?!\s+once))")
 _INCLUDE = re.compile(r"#\s*include")
 _IMPORT = re.compile(r"\b(?:import|__import|__include|implementing) ([^;]*);")
@@ -45,7 +45,7 @@ def expand(
 ) -> Snapshot:
     """The files that differ once expanded. Every line keeps its number."""
     texts = {path: text for path, text in files.items() if text}
-    has_macros = unit.macros or any(map(_CHANGES_CODE.search, texts.values()))
+    has_macros = unit.macros or any(map(CHANGES_CODE.search, texts.values()))
     if not has_macros or any(EXPANDED in text for text in texts.values()):
         return {}
     texts = {path: prepare(text) for path, text in texts.items()}

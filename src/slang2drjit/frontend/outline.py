@@ -87,6 +87,10 @@ class Outline:
         bracket = self.after_angles(index + 1) if self.words[index + 1] == "<" else index + 1
         return bracket if bracket and self.words[bracket] == "(" else None
 
+    def opening(self, index: int) -> int:
+        """The partner of the closing bracket at `index`."""
+        return self._openers.get(index, index)
+
     def opener(self, index: int) -> int:
         """The `[` of a `]` at `index`, or else `index`."""
         return self._openers.get(index, index) if self.words[index] == "]" else index

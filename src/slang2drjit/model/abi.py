@@ -43,7 +43,7 @@ OUT_OF_RANGE, TOO_FEW_INDICES, REPEATED, LOCAL_ARRAY, MAX_ITERS = range(1, 6)
 class Leaf(NamedTuple):
     path: Path
     type: sig.View | sig.Scalar
-    differentiable: bool  # a scalar that Slang gives a derivative, or a DiffTensorView
+    differentiable: bool  # a scalar that has a derivative, or a DiffTensorView
     no_diff: bool  # the source says that it is to get no gradient
 
     @property
@@ -64,7 +64,10 @@ class Layout:
                 raise UnsupportedCapability(
                     f"{where} is `{parameter.direction}`. A kernel returns results through views."
                 )
-            for leaf in _leaves((parameter.name,), parameter.type, True, parameter.no_diff, where):
+            paired = None if kernel.needs_no_marks else True
+            for leaf in _leaves(
+                (parameter.name,), parameter.type, paired, parameter.no_diff, where
+            ):
                 (self.views if isinstance(leaf.type, sig.View) else self.scalars).append(leaf)
                 if self.size > MAX_PARAMETER_BYTES:
                     raise UnsupportedCapability(
@@ -88,8 +91,10 @@ class Layout:
         return 8 * words + SHAPE.size * self.slots
 
 
-def _leaves(path: Path, type_: sig.Type, paired: bool, no_diff: bool, where: str) -> Iterator[Leaf]:
-    """`paired` is whether every struct on the way here is `IDifferentiable`."""
+def _leaves(
+    path: Path, type_: sig.Type, paired: bool | None, no_diff: bool, where: str
+) -> Iterator[Leaf]:
+    """`paired` is whether every struct on the way here is `IDifferentiable`, if that matters."""
     if type_ == sig.View(sig.Vector(sig.Scalar("half"), 3), False):
         raise UnsupportedCapability(
             f"{where}: CUDA pads a half3. Use a TensorView<half> of (N, 3)."
@@ -97,7 +102,7 @@ def _leaves(path: Path, type_: sig.Type, paired: bool, no_diff: bool, where: str
     if isinstance(type_, sig.View) and isinstance(type_.element, sig.Scalar | sig.Vector):
         yield Leaf(path, type_, type_.differentiable and not no_diff, no_diff)
     elif isinstance(type_, sig.Scalar):
-        yield Leaf(path, type_, type_.is_float and paired and not no_diff, no_diff)
+        yield Leaf(path, type_, type_.is_float and paired is not False and not no_diff, no_diff)
     elif isinstance(type_, sig.Enum):
         yield Leaf(path, type_.base, False, no_diff)
     elif isinstance(type_, sig.Vector | sig.Array):
@@ -107,7 +112,7 @@ def _leaves(path: Path, type_: sig.Type, paired: bool, no_diff: bool, where: str
         rows = sig.Array(sig.Vector(type_.element, type_.columns), type_.rows)
         yield from _leaves(path, rows, paired, no_diff, where)
     elif isinstance(type_, sig.Struct):
-        paired &= type_.differentiable
+        paired = paired and type_.differentiable
         for field in type_.fields:
             yield from _leaves(
                 (*path, field.name), field.type, paired, no_diff or field.no_diff, where
@@ -196,6 +201,15 @@ class Use:
 
 @sig.record
 @dataclass(frozen=True)
+class Refusal:
+    """A derivative pass would be wrong if any of these arguments had a derivative."""
+
+    sources: tuple[int, ...]  # slots of views; scalar number `k` is `-1 - k`
+    message: str
+
+
+@sig.record
+@dataclass(frozen=True)
 class Facts:
     """What a kernel, or one of its derivatives, can do. Found in its source, not by running it."""
 
@@ -209,6 +223,9 @@ class Facts:
     array_sites: tuple[sig.Location, ...]  # where local arrays are indexed; reports refer to these
     block_threads: int = 0  # if set, the one size of block that its WaveTangledVectors work in
     streams: bool = False  # does so little for each element that it only waits for memory
+    refusals: tuple[Refusal, ...] = ()
+    # The loops whose logs are spilled, to the buffer of the last slot's values. See derived.h.
+    spills: tuple[sig.Location, ...] = ()
 
     def least_sizes(self, slot: int) -> list[int]:
         """For the values and the gradient of one view together."""

@@ -233,11 +233,17 @@ class Function:
     scope: tuple[str, ...]  # the namespaces and structs around it
     parameters: tuple[Variable, ...]
     result: Type | None
-    differentiable: bool
+    differentiable: bool  # it has a derivative attribute
     location: Location
     module_path: str  # the main file of its module, from which it is always visible
     kind: Literal["function", "kernel", "torch_entry", "method", "mutating"] = "function"
     suffix: str = ""  # follows the name where Slang must tell two overloads apart
+    # False in the first release's bundles, where only what the source marked has a derivative.
+    needs_no_marks: bool = False
+
+    @property
+    def has_derivatives(self) -> bool:
+        return self.differentiable or self.needs_no_marks
 
     @property
     def full_name(self) -> str:

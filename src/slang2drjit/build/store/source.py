@@ -24,6 +24,7 @@ from .base import Store
 # For each product, the module under `build/` and its function
 # `build(source: SourceStore, *arguments) -> bytes`. None is imported before a miss.
 PRODUCTS = {
+    "slang_cuda": ("kernels", "build_slang_cuda"),
     "generated": ("kernels", "build_generated"),
     "prelude": ("kernels", "build_prelude"),
     "facts": ("kernels", "build_facts"),
@@ -108,12 +109,11 @@ class SourceStore(Store):
             with contextlib.suppress(CompileError):
                 nvrtc.load()
 
-    def slang(self, subject: str, name: str, *arguments: Any, expanded: bool = False) -> Any:
+    def slang(self, subject: str, name: str, *arguments: Any) -> Any:
         """Ask the Slang compiler about the snapshot; see `frontend.slang.session.Session`."""
         from ...frontend.slang.client import request
 
-        files = self.expanded if expanded else self.files
-        return request(subject, name, self.unit, files, *arguments, library=self.library)
+        return request(subject, name, self.unit, self.files, *arguments, library=self.library)
 
     @functools.cached_property
     def expanded(self) -> Snapshot:

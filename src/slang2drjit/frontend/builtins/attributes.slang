@@ -4,3 +4,4 @@
 [__AttributeUsage(_AttributeTargets.Function)] public struct S2DTorchEntryAttribute {}
 [__AttributeUsage(_AttributeTargets.Function)] public struct S2DUnusedAttribute {}
 [__AttributeUsage(_AttributeTargets.Struct)] public struct S2DPyExportAttribute { string name; }
+[__AttributeUsage(_AttributeTargets.Function)] public struct S2DMarkedAttribute {}

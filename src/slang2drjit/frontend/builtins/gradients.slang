@@ -38,8 +38,19 @@ public typealias S2DDiffTensorView<
     T : __BuiltinFloatingPointType = float, A : IAtomicAddOnly = AtomicAdd>
     = DiffTensorView<T, S2DGradient<T>>;
 
-// What generated wrappers take their arguments from, and hand the derivatives of scalars to.
+// What generated wrappers take their arguments from.
 public struct S2DBox<T> { public T value; }  // an intrinsic cannot return a bare array
 public T s2d_argument<T>(int parameter) S2D_CUDA("s2d_argument<$TR>($0)")
-public T s2d_scalar_tangent<T>(int scalar) S2D_CUDA("s2d_scalar_tangent<$TR>(s2d, $0)")
-public void s2d_scalar_gradient<T>(int scalar, T d) S2D_CUDA("s2d_scalar_gradient(s2d, $0, $1)")
+
+// What `detach` becomes. See marks.slang for the other markers.
+public T s2d_stop<T>(T value) { return value; }
+// Whether the code that asks is being differentiated. A custom rule may be, for a second derivative.
+public bool s2d_is_differentiated() S2D_CUDA("s2d_is_differentiated()")
+
+// The lower rank gives way to a user's own extension.
+public extension<T : __BuiltinFloatingPointType> DiffTensorView<T, S2DGradient<T>>
+{
+    [OverloadRank(-1)] [Differentiable] [NoDiffThis] public T loadUniform(uint i) { return load(i); }
+    [OverloadRank(-1)] [Differentiable] [NoDiffThis]
+    public T loadUniform<let N : int>(vector<uint, N> i) { return load(i); }
+}

@@ -1,6 +1,7 @@
 """Parse generated CUDA C++ into structs and functions."""
 
 import bisect
+import contextlib
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -38,6 +39,8 @@ class Code(ExpressionParser):
         tokens = [token for token in everything if token.kind != "directive"]
         super().__init__(text, tokens, match_brackets(tokens))
         self.structs: dict[str, list[tuple[str, str]]] = {}
+        self.struct_starts: dict[str, int] = {}
+        self.globals: dict[str, Node] = {}  # their declarations
         self.functions: dict[str, Definition] = {}
         self.prototypes: dict[str, tuple[int, int]] = {}  # spans; only recursion needs them
         self._marks: list[tuple[int, int, str]] = []  # offset, line, file
@@ -45,8 +48,8 @@ class Code(ExpressionParser):
             if token.kind == "directive" and (found := _LINE.match(token.text)):
                 file = found[2] or (self._marks[-1][2] if self._marks else "")
                 self._marks.append((token.end + 1, int(found[1]), file))
-        generated = self._marks[0][0] if self._marks else 0
-        self.at = bisect.bisect_left(self.tokens, generated, key=lambda token: token.start)
+        self.generated = self._marks[0][0] if self._marks else 0
+        self.at = bisect.bisect_left(self.tokens, self.generated, key=lambda token: token.start)
         while self.peek().text:
             self._top_level()
 
@@ -69,6 +72,10 @@ class Code(ExpressionParser):
         )
         return Location(COPY.sub("", reveal(file)), line)
 
+    def is_arrow(self, member: Node) -> bool:
+        between = self.text[member.children[0].end : member.end]
+        return member.kind == "member" and between.lstrip().startswith("->")
+
     def _top_level(self) -> None:
         first = self.at
         while self.peek().text not in ("{", ";", "=", ""):
@@ -76,6 +83,7 @@ class Code(ExpressionParser):
         head, opener = self.tokens[first : self.at], self.peek().text
         if opener == "{" and len(head) == 2 and head[0].text == "struct":
             self.structs[head[1].text] = [(n.detail, n.text) for n in self._statement().children]
+            self.struct_starts[head[1].text] = head[0].start
         elif opener != "=" and head and head[-1].text == ")":
             opening = next(i for i in range(first, self.at) if self.partners.get(i) == self.at - 1)
             name = self.tokens[opening - 1]
@@ -87,6 +95,10 @@ class Code(ExpressionParser):
             self.functions[name.text] = Definition(
                 name.text, result, parameters, head[0].start, self._statement()
             )
+        elif head and head[0].text == "__device__":
+            self.at = first
+            if (statement := self._statement()).kind == "declare":
+                self.globals[statement.text] = statement
         else:
             self._skip_statement()
 
@@ -123,8 +135,12 @@ class Code(ExpressionParser):
                 self.at = first
         self._skip_statement()
         self.at = max(self.at, first + 1)
-        names = [t for t in self.tokens[first : self.at] if t.kind == "name"]
-        return self.node("opaque", start, [Node("name", t.start, t.end, (), t.text) for t in names])
+        return self._opaque(first)
+
+    def _opaque(self, first: int) -> Node:
+        tokens = self.tokens[first : self.at]
+        names = [Node("name", t.start, t.end, (), t.text) for t in tokens if t.kind == "name"]
+        return self.node("opaque", self.tokens[first].start, names)
 
     def _control(self, start: int) -> Node:
         word = self.take().text
@@ -163,7 +179,14 @@ class Code(ExpressionParser):
         initial = []
         if self.peek().text == "=":
             self.take()
-            initial.append(self.expression())
+            first = self.at
+            with contextlib.suppress(Unparsed):
+                initial.append(self.expression())
+            if not initial or self.peek().text != ";":  # inline CUDA
+                self.at = first
+                self._skip_statement()
+                self.at -= 1
+                initial = [self._opaque(first)]
         self.take(";")
         return self.node("declare", start, initial, name, type_)
 

@@ -47,7 +47,7 @@ class Guard:
     def _provide(self, unit: Unit, files: Snapshot, read_views: bool) -> bool:
         """Add the replacements that this source names. Returns whether any of them is new."""
         names = library.mentioned(_texts(unit, files))
-        if read_views and "loadUniform" in names:
+        if read_views and any("loadUniform" in text for text in _texts(unit, files)):
             names.add(library.READ_VIEW_LOAD)
         if not (new := names - self._added):
             return False

@@ -188,7 +188,6 @@ _REPLACEMENTS = {
     "normalize": _of_vector("normalize", _VECTOR, _ACROSS.format("x.d"), _ACROSS.format("d")),
     "distance": _composed("distance", "T", "x y", "length(x - y)"),
     "faceforward": _composed("faceforward", _VECTOR, "n i ng", "dot(ng, i) < T(0) ? n : -n"),
-    "loadUniform": Replacement("", _load_uniform("DiffTensorView<T, S2DGradient<T>>")),
     READ_VIEW_LOAD: Replacement("", _load_uniform("S2DReadDiffTensorView<T, AtomicAdd>")),
 }
 _WORD = re.compile(r'//.*|/\*(?s:.*?)\*/|"(?:\\.|[^"\\\n])*"|(\w+)')

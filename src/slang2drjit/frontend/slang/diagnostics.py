@@ -2,11 +2,18 @@
 
 import re
 
+from ..expansion import COPY
 from ..prepare import OVERLOAD_MARK
 from ..sources import Snapshot, Unit, reveal
 
 _MAX_LINES = 120
 _OUR_NAMES = re.compile(r", ?S2DGradient<\w+>|\bS2D(?=[A-Z])|" + OVERLOAD_MARK + r"\d+\w*")
+_OUR_SUFFIXES = re.compile(r"_s2d(?:(?:call|probe|keeper|asm|link)\d+|rule|[fbm]*)")
+_QUOTE = re.compile(
+    r"^(?P<place>(?: *--> )?(?P<path>\S.*?):(?P<line>\d+):\d+\b.*\n *\|\n *(?P=line) \| )(?P<code>.*)"
+    r"(?P<marks>(?:\n *\|.*)*)",
+    re.M,
+)
 _HEADING = re.compile(r"^((?:fatal |internal )?(?:error|warning)\[\w+\]: .*)\n *--> (.*)$", re.M)
 _IN_OUR_MACRO = re.compile(
     r"^command line: (error.*)\n.*\n1 \| DiffTensorView\n *\| \^+ (.*)", re.M
@@ -25,6 +32,19 @@ def tidy(output: str, unit: Unit) -> str:
         lines[_MAX_LINES:] = [f"... and {len(lines) - _MAX_LINES} more lines."]
     tidied = "\n".join(line[:400] for line in lines if line)
     return f"{unit.path}: {tidied}" if tidied.startswith(("error", "fatal", "internal")) else tidied
+
+
+def as_written(messages: str, files: Snapshot) -> str:
+    """Slang quotes the line that it was shown, which may have code of ours in it."""
+
+    def quote(found: re.Match[str]) -> str:
+        lines = (files.get(COPY.sub("", found["path"])) or "").split("\n")
+        written = "".join(lines[int(found["line"]) - 1 :][:1])[:400]
+        if not written or (len(written.strip()) == len(found["code"].strip())):
+            return found["place"] + (written or found["code"]) + found["marks"]
+        return found["place"] + written + re.sub(r"\| *[-^]+", "|", found["marks"])
+
+    return COPY.sub("", _OUR_SUFFIXES.sub("", _QUOTE.sub(quote, messages)))
 
 
 def place_views(messages: str, files: Snapshot) -> str:

@@ -10,6 +10,7 @@ from typing import Literal
 from ...model import signature as sig
 from ...model.errors import CompileError
 from ...model.limits import MAX_TYPE_DEPTH, MAX_TYPE_FIELDS
+from ..markers.shells import GENERATED
 from ..prepare import OVERLOAD_MARK, no_diff_parameters
 from ..sources import Snapshot, reveal
 from .binding import Binding, SourceLocation, decode, method, release, take_blob
@@ -94,6 +95,8 @@ class Reflection:
         for decl in self._children(parent):
             kind = slang.integer("spReflectionDecl_getKind", decl)
             name = slang.text("spReflectionDecl_getName", decl)
+            if GENERATED.search(name):
+                continue
             if kind == _DECL_FUNCTION and name.isidentifier():
                 self._functions.append(self._function(decl, name, scope, in_struct))
             elif kind == _DECL_NAMESPACE:
@@ -145,7 +148,8 @@ class Reflection:
             generic = slang.pointer("spReflectionDecl_castToGeneric", decl)
             decl = slang.pointer("spReflectionGeneric_GetInnerDecl", generic)
         is_function = slang.integer("spReflectionDecl_getKind", decl) == _DECL_FUNCTION
-        return is_function and slang.text("spReflectionDecl_getName", decl).isidentifier()
+        name = slang.text("spReflectionDecl_getName", decl)
+        return is_function and name.isidentifier() and not GENERATED.search(name)
 
     def _method_names(self, struct: int) -> list[str]:
         methods = filter(self._is_function, self._children(struct))
@@ -235,11 +239,12 @@ class Reflection:
             scope,
             parameters,
             None if result.name == "void" else result,
-            self._has(decl, _DIFFERENTIABLE),
+            self._has(decl, _DIFFERENTIABLE) or "S2DMarked" in attributes,
             location,
             self._path,
             kind,
             mark + number,
+            needs_no_marks=kind == "kernel",
         )
 
     def _variable(self, variable: int) -> sig.Variable:

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,11 +15,16 @@ from ...model.signature import ModuleSignature
 from .. import shipped
 from ..derivatives import clobbers, lowered, members
 from ..derivatives.guard import Guard
-from ..expansion import COPY, EXPANDED, PREPARED, expand
+from ..expansion import CHANGES_CODE, COPY, EXPANDED, PREPARED, expand
+from ..markers.attributes import without_marks
+from ..markers.edits import HAS_OPERATOR, HAS_RULE, Marking
+from ..markers.fields import Fields
+from ..markers.operators import OPERATORS
+from ..markers.shells import ALL_RULES, RULES_HERE
 from ..nesting import check_nesting
 from ..prepare import find_entry_points, prepare, without_macros
 from ..sources import Snapshot, Unit, cuda_headers, disguise
-from . import diagnostics
+from . import diagnostics, libraries
 from .binding import Binding, decode, encode, method, take_blob
 from .files import FileSystem, Writer
 from .given import GIVES, Given
@@ -42,6 +48,8 @@ _RENAMED = {
     "WaveTangledVector": "S2DWaveTangledVector",  # see modules/slang2drjit/wave_vectors.slang
 }
 _CHECK_ONLY = ("-target", "cuda", "-no-codegen")
+# Without line markers between statements, Slang moves the read in `v = a[top]; top--;` to the end.
+_CUDA = ("-target", "cuda", "-g1")
 _FLAGS = (
     "-matrix-layout-row-major",  # the default differs between Slang's API and its command line
     "-experimental-feature",  # for `import slang.neural`
@@ -58,6 +66,8 @@ class Session:
         self._guard = Guard(self._add_builtins, self._add_builtin_text)
         self._errors = functools.lru_cache(maxsize=16)(self._find_errors)  # asked for each build
         self._lowered = functools.lru_cache(maxsize=16)(self._lower)
+        self._marked = functools.lru_cache(maxsize=16)(self._mark)
+        self._library = functools.cache(lambda paths: libraries.source(paths, self.expand))
         self._expanded = functools.lru_cache(maxsize=16)(self._find_expansions)
         blob = ctypes.c_void_p()
         method(self._session, _GET_PRELUDE, "int", _CUDA_LANGUAGE, ctypes.byref(blob))
@@ -73,34 +83,81 @@ class Session:
         check_nesting(unit)
         files: Snapshot = {}
         try:
-            return self._guard.check(unit, files, lambda: self._describe(unit, files))
+            return self._describe(unit, files)
         except CompileError:
             if not any(map(shipped.has_textures, files.values())):
                 raise
         # A library that wants more of textures than ours have still loads, for its other parts.
-        files = {unit.path: unit.read(unit.path), shipped.STOCK_TEXTURES: None}
-        return self._guard.check(unit, files, lambda: self._describe(unit, files))
+        return self._describe(unit, {unit.path: unit.read(unit.path), shipped.STOCK_TEXTURES: None})
 
     def _describe(self, unit: Unit, files: Snapshot) -> tuple[ModuleSignature, Snapshot, str]:
-        with self._compile(unit, files, _CHECK_ONLY, record=True) as request:
-            signature = Reflection(self._slang, request, files, self._given(unit, files)).module()
-            warnings = self._diagnostics(request, unit)
+        """The files are found by compiling them, and can be marked only once they are known."""
+        shown: Snapshot = {}
+        while True:
+            try:
+                with self._compile(unit, files, _CHECK_ONLY, shown, record=True) as request:
+                    if shown or not _mentions(unit, files, HAS_RULE):
+                        given = self._given(unit, files)
+                        signature = Reflection(self._slang, request, files, given).module()
+                        warnings = self._diagnostics(request, unit)
+                        break
+            except CompileError:
+                if self._checked(unit, files) == shown or not _needs_another_try(unit, files):
+                    raise
+            shown = self._checked(unit, files)
         cuda_headers(unit, files, record=True)
         return find_entry_points(signature, files), files, warnings
 
     def instantiate(
         self, unit: Unit, files: Snapshot, name: str, argument_types: Sequence[str] | None
     ) -> ModuleSignature:
-        def find() -> ModuleSignature:
-            with self._compile(unit, files, _CHECK_ONLY) as request:
-                given = self._given(unit, files)
-                return Instances(self._slang, request, files, given).find(name, argument_types)
+        with self._compile(unit, files, _CHECK_ONLY, self._checked(unit, files)) as request:
+            given = self._given(unit, files)
+            return Instances(self._slang, request, files, given).find(name, argument_types)
 
-        return self._guard.check(unit, files, find)
+    def _checked(self, unit: Unit, files: Snapshot) -> Snapshot:
+        """What to show Slang of a module, for it to check custom derivatives too."""
+        has_derivatives = any(_mentions(unit, files, x) for x in (HAS_OPERATOR, HAS_RULE))
+        return (
+            self._marked(unit, *files.items())[0] if has_derivatives else self._plain(unit, files)
+        )
+
+    def _plain(self, unit: Unit, files: Snapshot) -> Snapshot:
+        expanded = self.expand(unit, files).items()
+        return {path: text and without_marks(_prepared(text)) + PREPARED for path, text in expanded}
+
+    def _mark(self, unit: Unit, *files: tuple[str, str | None]) -> tuple[Snapshot, Fields]:
+        self._add_builtins("marks")
+        own = {p: _prepared(t) + PREPARED for p, t in self.expand(unit, dict(files)).items() if t}
+        others: dict[str, str] = {}
+        for paths in libraries.imported(dict(files), self._install):
+            others |= self._library(paths)
+        marking = Marking(own | others, others.keys())
+        return dict(marking.texts), marking.fields
+
+    def kernel(
+        self, unit: Unit, files: Snapshot, appended: Mapping[str, str], derivative: bool
+    ) -> tuple[bytes, Fields | None]:
+        """CUDA for the text `appended` to some of the files. With fields, it has markers in it."""
+        if derivative or _mentions(unit, files, HAS_OPERATOR):
+            shown, fields = self._marked(unit, *files.items())
+        else:
+            shown, fields = self._plain(unit, files), None
+        has_rules = fields and any("s2d_has_rules" in text for text in filter(None, shown.values()))
+        appended = {p: t.replace(RULES_HERE, ALL_RULES * bool(has_rules)) for p, t in appended.items()}
+        ours = {path: without_macros(text, unit, files) for path, text in appended.items()}
+        shown = {path: text and text + ours.get(path, "") for path, text in shown.items()}
+        with self._compile(unit, files, _CUDA, shown) as request:
+            return self._code(request, unit), fields
+
+    def _code(self, request: int, unit: Unit) -> bytes:
+        code = take_blob(self._slang.output("spGetTargetCodeBlob", request, 0))
+        if not code:
+            raise CompileError(self._diagnostics(request, unit) or f"{unit.path}: no code.")
+        return code
 
     def _given(self, unit: Unit, files: Snapshot) -> Given:
-        texts = (*filter(None, files.values()), *dict(unit.defines).values(), *unit.slang_flags)
-        return Given(self.expand(unit, files) if any(map(GIVES.search, texts)) else {})
+        return Given(self.expand(unit, files) if _mentions(unit, files, GIVES) else {})
 
     def generate(
         self,
@@ -161,9 +218,7 @@ class Session:
         ours = {path: without_macros(text, unit, files) for path, text in appended.items()}
         edited = {path: text and text + ours.get(path, "") for path, text in files.items()}
         with self._compile(unit, edited, (*flags, *clobbers.DUMP_FLAGS * watch)) as request:
-            code = take_blob(self._slang.output("spGetTargetCodeBlob", request, 0))
-            if not code:
-                raise CompileError(self._diagnostics(request, unit) or f"{unit.path}: no code.")
+            code = self._code(request, unit)
             if watch:
                 clobbers.check(self._slang.text("spGetDiagnosticOutput", request))
             return code
@@ -184,11 +239,13 @@ class Session:
         unit: Unit,
         files: Snapshot,
         flags: Sequence[str],
+        shown: Snapshot | None = None,
         record: bool = False,
         output: Writer | None = None,
     ) -> Iterator[int]:
+        """Slang reads what is `shown` in place of those files, and any others without their marks."""
         slang = self._slang
-        file_system = FileSystem(slang, lambda path: self._load(unit, files, path, record))
+        file_system = FileSystem(slang, lambda path: self._load(unit, files, shown, path, record))
         request = slang.pointer("spCreateCompileRequest", self._session)
         try:
             slang.integer("spSetFileSystem", request, file_system.address)
@@ -202,6 +259,8 @@ class Session:
             if output:  # it will be read as the user's source, so names stay as they are
                 slang.integer("spSetWriter", request, _STANDARD_OUTPUT, output.address)
                 renamed = {name: name for name in _RENAMED}
+            elif record and not shown:  # with no shells yet, Slang might crash on these
+                renamed = renamed | dict.fromkeys(OPERATORS, "s2d_undefined")
             for name, value in (*renamed.items(), *unit.defines):
                 slang.integer("spAddPreprocessorDefine", request, name, value)
             for folder in (*unit.include_paths, shipped.FOLDER):
@@ -213,21 +272,31 @@ class Session:
                 raise file_system.error
             if failed:
                 messages = diagnostics.place_views(self._diagnostics(request, unit), files)
-                raise CompileError(members.explain_properties(messages, files))
+                if shown is None:
+                    raise CompileError(members.explain_properties(messages, files))
+                raise CompileError(diagnostics.as_written(messages, files))
             yield request
         finally:
             slang.integer("spDestroyCompileRequest", request)
 
-    def _load(self, unit: Unit, files: Snapshot, path: str, record: bool) -> bytes | None:
+    def _load(
+        self, unit: Unit, files: Snapshot, shown: Snapshot | None, path: str, record: bool
+    ) -> bytes | None:
+        text = (shown or {}).get(path)
         if path.endswith(".slang-module"):
             # Only Slang's own precompiled modules; a user's could be older than its source.
             standard = path.startswith(self._install + os.sep) and os.path.isfile(path)
-            return Path(path).read_bytes() if standard else None
-        if shipped.is_shipped(path):
+            is_shown = path.removesuffix("-module") in (shown or ())
+            return Path(path).read_bytes() if standard and not is_shown else None
+        if text and (shipped.is_shipped(path) or path.startswith(self._install + os.sep)):
+            return encode(unit.without_defines(text))
+        if shipped.is_shipped(path) and path not in files:
             return shipped.read(path, unit)
-        if record and path not in files:
+        if record and path not in files and text is None:
             files[path] = unit.read(path)
-        if (text := files.get(path)) is None:
+        if text is None and (text := files.get(path)) and shown is not None:
+            text = without_marks(_prepared(text)) + PREPARED
+        if text is None:
             return None
         text += shipped.implied_imports(text, shipped.STOCK_TEXTURES not in files)
         text = unit.without_defines(text) if unit.macros and EXPANDED in text else _prepared(text)
@@ -237,6 +306,16 @@ class Session:
     def _diagnostics(self, request: int, unit: Unit) -> str:
         output = self._slang.text("spGetDiagnosticOutput", request)
         return diagnostics.tidy(clobbers.DUMP.sub("", output), unit)
+
+
+def _mentions(unit: Unit, files: Snapshot, pattern: re.Pattern[str]) -> bool:
+    texts = (*filter(None, files.values()), *dict(unit.defines).values(), *unit.slang_flags)
+    return any(map(pattern.search, texts))
+
+
+def _needs_another_try(unit: Unit, files: Snapshot) -> bool:
+    """Until its macros are carried out and its shells are there, a module may fail for lack of those."""
+    return bool(unit.macros) or any(_mentions(unit, files, x) for x in (CHANGES_CODE, HAS_OPERATOR))
 
 
 def _prepared(text: str) -> str:

@@ -11,6 +11,7 @@ from ..values.aggregates import flatten
 from .outputs import OutputOptions
 from .passes import Pass
 from .plan import Plan
+from .tracking import OLD_BUNDLE
 
 
 class Overload:
@@ -35,11 +36,8 @@ class Overload:
     ) -> Pass:
         key = mode, replay, scalar_derivatives
         if key not in self._passes:
-            if mode != "primal" and not self.kernel.differentiable:
-                raise GradientError(
-                    f"{self.kernel.name}() ({self.place}) has no derivatives. Mark it "
-                    "[Differentiable]."
-                )
+            if mode != "primal" and not self.kernel.has_derivatives:
+                raise GradientError(f"{self.kernel.name}() ({self.place}): {OLD_BUNDLE}.")
             try:
                 self._passes[key] = Pass(self.store, self.index, *key, self.options.bounds_check)
             except CompileError as error:

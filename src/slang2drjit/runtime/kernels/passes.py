@@ -1,10 +1,12 @@
 """A kernel in one mode, and the programs that are built of it."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from ...build.store.base import Store
 from ...model import abi
 from ...model import signature as sig
+from ...model.errors import GradientError
 from ..devices.base import Device, Program
 from .faults import Mailbox
 
@@ -30,6 +32,12 @@ class Pass:
         )
         self.dropped = abi.dropped_handles(self.variant, self.facts, self.primal)
         self._programs: dict[tuple[Device, abi.Variant], tuple[Program, Mailbox]] = {}
+
+    def refuse_for(self, sources: Collection[int]) -> None:
+        """Raise if the derivative of one of these cannot be followed. See `abi.Refusal`."""
+        for refusal in self.facts.refusals:
+            if any(source in sources for source in refusal.sources):
+                raise GradientError(refusal.message)
 
     def program(
         self, device: Device, variant: abi.Variant, block_threads: int

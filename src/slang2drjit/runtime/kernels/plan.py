@@ -49,6 +49,7 @@ class Plan:
             if value is not None
         }
         self.pass_: Pass = overload.pass_for(overload.mode)
+        self.pass_.refuse_for([handle // 2 for handle in self.forms if handle % 2])
         self.returned: list[int] = overload.outputs.returned(overload.layout, self.pass_.primal)
         self._readers = [(h, h // 2, form.read) for h, form in self.forms.items() if h % 2 == 0]
         self._has_shape_options = bool(overload.outputs.allocators or overload.outputs.shapes)

@@ -21,6 +21,7 @@ from ..values.dtypes import DTYPES
 from ..values.views import Shape
 from .geometry import Sizes, unpack
 from .passes import Pass
+from .spill import Spill
 
 # What a launch is told of each buffer, as one letter for each handle.
 NONE = "-"  # there is none; if the code needs one, it gets zeros
@@ -58,7 +59,12 @@ class Setup:
         self._owned = pass_.store.specialises and all(n <= 1 for n in unused_axes)
         checks = pass_.variant.checks
         # A failed call, and a derivative pass, leave the caller's arrays as they were.
-        self._always_copy = pass_.variant.replay or checks == "raise"
+        self._always_copy = pass_.variant.replay or checks == "raise" or bool(pass_.facts.spills)
+        self._spill = (
+            Spill(pass_, request.device, request.types, self.threads)
+            if pass_.facts.spills
+            else None
+        )
         self._must_wait = checks == "raise" and not request.device.waits
 
         self.new: list[tuple[int, Any, int, bool]] = []  # handle, type, size, needs no fill
@@ -70,6 +76,7 @@ class Setup:
         flags = [self._plan_buffer(handle) for handle in range(len(request.roles))]
         self._wide = [handle for handle in self._given if self._has_wide_accesses(handle)]
         self._present = sorted({*self._given, *(new[0] for new in self.new)})
+        self._present += [self._spill.handle] if self._spill else []
         sums = [self._plan_scratch(slot) for slot in range(len(self._leaves))]
         self._lay_out(flags, sums)
         sizes = (size * dr.itemsize_v(type_) for _, type_, size, _ in self.new)
@@ -78,7 +85,9 @@ class Setup:
             raise LaunchError(
                 f"{self._name}() is out of memory: it needs {needed / 2**30:.1f} GiB."
             )
-        needs_care = self._scratch or self._wide or (self._always_copy and self.changed)
+        needs_care = (
+            self._spill or self._scratch or self._wide or (self._always_copy and self.changed)
+        )
         is_empty = not (
             self.threads and all(math.prod(self._shapes[h // 2]) for h in self._present)
         )
@@ -225,6 +234,15 @@ class Setup:
         Afterwards it also has the new ones, and for each in `changed` the one that was written:
         the same storage if only the caller and this dict referred to it, else a copy.
         """
+        if not (self._spill and self.threads):
+            return self._run_once(buffers, scalars, tape)
+        while True:
+            tried = buffers | {self._spill.handle: self._spill.allocate()}
+            self._run_once(tried, scalars, tape)
+            if self._spill.was_enough(tried.pop(self._spill.handle)):
+                return buffers.update(tried)
+
+    def _run_once(self, buffers: dict[int, Any], scalars: bytes, tape: Any) -> None:
         constants = {}
         try:
             for handle in self._constants:

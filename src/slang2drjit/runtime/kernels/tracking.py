@@ -15,6 +15,10 @@ from .setup import GIVEN, NONE, ZEROS, Setup
 if TYPE_CHECKING:
     from .plan import Plan
 
+OLD_BUNDLE = (
+    "its bundle is from a release that needed [Differentiable] and IDifferentiable, and has to be "
+    "built again"
+)
 _IF_MEANT = "If that is meant, use no_diff, dr.detach or dr.suspend_grad."
 
 
@@ -53,19 +57,20 @@ class Tracking:
             for slot in range(len(views))
             if uses[2 * slot].written or (slot in named and uses[2 * slot].does(abi.ADDRESS))
         ]
-        differentiable = plan.overload.kernel.differentiable
+        differentiable = plan.overload.kernel.has_derivatives
         self.outputs = [slot for slot in written if views[slot].differentiable and differentiable]
         self.inputs = [slot for slot in tracked_views if views[slot].differentiable]
         scalars = {place: plan.scalars.indirect[place] for place in tracked_places}
         self.scalar_places = [p for p, k in scalars.items() if layout.scalars[k].differentiable]
         self.scalar_numbers = [scalars[place] for place in self.scalar_places]
         self.is_differentiated = bool(self.outputs and (self.inputs or self.scalar_places))
-        for slot in (*self.inputs, *self.outputs) if self.is_differentiated else ():
+        is_mixed = self.is_differentiated and not plan.overload.kernel.needs_no_marks
+        for slot in (*self.inputs, *self.outputs) if is_mixed else ():
             if uses[2 * slot + 1].does(abi.TANGENT, abi.ACCUMULATE, abi.TAKE, abi.TAKE_ONCE):
                 raise GradientError(
                     f"{plan.overload.title(views[slot])}. The kernel reaches its derivative by "
                     "itself, as fwd_diff and bwd_diff do, and that would be mixed with Dr.Jit's. "
-                    "Give that code a TensorView, such as the view's .primal."
+                    "Build the bundle again with this release, which keeps the two apart."
                 )
 
         # What a derivative pass sees of each view.
@@ -100,12 +105,12 @@ class Tracking:
         self.is_routine = self.is_differentiated and not extras and self.outputs == plan.returned
 
     def _cause_of_loss(self, leaf: abi.Leaf) -> str | None:
-        if not self.plan.overload.kernel.differentiable:
-            return "the kernel is not [Differentiable]"
+        if not self.plan.overload.kernel.has_derivatives:
+            return OLD_BUNDLE
         if not leaf.differentiable and isinstance(leaf.type, sig.View):
             return "only a DiffTensorView has one"
         if not leaf.differentiable:
-            return "it is in a struct that is not IDifferentiable"
+            return OLD_BUNDLE
         if not self.outputs:
             return "the kernel stores to no DiffTensorView (if it does by address, use outputArgs)"
         return None
@@ -133,19 +138,20 @@ class Tracking:
 
     def warn_of_pass(self, pass_: Pass) -> None:
         """Of what shows only in the code of a derivative."""
+        pass_.refuse_for([*self.inputs, *(-1 - number for number in self.scalar_numbers)])
         uses, messages = pass_.facts.uses, []
         if not any(uses[2 * slot + 1].operations for slot in self.outputs):
             messages.append(
                 f"{self.plan.name}(): no derivative passes through its outputs, as when they are "
-                "written only through .primal. Give the function that writes them a custom "
+                "written only by address. Give the function that writes them a custom "
                 "derivative, or launch under dr.suspend_grad if that is meant."
             )
         for slot, view in enumerate(pass_.layout.views):
             launched, gradient = pass_.primal.uses[2 * slot], uses[2 * slot + 1]
             if launched.overwritten and uses[2 * slot].reread and 2 * slot not in pass_.dropped:
                 messages.append(
-                    f"{self.plan.overload.title(view)}. A custom derivative or a [PreferRecompute] "
-                    "function reads it in the reverse sweep, when the kernel may have stored over "
+                    f"{self.plan.overload.title(view)}. A custom derivative "
+                    "reads it in the reverse sweep, when the kernel may have stored over "
                     "the values that it read before. Write to another view."
                 )
             is_replaced = launched.operations and launched.only(abi.STORE)

@@ -12,6 +12,7 @@ from ...model import signature as sig
 from ...model.errors import UnsupportedCapability
 from .arguments import Arguments
 from .arrays import find_accesses, subscript_rows
+from .derived import Notes
 from .flow import ELEMENT, READ_ELEMENT, Flow, Instance, Site
 from .order import find_order
 from .resources import declared_operations
@@ -29,7 +30,7 @@ _ONCE = re.compile(r"DiffTensorView_(?:load|store)Once_\d+")
 _SEES_GRID = re.compile(r"gridDim|this_grid|this_thread_block|__cluster|\b_*asm_*\b")
 _BLOCK_FEATURES = {
     "shared memory": re.compile(r"__shared__"),
-    "barriers": re.compile(r"__syncthreads\w*|\bba(?:r|rrier)\.\w+"),
+    "barriers": re.compile(r"__syncthreads\w*|s2d_barrier|\bba(?:r|rrier)\.\w+"),
     "wave operations": re.compile(
         r"\b(?:__(?:shfl|ballot|any|all|match|reduce)\w*_sync|__activemask|__syncwarp|_wave[A-Z]\w*"
         r"|_getLane\w+|_getActiveMask|_slang_wave\w+|_slang_quad\w+|Slang_CUDA_WMMA|wmma|mma\.sync)\b"
@@ -39,7 +40,7 @@ _BLOCK_FEATURES = {
 
 class Analysis:
     def __init__(self, text: str, kernel: sig.Function, headers: Mapping[str, str]) -> None:
-        self.kernel = kernel
+        self.kernel, self._notes = kernel, Notes.of(text)
         text, self._block_threads = size_pools(text, kernel)
         self.code = Code(text := subscript_rows(text))
         self.arguments = Arguments(self.code, kernel)
@@ -144,6 +145,8 @@ class Analysis:
             array_sites=tuple(self.array_sites),
             block_threads=self._block_threads,
             streams=axes == (0,) and not features and not draws and self._streams(uses),
+            refusals=self._notes.refusals,
+            spills=self._notes.spills,
         )
 
     def _streams(self, uses: Sequence[abi.Use]) -> bool:

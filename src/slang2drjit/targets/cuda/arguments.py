@@ -36,11 +36,15 @@ class Arguments:
             if scalar is None and not self._buffer(index)
         }
 
+    def leaves(self, number: int, type_: str) -> Iterator[tuple[str, sig.Scalar | None, int]]:
+        """Each one's path in C++, with its type and number, or with None and its handle."""
+        for path, scalar, index in self._parameter(number, type_):
+            yield "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in path), scalar, index
+
     def expression(self, number: int, type_: str) -> str:
         """C++ that builds a parameter from the launch's arguments."""
         assignments = []
-        for path, scalar, index in self._parameter(number, type_):
-            place = "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in path)
+        for place, scalar, index in self.leaves(number, type_):
             source = f"s2d_scalar<{cuda_type(scalar)}>" if scalar else "s2d_view"
             if not scalar and (buffer := self._buffer(index)):
                 size = abi.element_of(buffer)[0].size * buffer.width * (buffer.kind != "bytes")

@@ -160,13 +160,8 @@ class _Interpreter:
             return None
         if kind == "declare":
             self._declare(node)
-        elif kind == "opaque":
-            self._escape(parts)
-            for name in parts:
-                if place := self._place(name):
-                    self._untrack(place[0])
-        elif kind == "evaluate":
-            self._value(parts[0])
+        elif kind in ("opaque", "evaluate"):
+            self._value(node if kind == "opaque" else parts[0])
         return state
 
     def _loop(self, node: Node, state: State) -> State | None:
@@ -274,13 +269,18 @@ class _Interpreter:
             return {(step,): Position(node.text, axis) for axis, step in enumerate("xyz")}
         if kind == "literal":
             return {(): int(found[1])} if (found := _INTEGER.fullmatch(node.text)) else {}
+        if kind == "opaque":
+            self._escape(parts)
+            for name in parts:
+                if place := self._place(name):
+                    self._untrack(place[0])
+            return {}
         if kind == "call":
             return self._call(node, wanted)
         if kind == "braces":
             return self._aggregate(node.text, parts)
         if kind in ("member", "index"):
-            through_pointer = self.code.text[parts[0].end : node.end].lstrip().startswith("->")
-            base = self._value(parts[0], ELEMENT if through_pointer else wanted)
+            base = self._value(parts[0], ELEMENT if self.code.is_arrow(node) else wanted)
             if not isinstance(views := base.get(()), frozenset):
                 return values.part(base, (self._step(node),))
             if node.text in SHAPE_MEMBERS:

@@ -389,11 +389,14 @@ S2D_FUNCTION auto s2d_component_address(S2DThread& s2d, uint site, const V* vect
 // ---- The tape: a launch records what its atomics returned, and derivative passes replay that.
 // Word 0 is set if a replay fails. Each thread then has a count and `depth` values, interleaved.
 
-S2D_FUNCTION uint64_t& s2d_tape(const S2DThread& s2d, uint row) {
+S2D_FUNCTION uint64_t s2d_interleaved(const S2DThread& s2d, uint64_t row) {
     const uint3 extent = make_uint3(gridDim.x, gridDim.y, gridDim.z) * blockDim;
-    const uint64_t plane = uint64_t(row) * extent.z + s2d_position(s2d, 2);
-    const uint64_t line = plane * extent.y + s2d_position(s2d, 1);
-    return s2d.args.tape[1 + line * extent.x + s2d_position(s2d, 0)];
+    const uint64_t plane = row * extent.z + s2d_position(s2d, 2);
+    return (plane * extent.y + s2d_position(s2d, 1)) * extent.x + s2d_position(s2d, 0);
+}
+
+S2D_FUNCTION uint64_t& s2d_tape(const S2DThread& s2d, uint row) {
+    return s2d.args.tape[1 + s2d_interleaved(s2d, row)];
 }
 
 template <class T> S2D_FUNCTION T s2d_taped(S2DThread& s2d, T value) {

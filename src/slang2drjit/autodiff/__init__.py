@@ -1,0 +1,1 @@
+"""Differentiate the IR, into the IR. `derive.py` is the way in."""

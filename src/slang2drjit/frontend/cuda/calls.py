@@ -1,0 +1,164 @@
+"""Inline calls, with what the markers at the top of each function say."""
+
+import re
+from abc import abstractmethod
+from collections.abc import Sequence
+
+from ...ir.nodes import FALSE, FLOATS, NUMBERS, TRUE
+from ...model.errors import CompileError
+from ..markers.shells import SUBSTITUTE, THIS
+from .expressions import Node
+from .operands import Address, Operand, Place, Values
+from .program import Program
+from .statements import Statements
+from .survey import ACTIVE_MASK, NAMES_KEEPER, Head, Parameter, integer_in
+from .syntax import Definition
+from .types import STOPPED, VOID, Type, Unsupported, stem
+
+MAX_CALL_DEPTH, MAX_CALLS = 200, 200_000
+# What Slang writes for differentials, and our own helpers. They are always inlined.
+_HELPER = re.compile(r"\w*(?:dzero|dadd)_\d+$|(?:s_(?:fwd|bwdProp)_)?s2d_|s_(?:apply|remat)_")
+
+
+class Calls(Statements):
+    def __init__(self, program: Program, differentiated: bool) -> None:
+        super().__init__(program)
+        self.differentiated = differentiated  # if not, functions stay as Slang wrote them
+        self._count = 0
+
+    @abstractmethod
+    def marker(self, node: Node) -> Operand | None:
+        """A call of one of the markers that derivatives pass through."""
+
+    @abstractmethod
+    def special_call(self, definition: Definition, args: Sequence[Operand]) -> Operand | None:
+        """A call of a function with rules, or of the target of a fwd_diff or bwd_diff."""
+
+    def call(self, node: Node, wanted: Type | None) -> Operand:
+        head, *nodes = node.children
+        # Those that Slang adds to follow the active lanes, unlike a user's, have bare arguments.
+        is_slangs = head.text == "__ballot_sync" and nodes[0].kind != "group"
+        if is_slangs or stem(head.text) == ACTIVE_MASK:
+            return self.active_mask() if not is_slangs else self.zeros(self.types["uint"])
+        if NAMES_KEEPER.fullmatch(head.text):
+            return self.zeros(VOID)
+        if head.kind == "name" and (definition := self.code.functions.get(head.text)):
+            if stem(head.text) == "s2d_constant":
+                return self._constant(nodes)
+            types = (self.types[type_] for type_, _ in definition.parameters)
+            args = [self._argument(x, type_) for x, type_ in zip(nodes, types, strict=True)]
+            return self._defined(definition, args)
+        found = (self._marker(node) or self.marker(node)) if head.text[:4] == "s2d_" else None
+        return found or self.intrinsic(node, wanted)
+
+    def active_mask(self) -> Values:
+        return self.scalar(self.build("active_mask", type="u32"))
+
+    def _argument(self, node: Node, type_: Type) -> Operand:
+        value = self.initial(node, type_)
+        return (
+            value if isinstance(value, Address) or type_.size > 64 else self.convert(value, type_)
+        )
+
+    def _constant(self, nodes: Sequence[Node]) -> Operand:
+        """After the declaration of a `no_diff` variable."""
+        for name in (n.text for node in nodes for n in node.walk() if n.text in self.names):
+            self.names[name] = self.stop(self.names[name])
+        return self.zeros(VOID)
+
+    def _marker(self, node: Node) -> Operand | None:
+        assert self.frame
+        name = node.children[0].text
+        if name == "s2d_mute":
+            self.mutes.append(self.depth)
+            return self.zeros(self.types["int"])
+        if name == "s2d_is_differentiated":
+            return self.scalar(TRUE if self.differentiated else FALSE)
+        if name == "s2d_rule" and integer_in(self.code, node) == SUBSTITUTE:
+            return self.scalar(TRUE if self.differentiated else FALSE)
+        if name == "s2d_blank":
+            return self.zeros(self.types[node.children[0].detail])
+        if name == "s2d_bound":
+            bound = self.number(self.evaluate(node.children[1]))
+            if self.frame.loop and bound.known and bound.data > 0:
+                self.frame.loop.hint = self.frame.loop.hint or bound.data
+        elif name not in ("s2d_head", "s2d_touch"):
+            return None
+        return self.zeros(VOID)
+
+    def _defined(self, definition: Definition, args: list[Operand]) -> Operand:
+        name, result = stem(definition.name), self.types[definition.result]
+        if (place := self.program.survey.mask_parameter(definition)) is not None:
+            args[place] = self.active_mask()
+        if name == "s2d_unmute":
+            self.mutes.pop()
+        if name in ("s2d_stop", "s2d_unmute"):
+            if result is VOID:
+                return self.zeros(VOID)
+            by_address = definition.parameters[-1][0].endswith("*") and not result.is_pointer
+            value = self.dereference(args[-1]) if by_address else args[-1]
+            return self.stop(self.settled(value, result), NUMBERS)
+        if re.fullmatch(r"(?:un)?packAnyValue\d+", name):
+            return self._any_value(definition, args)
+        is_library = self.differentiated and self.program.is_of_library(definition)
+        found = self.library_call(definition, args) if is_library else None
+        return found or self.special_call(definition, args) or self.invoke(definition, args)
+
+    def _any_value(self, definition: Definition, args: list[Operand]) -> Operand:
+        packs = definition.name.startswith("pack")
+        type_ = definition.parameters[0][0].rstrip(" *") if args else "void"
+        if self.types[type_ if packs else definition.result].kind != "struct" or not args:
+            return self.run(definition, args)
+        source = self.load(self.dereference(args[0]) if isinstance(args[0], Address) else args[0])
+        if not packs:
+            return self.unpacked(self.load(self.run(definition, args)), source)
+        cut_up = self.variable(source.type, self.stop(source, FLOATS - {"f32"}))
+        words = self.run(definition, [Address(cut_up) if isinstance(args[0], Address) else cut_up])
+        return self.packed(source, self.load(words))
+
+    def inlines(self, definition: Definition) -> bool:
+        is_ours = _HELPER.match(definition.name) or self.program.survey.is_glue(definition)
+        return self.differentiated or bool(is_ours)
+
+    def invoke(self, definition: Definition, args: Sequence[Operand]) -> Operand:
+        self._count += 1
+        if self._count > MAX_CALLS or self.depth > MAX_CALL_DEPTH:
+            raise CompileError(
+                f"{self.build.where}: error: This is too large to differentiate. Its calls may "
+                f"nest {MAX_CALL_DEPTH} deep, with {MAX_CALLS:,} in all."
+            )
+        if self.inlines(definition) and definition not in self.program.opaque:
+            try:
+                with self.build.attempt():
+                    return self.inline(definition, args)
+            except Unsupported as reason:
+                self.program.opaque[definition] = str(reason)
+        return self.opaque_call(definition, args)
+
+    def opaque_call(self, definition: Definition, args: Sequence[Operand]) -> Operand:
+        what = f"a function with {self.program.opaque.get(definition, 'inline CUDA')}"
+        return self.foreign_call((definition.name,), args, self.types[definition.result], what)
+
+    def inline(self, definition: Definition, args: Sequence[Operand]) -> Operand:
+        if not (head := self.program.survey.head(definition)):
+            return self.run(definition, args)
+        args = [self.as_declared(x, p) for x, p in zip(args, head.parameters, strict=True)]
+        mutes = self.mutes
+        self.mutes = [*mutes, self.depth] if "flat" in head.flags else mutes
+        try:
+            return self.as_returned(self.run(definition, args), head)
+        finally:
+            self.mutes = mutes
+
+    def as_returned(self, result: Operand, head: Head) -> Operand:
+        return self.stop(result, NUMBERS) if head.flags & {"flat", "no_diff"} else result
+
+    def as_declared(self, argument: Operand, parameter: Parameter | None) -> Operand:
+        if not parameter or not parameter.no_diff or parameter.is_pointer:
+            return argument
+        by_address = isinstance(argument, Address)
+        value = argument.target if isinstance(argument, Address) else argument
+        if isinstance(value, Place | Values) and value.type.has(STOPPED) and parameter.port != THIS:
+            view = Values(value.type, (*self.load(value).leaves[:2], TRUE))
+            value = self.variable(view.type, view) if by_address else view
+        return Address(self.stop(value)) if by_address else self.stop(value)

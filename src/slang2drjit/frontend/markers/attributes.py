@@ -1,0 +1,60 @@
+"""Take the derivative attributes away, so that Slang neither checks nor changes anything for them."""
+
+import functools
+import re
+from collections.abc import Collection, Iterator, Sequence
+
+from ..outline import Outline
+from ..tokens import Edit, apply_edits
+from . import shells, statements
+from .declarations import Attribute, Declarations, Function
+
+RULES = {"ForwardDerivative": shells.FORWARD_RULE, "BackwardDerivative": shells.BACKWARD_RULE}
+GIVERS = {f"{name}Of": rule for name, rule in RULES.items()}
+MARKS = {"Differentiable", "ForwardDifferentiable", "BackwardDifferentiable"}
+MARKS |= {*RULES, "TreatAsDifferentiable", "PrimalSubstitute"}
+DROPPED = {*MARKS, *GIVERS, "PrimalSubstituteOf", "HasTrivialForwardDerivative"}
+DROPPED |= {"PreferRecompute", "PreferCheckpoint", "MaybeDifferentiable"}
+
+_HAS_MARK = re.compile(r"Differentiable\s*[\],(]|no_diff|detach|wardDerivative|Prefer|Substitute")
+# Slang's own interfaces ask for these to be differentiable.
+_REQUIRED = {"dzero", "dadd", "dmul", "add", "sub", "mul", "div", "mod", "neg", "scale", "toFloat"}
+_REQUIRED |= {"__init", "get", "set", "operator()"}
+
+
+@functools.lru_cache(maxsize=64)  # each build shows Slang the same files again
+def without_marks(text: str) -> str:
+    """For code that nothing differentiates. An attribute must not change a value, as some do."""
+    if not _HAS_MARK.search(text):
+        return text
+    declared = Declarations(text)
+    outline = declared.outline
+    edits = [*statements.without_no_diff(outline), *statements.detaches(outline)]
+    names = {scope.path[-1] for scope in declared.scopes if scope.path}
+    for function in declared.functions:
+        edits += attribute_edits(outline, function, DROPPED, names)
+    return apply_edits(text, edits)
+
+
+def attribute_edits(
+    outline: Outline,
+    function: Function,
+    dropped: Collection[str],
+    interfaces: Collection[str],
+    added: Sequence[Attribute] = (),
+) -> Iterator[Edit]:
+    """`interfaces` are those whose requirements lose their attributes too."""
+    is_foreign = any(base not in (*interfaces, "IDifferentiable") for base in function.scope.bases)
+    is_required = function.scope.is_type and (function.name in _REQUIRED or is_foreign)
+    mark = "S2DMarked" * bool(function.is_plain and function.body)  # for reflection
+    if is_required and function.scope.keyword != "interface" and not function.in_property:
+        mark = "TreatAsDifferentiable"
+    new = [mark] * bool(mark and function.has(*MARKS)) + [attribute.text for attribute in added]
+    for bracket in dict.fromkeys(attribute.bracket for attribute in function.attributes):
+        attributes = [x for x in function.attributes if x.bracket == bracket]
+        if any(x.name in dropped for x in attributes):
+            kept, new = [x.text for x in attributes if x.name not in dropped] + new, []
+            start = outline.tokens[bracket].start
+            end = outline.tokens[outline.after(bracket) - 1].end
+            text = f"[{', '.join(kept)}]" * bool(kept)
+            yield start, end, text if "\n" in outline.text[start:end] else text.ljust(end - start)

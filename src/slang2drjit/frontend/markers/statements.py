@@ -1,0 +1,90 @@
+"""The edits within function bodies: `no_diff`, `detach` and `[MaxIters]`."""
+
+from collections.abc import Iterator
+
+from ..outline import Outline, declared_name
+from ..tokens import Edit
+from .declarations import declarators
+
+
+def without_no_diff(outline: Outline) -> Iterator[Edit]:
+    """Slang refuses it on a call, unless the function around that has a derivative attribute."""
+    for index, token in enumerate(outline.tokens):
+        if token.text == "no_diff" and outline.no_diff_end(index):
+            yield token.start, token.end, " " * len(token.text)
+
+
+def detaches(outline: Outline) -> Iterator[Edit]:
+    """Ours takes a value of any type."""
+    for index, token in enumerate(outline.tokens):
+        if token.text == "detach" and outline.call_bracket(index):
+            before = outline.tokens[index - 1]
+            is_declared = before.kind == "name" and before.text not in ("return", "else", "no_diff")
+            if before.text not in (".", "::") and not is_declared:
+                yield token.start, token.end, "s2d_stop"
+
+
+def no_diff_calls(outline: Outline, void_bodies: list[range]) -> Iterator[Edit]:
+    words, tokens = outline.words, outline.tokens
+    for index, token in enumerate(tokens):
+        if token.text != "no_diff" or not (end := outline.no_diff_end(index)):
+            continue
+        last, before = tokens[end - 1].end, words[index - 1]
+        returns = before == "return" and any(index in body for body in void_bodies)
+        starts = before in (";", "{", "}", ")", "else", "do") or outline.is_label(index - 1)
+        is_cast = before == ")" and not _ends_a_condition(outline, index - 1)
+        if words[end] == ";" and (
+            returns or (starts and not is_cast and not _in_for(outline, index))
+        ):
+            yield tokens[index - returns].start, token.end, "{ s2d_mute();"
+            yield tokens[end].end, tokens[end].end, f" s2d_unmute(0, 0); {'return; ' * returns}}}"
+        else:
+            has_call = "(" in words[index:end] or "++" in words[index:end]
+            yield token.start, token.end, "s2d_unmute(s2d_mute()," if has_call else "s2d_stop("
+            yield last, last, ")"
+
+
+def _ends_a_condition(outline: Outline, closing: int) -> bool:
+    return outline.words[outline.opening(closing) - 1] in ("if", "for", "while")
+
+
+def _in_for(outline: Outline, index: int) -> bool:
+    """Whether it starts the condition of a `for`."""
+    opened = 0
+    for word in outline.words[outline.span(index - 1).start : index]:
+        opened += (word == "(") - (word == ")")
+    return outline.words[index - 1] == ";" and opened > 0
+
+
+def no_diff_variables(outline: Outline, body: range) -> Iterator[Edit]:
+    """What is assigned to one has no derivative, then or later."""
+    words, tokens = outline.words, outline.tokens
+    for index in body:
+        if words[index] != "no_diff" or outline.no_diff_end(index):
+            continue
+        first = index
+        while words[first - 1] not in (";", "{", "}", "(", ",") and not outline.is_label(first - 1):
+            first -= 1
+        if words[first - 1] in ("(", ",") and words[first - 2] != "for":
+            continue  # a lambda's parameter
+        declared = outline.statement(first)
+        for k in (k for k in declared if words[k] == "=" and words[k + 1] != "{"):
+            end = tokens[outline.expression_end(k + 1) - 1].end
+            yield from ((tokens[k].end, tokens[k].end, " s2d_stop("), (end, end, ")"))
+        spelled, end = [words[k] for k in declared], tokens[outline.span(declared[-1]).stop].end
+        if words[first - 1] != "(" and not {"const", "let", "typedef", "typealias"} & set(spelled):
+            names = (declared_name(item) for item in declarators(spelled))
+            yield end, end, "".join(f" s2d_constant({name});" for name in names)
+
+
+def loop_bounds(outline: Outline) -> Iterator[Edit]:
+    """Start the body of each loop that has `[MaxIters(n)]` with `s2d_bound(n)`, if it is a block."""
+    words, tokens = outline.words, outline.tokens
+    for index, word in enumerate(words):
+        if word == "MaxIters" and words[index + 1] == "(":
+            bound = outline.one_line(index + 1, outline.after(index + 1))
+            while words[index] not in ("for", "while", "do", ";"):
+                index = outline.after(index)
+            body = index + 1 if words[index] == "do" else outline.after(index + 1)
+            if words[index] != ";" and words[body] == "{":
+                yield tokens[body].end, tokens[body].end, f" s2d_bound(int{bound});"

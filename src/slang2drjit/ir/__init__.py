@@ -1,0 +1,1 @@
+"""The intermediate representation that derivatives are made in, and its general passes."""

@@ -1,0 +1,179 @@
+"""Put our derivatives into the CUDA that Slang wrote. Code that needs none stays Slang's text."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from ...autodiff.derive import derive
+from ...autodiff.guards import with_guards
+from ...autodiff.request import Request
+from ...frontend.cuda.lowering import Functions, Lowering, views_among
+from ...frontend.cuda.operands import Address, Operand
+from ...frontend.cuda.program import STATICS, Program
+from ...frontend.cuda.syntax import Definition
+from ...frontend.cuda.types import VOID
+from ...frontend.markers.fields import Fields
+from ...ir.nodes import Function, Value
+from ...ir.simplify import inline_calls
+from ...model import abi
+from ...model import signature as sig
+from .arguments import Arguments
+from .emit import Emitter, Globals, c_type
+from .wrapper import ENTRY
+
+_NOTES = "// s2d: "
+
+
+@sig.record
+@dataclass(frozen=True)
+class Notes:
+    """What the facts of a pass need to know, and its code does not show."""
+
+    refusals: tuple[abi.Refusal, ...] = ()
+    spills: tuple[sig.Location, ...] = ()
+
+    @staticmethod
+    def of(code: str) -> "Notes":
+        first = code.partition("\n")[0]
+        return sig.from_json(first[len(_NOTES) :].encode()) if first.startswith(_NOTES) else Notes()
+
+
+def with_derivatives(
+    text: str,
+    users_files: Collection[str],
+    fields: Fields,
+    kernel: sig.Function,
+    mode: abi.Mode,
+    scalars: bool,
+) -> str:
+    """`text` is from marked source. `scalars` says whether the kernel's own have derivatives."""
+    unit = _Unit(Program(text, users_files, fields), kernel)
+    if mode != "primal":
+        unit.derive_kernel(mode, scalars)
+    return unit.text()
+
+
+class _Unit:
+    def __init__(self, program: Program, kernel: sig.Function) -> None:
+        self._program, self._code, self._kernel = program, program.code, kernel
+        self._functions, self._globals = Functions(program), Globals()
+        self._bodies: dict[Definition, str] = {}
+        self._refusals: list[abi.Refusal] = []
+
+    def _emit(
+        self, function: Function, inputs: dict[Value, str], leave: str
+    ) -> tuple[str, list[str]]:
+        function = with_guards(inline_calls(function))
+        return Emitter(self._globals, inputs, leave).function(function)
+
+    def derive_kernel(self, mode: abi.Mode, has_scalars: bool) -> None:
+        assert mode != "primal"
+        entry, lowering = self._code.functions[ENTRY], Lowering(self._functions, True)
+        lowering.build.where = self._kernel.location
+        lowering.run(entry, [])
+        names: dict[Value, str] = {}
+        slots: dict[Value, int] = {}  # of gradients; a scalar has its number, as a negative one
+        before, arguments = [], Arguments(self._code, self._kernel)
+        for number, (type_, leaves) in lowering.arguments.items():
+            before.append(
+                f"{type_.name} s2d_a{number} = s2d_argument<{type_.name} >(int({number}));"
+            )
+            by_path = dict(zip(type_.paths, leaves, strict=True))
+            names |= {leaf: f"s2d_a{number}{path}" for path, leaf in by_path.items()}
+            for path, scalar, index in arguments.leaves(number, type_.name):
+                if scalar and has_scalars and arguments.layout.scalars[index].differentiable:
+                    slots[by_path[path]] = -1 - index
+                elif not scalar and index % 2:
+                    slots[by_path[path]] = index // 2
+        values = lowering.arguments.values()
+        inputs = [leaf for value in values for leaf in value.leaves]
+        wrt = [leaf for leaf, slot in slots.items() if slot < 0]
+        views = views_among([value.type for value in values], inputs)
+        request = Request(mode, wrt, views, kernel=True, own_rule=lowering.own_rule)
+        function, refusals = derive(lowering.finish(inputs, [], entry, []), request)
+        self._refusals += (
+            abi.Refusal(tuple(slots[x] for x in sources), message) for sources, message in refusals
+        )
+        for tangent, scalar_ in zip(function.inputs[len(inputs) :], wrt, strict=False):
+            number = -1 - slots[scalar_]
+            before.append(
+                f"{c_type(tangent.type)} s2d_t{number} = s2d_scalar_tangent<{c_type(tangent.type)}>(s2d, {number});"
+            )
+            names[tangent] = f"s2d_t{number}"
+        if context := self._program.context:
+            before.append(f"{context} s2d_context; {context} * {STATICS} = &s2d_context;")
+        body, gradients = self._emit(function, names, "return;")
+        pairs = zip(wrt, gradients, strict=False)
+        after = (f"s2d_scalar_gradient(s2d, {-1 - slots[x]}, {gradient});" for x, gradient in pairs)
+        self._bodies[entry] = f"{{ {' '.join((*before, body, *after))} return; }}"
+
+    def _lowered(self, definition: Definition) -> str:
+        """The body of a function that holds a `fwd_diff` or a `bwd_diff`."""
+        lowering, types = Lowering(self._functions, False), self._program.types
+        lowering.build.where = self._program.where(definition.body) or self._kernel.location
+        names: dict[Value, str] = {}
+        args: list[Operand] = []
+        before = []
+        for type_, name in definition.parameters:
+            if type_.rstrip(" *") == self._program.context:
+                before.append(f"{type_} {STATICS} = {name};")
+                args.append(Address(self._program.statics))
+                continue
+            args.append(value := lowering.fresh(types[type_]))
+            for leaf, path in zip(value.leaves, value.type.paths, strict=True):
+                names[leaf] = f"{c_type(leaf.type)}()" if path is None else f"{name}{path}"
+        result = lowering.load(lowering.run(definition, args))
+        outputs = [] if result.type is VOID else [lowering.pack(result)]
+        function = lowering.finish([*names], outputs, definition, args)
+        leave = f"return s2d_null<{result.type.name} >();" if outputs else "return;"
+        body, returned = self._emit(function, names, leave)
+        return f"{{ {' '.join(before)} {body} return {''.join(returned)}; }}"
+
+    def _without_rules(self, definition: Definition) -> str:
+        start, edits = definition.body.start, []
+        for block in self._program.survey.rule_blocks(definition).values():
+            edits.append((block.children[1].start - start, block.children[1].end - start, "{}"))
+        return self._kept(start, definition.body.end, edits)
+
+    def _kept(self, start: int, end: int, edits: list[tuple[int, int, str]]) -> str:
+        """Slang's text, in which what follows each edit is still on its own line."""
+        pieces, position = [], start
+        for first, last, text in sorted(edits):
+            pieces += self._code.text[position : start + first], text
+            pieces.append(self._code.line_directive(position := start + last))
+        return "".join((*pieces, self._code.text[position:end]))
+
+    def _in_order(self) -> list[Definition]:
+        """Those that run, with callees first."""
+        order: dict[Definition, None] = {}
+        survey = self._program.survey
+
+        def visit(definition: Definition) -> None:
+            if definition not in self._bodies:
+                write = self._lowered if survey.is_derivative(definition) else self._without_rules
+                self._bodies[definition] = write(definition)
+            for callee in survey.functions_in(set(re.findall(r"\w+", self._bodies[definition]))):
+                visit(callee) if callee not in order else None
+            order[definition] = None
+
+        visit(self._code.functions[ENTRY])
+        return list(order)
+
+    def _heads(self, definition: Definition) -> str:
+        return self._code.text[definition.start : definition.body.start]
+
+    def text(self) -> str:
+        code, survey = self._code, self._program.survey
+        order = self._in_order()
+        # A global's initialiser needs its functions to come before it.
+        initialisers = (n.text for node in code.globals.values() for n in node.walk())
+        in_place = set().union(*map(survey.reach, survey.functions_in(set(initialisers))))
+        spans = [(d.start, d.body.end) for d in code.functions.values() if d not in in_place]
+        edits = [(start, end, "") for start, end in spans]
+        pieces = [self._kept(0, len(code.text), edits), *self._globals.declarations()]
+        for definition in (d for d in order if d not in in_place):
+            line = code.line_directive(definition.body.start)
+            pieces.append(f"{self._heads(definition)}{line}{self._bodies[definition]}")
+        spills = dict.fromkeys(x.where or self._kernel.location for x in self._globals.spilled)
+        notes = sig.to_json(Notes(tuple(self._refusals), tuple(spills))).decode()
+        return "\n".join((_NOTES + notes, *pieces, ""))
