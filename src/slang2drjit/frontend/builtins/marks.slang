@@ -92,7 +92,14 @@ void s2d_callBackward<let Shell : int>() { s2d_phase<Shell, 2>(); }
 public interface IS2DKeeper { void s2d_rules(); }
 void s2d_mention(IS2DKeeper keeper) S2D_CUDA("s2d_touch()")
 public void s2d_keeper<K : IS2DKeeper>() { s2d_touch(); }  // each instance stands for one type
-public void s2d_has_rules<K : IS2DKeeper>() { s2d_keeper<K>(); s2d_mention(s2d_blank<K>().value); }
+// Slang hands the `static` variables only to the functions that use one, and a rule may need them.
+public extern void s2d_use_statics() {}
+public void s2d_has_rules<K : IS2DKeeper>()
+{
+    s2d_keeper<K>();
+    s2d_mention(s2d_blank<K>().value);
+    s2d_use_statics();
+}
 struct S2DNoKeeper : IS2DKeeper { int unused; void s2d_rules() {} }
 public void s2d_all_rules()
 {

@@ -68,7 +68,8 @@ class Survey:
 
     def _names(self, definition: Definition) -> frozenset[str]:
         """Of the variables, functions and members in the code that runs: all but its rule blocks."""
-        return frozenset(n.text for n in self.nodes(definition) if n.kind in ("name", "member"))
+        found = (n.text for n in self.nodes(definition) if n.kind in ("name", "member"))
+        return frozenset(name for name in found if not name.startswith("s2d_anchor"))
 
     def nodes(self, definition: Definition) -> Iterator[Node]:
         skipped = {block.children[1] for block in self.rule_blocks(definition).values()}

@@ -10,7 +10,11 @@ ENTRY = "s2d_kernel"
 # Slang sets up `static` variables only in a shader's entry point, and for a kernel makes them a
 # parameter. A shader's entry point must be in the main file, so it is used only where it must be.
 NEEDS_SHADER = f"{ENTRY}(KernelContext".encode()
-SHADER = f'\n[shader("compute")] [numthreads(1, 1, 1)] void {ENTRY}() {{ s2d_body(); }}\n'
+SHADER = f"""
+static int s2d_anchor = 0;
+export void s2d_use_statics() {{ s2d_anchor++; }}
+[shader("compute")] [numthreads(1, 1, 1)] void {ENTRY}() {{ s2d_body(); }}
+"""
 
 
 def write_wrapper(kernel: sig.Function, for_shader: bool = False) -> str:
