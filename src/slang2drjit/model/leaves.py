@@ -1,5 +1,6 @@
 """A plain function as lowered code sees it: from a flat list of scalars and views to another."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -24,6 +25,10 @@ class Leaf(NamedTuple):
     type: sig.Scalar | sig.View
     differentiable: bool
     waived: bool  # by `no_diff`
+
+    @property
+    def parameter(self) -> str:
+        return re.split(r"[.\[]", self.path)[0]
 
     @property
     def kind(self) -> str:
@@ -56,7 +61,9 @@ def parts(type_: sig.Type) -> list[tuple[str, sig.Type]]:
 
 
 def leaves(function: sig.Function, variable: sig.Variable) -> list[Leaf]:
-    """Where Slang makes the derivatives, they reach only into `IDifferentiable` structs."""
+    # The first release's bundles hold Slang's derivatives of marked functions. Those reach only
+    # into `IDifferentiable` structs.
+    is_slangs = function.differentiable and not function.needs_no_marks
 
     def refuse(problem: str) -> UnsupportedCapability:
         return UnsupportedCapability(
@@ -70,12 +77,13 @@ def leaves(function: sig.Function, variable: sig.Variable) -> list[Leaf]:
         elif isinstance(type_, sig.Buffer) and type_.kind == "pointer":
             raise refuse(f"'{path}' is a pointer. Declare it as a StructuredBuffer")
         elif isinstance(type_, sig.Buffer):
-            by_drjit = element_of(type_)[0].is_float and not function.differentiable
-            yield Leaf(path, type_, (type_.paired or by_drjit) and not waived, waived)
+            has_floats = element_of(type_)[0].is_float or (type_.raw and function.needs_no_marks)
+            reached = type_.paired or (has_floats and not is_slangs)
+            yield Leaf(path, type_, reached and not waived, waived)
         elif isinstance(type_, sig.View) and isinstance(type_.element, sig.Scalar | sig.Vector):
             yield Leaf(path, type_, type_.differentiable and not waived, waived)
         elif isinstance(type_, sig.Struct):
-            reached &= type_.differentiable or not function.differentiable
+            reached &= type_.differentiable or not is_slangs
             for field in type_.fields:
                 yield from visit(
                     f"{path}.{field.name}", field.type, reached, waived or field.no_diff

@@ -240,6 +240,8 @@ class Function:
     suffix: str = ""  # follows the name where Slang must tell two overloads apart
     # False in the first release's bundles, where only what the source marked has a derivative.
     needs_no_marks: bool = False
+    # It stands for its gradient in each of these parameters in turn, whose type `result` then is.
+    gradients: tuple[str, ...] = ()
 
     @property
     def has_derivatives(self) -> bool:

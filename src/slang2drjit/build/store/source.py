@@ -30,6 +30,8 @@ PRODUCTS = {
     "facts": ("kernels", "build_facts"),
     "cubin": ("kernels", "build_cubin"),
     "library": ("kernels", "build_library"),
+    "function_cuda": ("functions", "build_function_cuda"),
+    "function_ir": ("functions", "build_function_ir"),
     "function": ("functions", "build_function"),
     "defaults": ("functions", "build_defaults"),
     "constant": ("functions", "build_constant"),
@@ -114,11 +116,6 @@ class SourceStore(Store):
         from ...frontend.slang.client import request
 
         return request(subject, name, self.unit, self.files, *arguments, library=self.library)
-
-    @functools.cached_property
-    def expanded(self) -> Snapshot:
-        """The files with their macros carried out, for what reads them to make a derivative."""
-        return self.slang(self.path, "expand")
 
     def fetch(self, product: str, *arguments: object) -> bytes:
         origin = self._compilers if product == "prelude" else self._identity

@@ -244,7 +244,7 @@ class Reflection:
             self._path,
             kind,
             mark + number,
-            needs_no_marks=kind == "kernel",
+            needs_no_marks=kind != "torch_entry",
         )
 
     def _variable(self, variable: int) -> sig.Variable:

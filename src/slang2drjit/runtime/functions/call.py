@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import drjit as dr
 
 from ...model import signature as sig
-from ...model.errors import ArgumentError, GradientWarning, suggest, warn
+from ...model.errors import ArgumentError, GradientError, GradientWarning, suggest, warn
 from ...model.leaves import TYPE_NAMES, inputs, leaves, outputs
 from . import arguments, checks, runtime
 from .derivative import attach
@@ -101,19 +101,27 @@ class Overload:
         trace = Trace(family, widest)
         results = self._run("primal", trace, values, [])
 
+        places = set(tracked)
+
         def run(mode: str, seeds: list[Any]) -> list[Any]:
+            for sources, message in self._code_for(mode).refusals:
+                if not places.isdisjoint(sources):
+                    raise GradientError(message)
             return self._run(mode, Trace(family, widest), values, seeds)
 
         if not tracked:
             return results
         return attach(self.title, run, trace, values, tracked, results, self._varying)
 
-    def _run(self, mode: str, trace: Trace, values: list[Any], seeds: list[Any]) -> list[Any]:
+    def _code_for(self, mode: str) -> runtime.Code:
         if mode not in self._code:
             with _no_collection_while_recording():
                 source = self._library.store.fetch("function", self.function, mode)
                 self._code[mode] = runtime.load(source, self.title)
-        code, width = self._code[mode], trace.width
+        return self._code[mode]
+
+    def _run(self, mode: str, trace: Trace, values: list[Any], seeds: list[Any]) -> list[Any]:
+        code, width = self._code_for(mode), trace.width
         results, fault = code.run(trace, values, seeds)
         if fault:
             checks.note(self.title, code, self._library.options.bounds_check, trace, values, fault)

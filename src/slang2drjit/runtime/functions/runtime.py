@@ -5,6 +5,7 @@ Lowered code is a Python module with:
     FORMAT    the version of this interface that it was written for
     SITES     its checks, from number 1: ("view", location, input, axis),
               ("array", location, length) or ("iterations", location, bound)
+    REFUSALS  from version 2: (inputs, message) for each derivative that cannot be followed
     run(c: Trace, inputs, seeds) -> (outputs, fault)
 
 Inputs are flat arrays and `views.View`s. `fault` is None, or for each lane the number of a check
@@ -21,15 +22,17 @@ import drjit as dr
 from ...model.errors import BundleError, UnsupportedCapability
 from ...model.leaves import TYPE_NAMES
 
-FORMAT = 1
+FORMAT = 2
 
 _SHORT_COLUMN = 8
+_LONGEST_UNROLLED_FILL = 64
 _LONGEST_RECORDED_TABLE = 256
 
 
 class Code(NamedTuple):
     run: Callable[..., tuple[list[Any], Any]]
     sites: tuple[tuple[Any, ...], ...]
+    refusals: tuple[tuple[tuple[int, ...], str], ...]
 
 
 def load(source: bytes, title: str) -> Code:
@@ -37,7 +40,7 @@ def load(source: bytes, title: str) -> Code:
     exec(compile(source, f"<lowered {title}>", "exec"), names)
     if names["FORMAT"] > FORMAT:
         raise BundleError(f"{title} was built by a newer slang2drjit. Upgrade, or build it again.")
-    return Code(names["run"], names["SITES"])
+    return Code(names["run"], names["SITES"], names.get("REFUSALS", ()))
 
 
 @functools.cache
@@ -130,6 +133,19 @@ class Trace:
             return [type_(0) for _ in range(length)]
         return dr.alloc_local(type_, length)
 
+    def zeros(self, type_: Any, length: int) -> Any:
+        column = self.blank(type_, length)
+        if isinstance(column, list):
+            return column
+        if length <= _LONGEST_UNROLLED_FILL:
+            return self.assign(column, [type_(0)] * length)
+        mask, index = self.types[0], self.types[2]
+
+        def fill(i: Any, column: Any) -> tuple[Any, ...]:
+            return i + 1 < length, i + 1, self.write(column, i, mask(True), type_(0))
+
+        return self.loop(mask(True), fill, (index(0), column))[1]
+
     def column(self, elements: Sequence[Any]) -> Any:
         return self.assign(self.blank(type(elements[0]), len(elements)), elements)
 
@@ -155,6 +171,8 @@ class Trace:
         if not isinstance(column, list):
             column.write(value, index, active & self.lanes)
             return column
+        if isinstance(index, int):
+            return [*column[:index], dr.select(active, value, column[index]), *column[index + 1 :]]
         return [dr.select(active & (index == i), value, old) for i, old in enumerate(column)]
 
     def lookup(self, type_: Any, table: Any, index: Any, valid: Any) -> Any:

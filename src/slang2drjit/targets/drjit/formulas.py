@@ -1,0 +1,142 @@
+"""The arithmetic that Dr.Jit lacks, in terms of what it has. Results are those of a kernel."""
+
+import math
+import re
+from collections.abc import Callable
+
+from ...ir.builder import Builder
+from ...ir.nodes import Value, constant
+
+Formula = Callable[..., Value]
+_FRACTION_BITS, _BIAS = {"f32": 23, "f64": 52}, {"f32": 127, "f64": 1023}
+
+
+def _bits(b: Builder, x: Value) -> Value:
+    return b("bitcast", x, type=f"u{x.type[1:]}")
+
+
+def _copysign(b: Builder, size: Value, like: Value) -> Value:
+    sign = b("and", _bits(b, like), 1 << int(like.type[1:]) - 1)
+    return b("bitcast", b("or", _bits(b, b("abs", size)), sign), type=size.type)
+
+
+def _with_sign(b: Builder, size: Value, like: Value) -> Value:
+    return b("select", b("lt", like, 0), b("neg", size), size)
+
+
+def _round(b: Builder, x: Value) -> Value:
+    """Halves go away from zero."""
+    whole = b("trunc", x)
+    away = b("add", whole, _with_sign(b, constant(x.type, 1), x))
+    return b("select", b("le", 0.5, b("abs", b("sub", x, whole))), away, whole)
+
+
+def _fmod(b: Builder, x: Value, y: Value) -> Value:
+    rest = b("fma", b("neg", b("trunc", b("div", x, y))), y, x)
+    # The quotient may have been rounded to the wrong side of a whole number.
+    unit = _with_sign(b, b("abs", y), x)
+    rest = b("select", b("lt", b("mul", rest, unit), 0), b("add", rest, unit), rest)
+    rest = b("select", b("le", b("abs", y), b("abs", rest)), b("sub", rest, unit), rest)
+    return b("select", b("lt", b("abs", x), b("abs", y)), x, rest)
+
+
+def _power(b: Builder, x: Value, y: Value) -> Value:
+    if not (y.known and y.data in range(-2, 9)) or x.known:
+        return b("pow", x, y)
+    result = constant(x.type, 1)
+    for bit in f"{abs(int(y.data)):b}":
+        result = b("mul", result, result)
+        result = b("mul", result, x) if bit == "1" else result
+    return b("div", 1, result) if y.data < 0 else result
+
+
+def _length(b: Builder, first: Value, *others: Value) -> Value:
+    total = b("mul", first, first)
+    for x in others:
+        total = b("fma", x, x, total)
+    return b("sqrt", total)
+
+
+def _unit(b: Builder, x: Value, length: Value) -> Value:
+    return b("mul", x, b("rsqrt", *length.args)) if length.op == "sqrt" else b("div", x, length)
+
+
+# By operation of the IR, for floats and doubles.
+OF_FLOATS: dict[str, Formula] = {
+    "min": lambda b, x, y: b("fmin", x, y),
+    "max": lambda b, x, y: b("fmax", x, y),
+    "clamp": lambda b, x, low, high: b("fmin", b("fmax", x, low), high),
+    "atan": lambda b, x: b("select", b("eq", x, x), b("atan", x), x),  # Dr.Jit's drops a NaN
+    "frac": lambda b, x: b("sub", x, b("floor", x)),
+    "log10": lambda b, x: b("mul", b("log2", x), math.log10(2)),
+    "remainder": lambda b, x, y: b("fma", b("neg", b("rint", b("div", x, y))), y, x),
+    **{"round": _round, "fmod": _fmod, "pow": _power, "copysign": _copysign},
+    **{"length": _length, "unit": _unit},
+}
+
+
+def _highest_bit(b: Builder, x: Value) -> Value:
+    x = b("select", b("lt", x, 0), b("not", x), x) if x.type[0] == "i" else x
+    return b("sub", int(x.type[1:]) - 1, b("leading_zeros", _bits(b, x)))
+
+
+def _exponent(b: Builder, x: Value) -> Value:
+    """As `frexp` gives it."""
+    field = b.cast(b("shr", _bits(b, b("abs", x)), _FRACTION_BITS[x.type]), "i32")
+    is_usual = b("and", b("ne", x, 0), b("lt", b("abs", x), math.inf))
+    return b("select", is_usual, b("sub", field, _BIAS[x.type] - 1), 0)
+
+
+def _two_to(b: Builder, power: Value) -> Value:
+    """As a double."""
+    field = b.cast(b("add", power, _BIAS["f64"]), "u64")
+    return b("bitcast", b("shl", field, _FRACTION_BITS["f64"]), type="f64")
+
+
+def _as_double(b: Builder, low: Value, high: Value) -> Value:
+    word = b("or", b("shl", b.cast(high, "u64"), 32), b.cast(low, "u64"))
+    return b("bitcast", word, type="f64")
+
+
+# The functions of Slang's prelude that the IR keeps as text. The caller converts the result.
+_OF_PRELUDE: dict[str, Formula] = {
+    "isnan": lambda b, x: b("not", b("eq", x, x)),
+    "isinf": lambda b, x: b("eq", b("abs", x), math.inf),
+    "isfinite": lambda b, x: b("lt", b("abs", x), math.inf),
+    "sign": lambda b, x: b("select", b("eq", x, 0), 0, _with_sign(b, constant("i32", 1), x)),
+    "countbits": lambda b, x: b("popcount", _bits(b, x)),
+    "reversebits": lambda b, x: b("reverse", _bits(b, x)),
+    "firstbithigh": _highest_bit,
+    "firstbitlow": lambda b, x: _highest_bit(b, _bits(b, b("and", x, b("neg", x)))),
+    **{"asdouble": _as_double, "exponent": _exponent, "two_to": _two_to},
+}
+
+
+def of_prelude(b: Builder, text: str, bits: int, *args: Value) -> Value | None:
+    """`bits` is the width that the first argument has in the source."""
+    found = re.match(r"(?:[FIU]\d+_)?(\w+)\(", text)
+    if not found or (name := found[1]) not in _OF_PRELUDE:
+        return None
+    if bits < 32 and name in ("countbits", "reversebits"):
+        word = b("and", _bits(b, args[0]), (1 << bits) - 1)
+        args = (b("shl", word, 32 - bits),)
+    return _OF_PRELUDE[name](b, *args)
+
+
+def half_to_bits(b: Builder, x: Value) -> Value:
+    """Dr.Jit has no 16-bit integer to reinterpret a half as."""
+    wide = b.cast(x, "f32")
+    word, size = _bits(b, wide), b("abs", wide)
+    normal = b("sub", b("shr", b("and", word, 0x7FFFFFFF), 13), 112 << 10)
+    special = b("or", b("and", b("shr", word, 13), 0x3FF), 0x7C00)
+    rest = b("select", b("lt", size, 2.0**-14), b.cast(b("mul", size, 2.0**24), "u32"), normal)
+    rest = b("select", b("lt", size, math.inf), rest, special)
+    return b("or", rest, b("and", b("shr", word, 16), 0x8000))
+
+
+def half_from_bits(b: Builder, word: Value) -> Value:
+    size = b("and", word, 0x7FFF)
+    bias = b("select", b("lt", size, 0x7C00), constant("u32", 112 << 23), 224 << 23)
+    normal = b("bitcast", b("add", b("shl", size, 13), bias), type="f32")
+    value = b("select", b("lt", size, 0x400), b("mul", b.cast(size, "f32"), 2.0**-24), normal)
+    return b.cast(b("select", b("eq", b("and", word, 0x8000), 0), value, b("neg", value)), "f16")

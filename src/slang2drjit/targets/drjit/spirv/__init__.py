@@ -1,1 +1,0 @@
-"""Lower SPIR-V to Python source over Dr.Jit operations. `lower.py` lists the passes."""
