@@ -11,6 +11,8 @@ FOLDER = str(Path(__file__).absolute().parent / "modules")
 # In a snapshot, this path says that the source needs more of textures than ours have.
 STOCK_TEXTURES = os.path.join(os.sep, "<stock textures>")
 
+# These are macros for the user's source only.
+_OWN_NAMES = "#undef fwd_diff\n#undef bwd_diff\n#line 1\n"
 _TEXTURES = re.compile(r"\b(?:Texture[123]D|SamplerState)\b")
 _COMMENT = re.compile(r"//.*|/\*[\s\S]*?\*/")
 
@@ -23,7 +25,7 @@ def read(path: str, unit: Unit) -> bytes | None:
     """Defines reach every module, and a user's `N` or `T` must not change ours."""
     if not os.path.isfile(path):
         return None
-    return unit.without_defines(Path(path).read_text(encoding="utf-8")).encode()
+    return unit.without_defines(_OWN_NAMES + Path(path).read_text(encoding="utf-8")).encode()
 
 
 def has_textures(text: str | None) -> bool:

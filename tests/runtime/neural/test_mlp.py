@@ -177,6 +177,6 @@ def gradients_after_each_load(ad, loads):
 
 def test_the_first_launch_of_each_loaded_library(cpu):
     """Early in a process, the loader's tables grow every few loads, which overwrites registers."""
-    program = "from neural.test_mlp import *; gradients_after_each_load(dr.llvm.ad, 120)"
+    program = "from runtime.neural.test_mlp import *; gradients_after_each_load(dr.llvm.ad, 120)"
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     subprocess.run([sys.executable, "-c", program], env=environment, check=True)

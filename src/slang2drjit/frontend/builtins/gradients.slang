@@ -44,8 +44,9 @@ public T s2d_argument<T>(int parameter) S2D_CUDA("s2d_argument<$TR>($0)")
 
 // What `detach` becomes. See marks.slang for the other markers.
 public T s2d_stop<T>(T value) { return value; }
-// Whether the code that asks is being differentiated. A custom rule may be, for a second derivative.
-public bool s2d_is_differentiated() S2D_CUDA("s2d_is_differentiated()")
+// Starts a block that is left out, unless it holds the rule that is wanted.
+public bool s2d_rule(int which) S2D_CUDA("s2d_rule($0)")
+public static const int S2D_IF_DIFFERENTIATED = 3;  // as a rule is, for a second derivative
 
 // The lower rank gives way to a user's own extension.
 public extension<T : __BuiltinFloatingPointType> DiffTensorView<T, S2DGradient<T>>

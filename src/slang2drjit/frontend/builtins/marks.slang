@@ -6,7 +6,6 @@
 #define S2D_CUDA(...) { __target_switch { case cuda: __intrinsic_asm __VA_ARGS__; } }
 
 public void s2d_head(NativeString declaration) S2D_CUDA("s2d_head($0)")
-public bool s2d_rule(int which) S2D_CUDA("s2d_rule($0)")
 public void s2d_rule_end() S2D_CUDA("s2d_rule_end()")
 public void s2d_bound(int iterations) S2D_CUDA("s2d_bound($0)")
 void s2d_touch() S2D_CUDA("s2d_touch()")  // a side effect, so that Slang keeps a call in its place
@@ -87,25 +86,24 @@ void s2d_callForward<let Shell : int>() { s2d_phase<Shell, 1>(); }
 void s2d_callBackward<let Shell : int>() { s2d_phase<Shell, 2>(); }
 
 // A function cannot call its own rules: they may call it, and Slang cannot write a recursion. So it
-// only names a *keeper*, a type with a method that asks for them. That makes the type one that a
-// call through this interface may reach, and the entry point makes such a call.
+// only names a *keeper*, a type with a method that asks for them. Slang takes a field to hold any
+// type that is ever put into it, and the entry point calls that method on the field.
 public interface IS2DKeeper { void s2d_rules(); }
-void s2d_mention(IS2DKeeper keeper) S2D_CUDA("s2d_touch()")
+struct S2DKept { IS2DKeeper keeper; }
+__intrinsic_op(makeStruct) S2DKept s2d_kept(IS2DKeeper keeper);  // an assignment may crash Slang
+void s2d_mention(S2DKept kept) S2D_CUDA("s2d_touch()")
 public void s2d_keeper<K : IS2DKeeper>() { s2d_touch(); }  // each instance stands for one type
 // Slang hands the `static` variables only to the functions that use one, and a rule may need them.
 public extern void s2d_use_statics() {}
 public void s2d_has_rules<K : IS2DKeeper>()
 {
     s2d_keeper<K>();
-    s2d_mention(s2d_blank<K>().value);
+    s2d_mention(s2d_kept(s2d_blank<K>().value));
     s2d_use_statics();
 }
 struct S2DNoKeeper : IS2DKeeper { int unused; void s2d_rules() {} }
-public void s2d_all_rules()
-{
-    s2d_has_rules<S2DNoKeeper>();
-    createDynamicObject<IS2DKeeper>(s2d_mute(), 0).s2d_rules();
-}
+void s2d_ask(S2DKept kept) { kept.keeper.s2d_rules(); }
+public void s2d_all_rules() { s2d_ask(s2d_kept(s2d_blank<S2DNoKeeper>().value)); }
 
 // The body of a stub. It is differentiated only if no rule is for that overload.
 [ForwardDerivative(s2d_no_derivative)] [BackwardDerivative(s2d_no_derivative)]

@@ -11,7 +11,7 @@ from .expressions import Node
 from .operands import Address, Operand, Place, Values
 from .program import Program
 from .statements import Statements
-from .survey import ACTIVE_MASK, NAMES_KEEPER, Head, Parameter, integer_in
+from .survey import ACTIVE_MASK, NAMES_KEEPER, Head, Parameter, array_result, integer_in
 from .syntax import Definition
 from .types import STOPPED, VOID, Type, Unsupported, stem
 
@@ -72,8 +72,6 @@ class Calls(Statements):
         if name == "s2d_mute":
             self.mutes.append(self.depth)
             return self.zeros(self.types["int"])
-        if name == "s2d_is_differentiated":
-            return self.scalar(TRUE if self.differentiated else FALSE)
         if name == "s2d_rule" and integer_in(self.code, node) == SUBSTITUTE:
             return self.scalar(TRUE if self.differentiated else FALSE)
         if name == "s2d_blank":
@@ -93,6 +91,9 @@ class Calls(Statements):
         if name == "s2d_unmute":
             self.mutes.pop()
         if name in ("s2d_stop", "s2d_unmute"):
+            if array_result(definition):
+                source, target = map(self.dereference, args[-2:])
+                self.assign(target, self.stop(source, NUMBERS))
             if result is VOID:
                 return self.zeros(VOID)
             by_address = definition.parameters[-1][0].endswith("*") and not result.is_pointer

@@ -30,7 +30,7 @@ from .survey import CONTEXT, TARGET, Parameter, integer_in
 from .syntax import Definition
 from .types import TWIN, VOID, Type
 
-_MASK = -1000  # the port of the mask of active lanes
+_MASK, _NOTHING = -1000, -1001  # the ports of the mask of active lanes, and of an empty result
 _RULE_NUMBERS = {"forward": FORWARD_RULE, "backward": BACKWARD_RULE}
 # Slang's code for tensor cores is tuned, and full of types that only C++ knows.
 _KEPT_AS_TEXT = "Slang_CUDA_WMMA"
@@ -55,7 +55,8 @@ class Interface(NamedTuple):
         survey, types = program.survey, program.types
         head, mask = survey.head(definition), survey.mask_parameter(definition)
         assert head
-        inputs, outputs = [], [Slot(RESULT, types[definition.result], -1)]
+        inputs, result = [], types[definition.result]
+        outputs = [Slot(RESULT if result.size else _NOTHING, result, -1)]
         for place, (name, _) in enumerate(definition.parameters):
             parameter = head.parameters[place] or Parameter(-1 - place, "in", False, False)
             by_address = name.endswith("*") and (
@@ -283,7 +284,7 @@ class Lowering(Calls):
             )
             self.assign(target, Values(slot.type, tuple(found[slot.port])))
         self.depth -= 1
-        return self.as_returned(Values(slots[0].type, tuple(found[RESULT])), head)
+        return self.as_returned(Values(slots[0].type, tuple(found[slots[0].port])), head)
 
     def special_call(self, definition: Definition, args: Sequence[Operand]) -> Operand | None:
         functions, build = self._functions, self.build

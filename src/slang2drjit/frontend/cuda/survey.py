@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ..markers.shells import THIS
+from ..markers.shells import RESULT, THIS
 from .expressions import Node
 from .syntax import Code, Definition
 from .types import stem
@@ -20,7 +20,7 @@ _HARMLESS = re.compile(
     r"[FIU]\d+_\w+|make\w+|_slang_(?:vector|select|fmod)\w*|slang_bit_cast|sizeof|load|Load\w*"
     r"|u?(?:int|char|short|longlong)\w*|float|double|bool|__half\w*|__float2half|__u?short_as_half"
     r"|s2d_(?:head|rule|rule_end|bound|mute|touch|blank|get|put|keep|fetch|phase|mlp_forward|memory)"
-    r"|s2d_is_differentiated|RWStructuredBuffer|GetDimensions|data_ptr|_getLane\w+"
+    r"|RWStructuredBuffer|GetDimensions|data_ptr|_getLane\w+"
 )
 
 
@@ -46,6 +46,13 @@ def is_harmless(name: str) -> bool:
 
 def callee(node: Node) -> str:
     return node.children[0].text if node.kind == "call" else ""
+
+
+def array_result(definition: Definition) -> str:
+    """The parameter through which Slang has a function return an array, if it may be one."""
+    added = (x for x in definition.parameters[::-1] if re.fullmatch(r"_S\d+", x[1]))
+    found = (name for type_, name in added if re.fullmatch(r"FixedArray<.*\*", type_))
+    return next(found, "") * (definition.result.split()[-1] == "void")
 
 
 def integer_in(code: Code, node: Node) -> int:
@@ -191,6 +198,9 @@ class Survey:
             (words[0], Parameter(port, words[1], "no_diff" in words[2:], "pointer" in words[2:]))
             for port, words in zip(ports, declared, strict=True)
         ]
+        if "returns" in flags.split() and (result := array_result(definition)):
+            is_stopped = not {"flat", "no_diff"}.isdisjoint(flags.split())
+            known.append((result, Parameter(RESULT, "out", is_stopped, False)))
         return Head(name, frozenset(flags.split()), _aligned(definition, known))
 
     def _rule_blocks(self, definition: Definition) -> dict[int, Node]:
@@ -210,7 +220,8 @@ class Survey:
         """Each rule's number, with the method of the keeper that asks for it."""
         found: dict[int, Definition] = {}
         for called in self.functions_in(filter(NAMES_KEEPER.fullmatch, self.names(definition))):
-            keeper = self._keepers.get(self._keeper_name(called), called)
+            name = self._keeper_name(called)
+            keeper = self._keepers[name] if name else called  # which is then a link
             # A rule may have been declared for the name, but be for another of its overloads.
             blocks = self.rule_blocks(keeper).items()
             found |= {k: keeper for k, block in blocks if self._has_rule(block)} | self.rules(called)

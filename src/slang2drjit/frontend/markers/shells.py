@@ -56,6 +56,7 @@ def head(function: Function, flags: Sequence[str] = (), stops: bool = True) -> s
         for _, p in _ports(function)
     )
     flags = [*flags, *["no_diff"] * ("no_diff" in function.modifiers)]
+    flags += ["returns"] * (function.result != "void")
     return f's2d_head("{";".join((function.name, " ".join(flags), *items))}");'
 
 

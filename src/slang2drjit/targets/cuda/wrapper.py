@@ -11,6 +11,7 @@ ENTRY = "s2d_kernel"
 # parameter. A shader's entry point must be in the main file, so it is used only where it must be.
 NEEDS_SHADER = f"{ENTRY}(KernelContext".encode()
 SHADER = f"""
+extern void s2d_body();
 static int s2d_anchor = 0;
 export void s2d_use_statics() {{ s2d_anchor++; }}
 [shader("compute")] [numthreads(1, 1, 1)] void {ENTRY}() {{ s2d_body(); }}
@@ -27,7 +28,7 @@ def write_wrapper(kernel: sig.Function, for_shader: bool = False) -> str:
             value = f"s2d_argument<S2DBox<{parameter.type.name} > >({number}).value"
         statements.append(f"let {names[number]} = {value};")
     statements.append(f"{kernel.full_name}{kernel.suffix}({', '.join(names)});")
-    head = "public void s2d_body" if for_shader else f"[CUDAKernel] __extern_cpp void {ENTRY}"
+    head = "export void s2d_body" if for_shader else f"[CUDAKernel] __extern_cpp void {ENTRY}"
     path = kernel.location.path
     file = "" if path == kernel.module_path else f' "{disguise(path)}"'
     # All on the kernel's own line, so that is where an error points.

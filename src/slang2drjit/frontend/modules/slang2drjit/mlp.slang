@@ -77,6 +77,7 @@ DifferentialPair<float[Out]> evaluateForward<SHAPE, let Half : int>(
 void evaluateBackward<SHAPE, let Half : int>(
     DiffTensorView<float> w, inout DifferentialPair<float[In]> x, float[Out] dy)
 {
+    if (s2d_rule(S2D_IF_DIFFERENTIATED)) return bwd_diff(layers<NETWORK>)(w, x, dy);
     float[In] dx;
     backward<NETWORK, Half>(w.primal, x.p, dy, dx);
     x = diffPair(x.p, dx);

@@ -7,7 +7,6 @@
 #define s2d_touch() void()
 #define s2d_mute() 0
 #define s2d_rule(...) false
-#define s2d_is_differentiated() false
 #define s2d_blank s2d_null
 
 template <class T> S2D_FUNCTION T s2d_null() { return T(); }
