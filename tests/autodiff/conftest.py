@@ -15,7 +15,7 @@ typealias real4 = {real}4; typealias real2x2 = {real}2x2; typealias real3x3 = {r
 {cases}
 """
 _KERNEL = f"""
-[CUDAKernel] [Differentiable]
+[CUDAKernel] @
 void k(TensorView<uint> which, TensorView<int> first, TensorView<int> second,
     DiffTensorView<real> a, DiffTensorView<real> b, DiffTensorView<real> c, DiffTensorView<real> y)
 {{
@@ -29,12 +29,13 @@ void k(TensorView<uint> which, TensorView<int> first, TensorView<int> second,
 class Batch:
     """`bodies` are functions of reals `a`, `b`, `c` and integers `i`, `j`.
 
-    `way` is "kernel", "function", or "unmarked" for a function with no derivative attribute.
+    `way` is "kernel", "function", "unmarked" for a function with no derivative attribute, or
+    "unmarked kernel".
     """
 
     def __init__(self, ad, way, real, bodies, helpers=""):
         self.ad, self.way, self.array = ad, way, getattr(ad, _ARRAYS[real])
-        mark = "" if way == "unmarked" else "[Differentiable]"
+        mark = "" if "unmarked" in way else "[Differentiable]"
         cases, functions = [], list(bodies)
         # A tree of small functions: Slang's time grows fast with the branches in one.
         for level in range(_LEVELS + 1):
@@ -53,11 +54,11 @@ class Batch:
                 for n in range(0, len(calls), _WIDTH)
             ]
         source = _SOURCE.format(real=real, helpers=helpers, cases="\n".join(cases))
-        self.module = load(source + ("" if way == "unmarked" else _KERNEL))
+        self.module = load(source + ("" if way == "unmarked" else _KERNEL.replace("@", mark)))
 
     def _call(self, which, reals, integers):
         which, (i, j) = self.ad.UInt(which), (self.ad.Int(n) for n in integers)
-        if self.way != "kernel":
+        if "kernel" not in self.way:
             return self.module.choose(which, *reals, i, j)
         a, b, c = reals
         return self.module.k(which=which, first=i, second=j, a=a, b=b, c=c).autoLaunch()

@@ -3,9 +3,8 @@
 import drjit as dr
 import numpy as np
 import pytest
-from support import THREAD, check, load, tracked
-
-from slang2drjit import GradientError
+from autodiff.checks import check_rows, jacobian, refusal
+from support import ONE_THREAD, THREAD, check, load
 
 pytestmark = pytest.mark.parity
 
@@ -218,56 +217,81 @@ float primal(DiffTensorView d) { return d.primal[0] * d.size(0); }
 float width(Texture2D<float> t) { float w, h; t.GetDimensions(w, h); return w; }
 float both(float x, out float y) { y = x; return x; }
 void swap<T>(inout T a, inout T b) { T c = a; a = b; b = c; }
-[CUDAKernel] [Differentiable]
-void k(DiffTensorView x, Texture2D<float> image, MLP<1, 1, 1> net, DiffTensorView y)
-{
+"""
+STATEMENT = """{
     float a = 1; Tex tex = { x }; Dense dense = { x }; Derived derived; derived.d = x;
     %s
-    y[0] = a * x[0];
+    y[%d] = a * x[0];
+}"""
+
+
+def kernel_of(ad, statements, helpers=""):
+    """Element `n` of its result is `a * x[0]`, after statement `n`."""
+    module = load(f"""{UNMARKED}{helpers}
+        [CUDAKernel] [Differentiable]
+        void k(DiffTensorView x, Texture2D<float> image, MLP<1, 1, 1> net, DiffTensorView y)
+        {{ {" ".join(STATEMENT % (text, n) for n, text in enumerate(statements))} }}""")
+    image, weights = ad.Texture2f(dr.ones(ad.TensorXf, (1, 1, 1))), dr.ones(ad.Float, 6)
+
+    def launch(x, net=weights):
+        y = dr.zeros(ad.Float, len(statements))
+        return module.k(x=x, image=image, net=net, y=y).launchRaw(**ONE_THREAD)
+
+    return launch
+
+
+def check_statements(ad, statements, helpers="", **options):
+    """Each statement comes with the value and the slope of `a` at x = 2."""
+    rows = {text: (2 * a, a + 2 * slope) for text, (a, slope) in statements.items()}
+    check_rows(kernel_of(ad, statements, helpers), ad.Float(2), rows, **options)
+
+
+CALLS = {
+    "a = tex.fetch(0) + tex.fetch(1.0);": (4, 2),
+    "a = tex.fetch(int2(0));": (2, 1),
+    "a = tex.same().loadTexel();": (2, 1),
+    "a = tex.load(0) + no_diff x.load(0);": (4, 1),
+    "a = derived.inherited();": (2, 1),
+    "a = READ(x);": (2, 1),
+    "ONCE(a = texel(x))": (2, 1),
+    "a = viaMacro(x);": (2, 1),
+    "a = beside(x);": (4, 1),
+    "a = viaChoice(x, x);": (2, 1),
+    "a = viaSubscript(tex);": (2, 1),
+    "a = viaRow(tex);": (2, 1),
+    "a = viaInterface(dense);": (2, 1),
+    "a = viaDefault(dense);": (2, 1),
+    "io::storeSquare(x[0], a);": (4, 4),
+    "plain::frame(x[0], a);": (2, 1),
+    "float b = detach(both(x[0], a));": (2, 1),
+    "var b = 2 * x[0]; var c = 3 * x[0]; swap(b, c); a = b;": (6, 3),
+    # Three factors are x, and the rest are constants that multiply to 16.
+    """marked::frame(x[0], a);
+    a *= tex.fetch(1.0) * detached(x) * declared(x) * primal(x) * width(image);
+    a *= x.load(0) * no_diff tex.load(0);""": (16 * 2**3, 16 * 3 * 2**2),
 }
-"""
 
 
-def gradient(cpu, statement):
-    x, image = tracked(cpu.Float(2)), cpu.Texture2f(dr.ones(cpu.TensorXf, (1, 1, 1)))
-    kernel = load(UNMARKED % statement).k(x=x, image=image, net=dr.ones(cpu.Float, 6))
-    dr.backward(kernel.launchRaw((1, 1, 1), (1, 1, 1)))
-    return dr.grad(x)[0]
+def test_an_unmarked_callee_keeps_the_derivative_however_the_call_is_written(ad):
+    check_statements(ad, CALLS)
 
 
-@pytest.mark.parametrize(
-    ("statement", "callee"),
-    [
-        ("a = tex.fetch(0) + tex.fetch(1.0);", "fetch"),
-        ("a = tex.fetch(int2(0));", "fetch"),
-        ("a = tex.same().loadTexel();", "loadTexel"),
-        ("a = tex.load(0) + no_diff x.load(0);", "load"),
-        ("a = derived.inherited();", "inherited"),
-        ("a = READ(x);", "texel"),
-        ("ONCE(a = texel(x))", "texel"),
-        ("a = viaMacro(x);", "viaMacro"),
-        ("a = beside(x);", "beside"),
-        ("a = viaChoice(x, x);", "viaChoice"),
-        ("a = viaSubscript(tex);", "viaSubscript"),
-        ("a = viaRow(tex);", "viaRow"),
-        ("a = viaCustom(x);", "viaCustom"),
-        ("a = viaInterface(dense);", "viaInterface"),
-        ("a = viaTexture(image);", "viaTexture"),
-        ("a = viaNetwork(net);", "viaNetwork"),
-        ("io::storeSquare(x[0], a);", "storeSquare"),
-        ("plain::frame(x[0], a);", "frame"),
-        ("float b = detach(both(x[0], a));", "both"),
-        ("var b = 2 * x[0]; var c = 3 * x[0]; swap(b, c); a = b;", "swap"),
-    ],
-)
-def test_a_loss_is_refused_however_the_call_is_written(cpu, statement, callee):
-    with pytest.raises(GradientError, match=f":44: '{callee}' is not differentiable"):
-        gradient(cpu, statement)
+def test_an_unmarked_callee_reads_a_texture_and_a_network(ad):
+    statements = {"a = viaTexture(image);": (1, 0), "a = viaNetwork(net);": (4, 0)}
+    check_statements(ad, statements)
+    launch = kernel_of(ad, statements)
+
+    def oracle(w):  # three layers of one weight and one bias, all above zero
+        return [2, 2 * (((w[0] + w[1]) * w[2] + w[3]) * w[4] + w[5])]
+
+    check(lambda net: launch(ad.Float(2), net), oracle, dr.ones(ad.Float, 6))
 
 
-def test_a_default_method_with_no_mark_is_refused(cpu):
-    with pytest.raises(GradientError, match="'first' is not differentiable"):
-        gradient(cpu, "a = viaDefault(dense);")
+def test_an_unmarked_callee_reaches_a_custom_derivative(ad):
+    statements = {"a = viaCustom(x);": (2, 0)}  # the rule gives x nothing
+    check_statements(ad, statements, modes=["backward"])
+    message = refusal(jacobian, kernel_of(ad, statements), ad.Float(2), "forward")
+    assert "'tap' has a custom backward" in message
 
 
 WAIVERS = """
@@ -290,37 +314,23 @@ WAIVERS = """
 """
 
 
-@pytest.mark.parametrize(
-    "statement",
-    [
-        "a = MIXED(x);",
-        "a = TWICE(x);",
-        "a = no_diff SUM(x);",
-        "a = QUIET(x); a += READ(x);",
-        "a = no_diff READ(x) + READ(x);",
-        "a = QUIET(x) + NESTED(x);",
-        "a = detach(x[0]) + READ(x);",
-        "a = QUIET(x) + APPLY(texel, x);",
-        "a = REMARK(x);",
-        "a = MAYBE(x);",
-        "a = READ(x) + no_diff texel(x);",
-        "#ifdef FROZEN\na = QUIET(x);\n#else\na = READ(x);\n#endif",
-    ],
-)
-def test_no_diff_in_a_macro_excuses_no_other_call(cpu, statement):
-    with pytest.raises(GradientError, match="'texel' is not differentiable"):
-        gradient(cpu, WAIVERS + statement)
+WAIVED = {
+    "a = MIXED(x);": (4, 1),
+    "a = TWICE(x);": (4, 1),
+    "a = no_diff SUM(x);": (4, 1),
+    "a = QUIET(x); a += READ(x);": (4, 1),
+    "a = no_diff READ(x) + READ(x);": (4, 1),
+    "a = QUIET(x) + NESTED(x);": (4, 1),
+    "a = detach(x[0]) + READ(x);": (4, 1),
+    "a = QUIET(x) + APPLY(texel, x);": (4, 1),
+    "a = REMARK(x);": (2, 1),
+    "a = MAYBE(x);": (2, 1),
+    "a = READ(x) + no_diff texel(x);": (4, 1),
+    "#ifdef FROZEN\na = QUIET(x);\n#else\na = READ(x);\n#endif": (2, 1),
+    "a = QUIET(x) * no_diff READ(x); a *= QUIET_METHOD(tex);": (8, 0),
+    "a = detach(NESTED(x)) * STOP(READ(x)) * APPLY(QUIET, x);": (8, 0),
+}
 
 
-def test_no_diff_in_a_macro_excuses_its_own_call(cpu):
-    statements = "a = QUIET(x) * no_diff READ(x); a *= QUIET_METHOD(tex);"
-    assert gradient(cpu, WAIVERS + statements) == 2**3
-    statements = "a = detach(NESTED(x)) * STOP(READ(x)) * APPLY(QUIET, x);"
-    assert gradient(cpu, WAIVERS + statements) == 2**3
-
-
-def test_what_reads_no_derivative_is_not_refused(cpu):
-    statements = """marked::frame(x[0], a);
-        a *= tex.fetch(1.0) * detached(x) * declared(x) * primal(x) * width(image);
-        a *= x.load(0) * no_diff tex.load(0);"""
-    assert gradient(cpu, statements) == 16 * 4 * 2**3
+def test_no_diff_in_a_macro_stops_its_own_call_and_no_other(ad):
+    check_statements(ad, WAIVED, WAIVERS)

@@ -1,18 +1,17 @@
 """Small programs for which stock Slang gives a wrong derivative, or none, as kernels and functions."""
 
-import re
 import warnings
 
 import drjit as dr
 import numpy as np
 import pytest
+from autodiff.checks import both_ways, check_rows, functions_refuse, refusal
 from support import ONE_THREAD, assert_close, check, load, tracked
 
 import slang2drjit
 from slang2drjit import BoundsError, BoundsWarning, CompileError, GradientError
 
 pytestmark = pytest.mark.parity
-both_ways = pytest.mark.parametrize("way", ["kernel", "function"])
 
 
 def program(ad, way, body, helpers="", **options):
@@ -40,15 +39,6 @@ def tangent(function, x):
     y = function(x)
     dr.forward(x)
     return dr.grad(y)
-
-
-def refusal(action, *arguments):
-    """Dr.Jit may wrap what a derivative raises in an error of its own."""
-    with pytest.raises((GradientError, RuntimeError)) as caught:
-        action(*arguments)
-    error = caught.value if isinstance(caught.value, GradientError) else caught.value.__cause__
-    assert isinstance(error, GradientError)
-    return str(error)
 
 
 HELPERS = """
@@ -185,8 +175,9 @@ def test_a_kernel_with_only_a_backward_derivative(ad):
 def test_only_a_forward_derivative(ad):
     helpers = """[ForwardDerivative(ahead)] float twice(float v) { return 2 * v; }
         DifferentialPair<float> ahead(DifferentialPair<float> v) { return diffPair(2 * v.p, 2 * v.d); }"""
-    with pytest.raises(CompileError, match="non-backward-differentiable function `twice`"):
-        program(ad, "kernel", "return twice(x[0]);", helpers)
+    kernel = program(ad, "kernel", "return twice(x[0]);", helpers)
+    assert_close(tangent(kernel, ad.Float(3)), [2])
+    assert "'twice' has a custom forward" in refusal(gradient, kernel, ad.Float(3))
     twice = load(helpers).twice
     assert_close(tangent(twice, ad.Float(3)), [2])
     with pytest.raises((slang2drjit.Error, RuntimeError)) as caught:
@@ -212,22 +203,29 @@ def test_a_neural_layer_has_no_forward_mode(ad):
 
 @both_ways
 @pytest.mark.parametrize(
-    ("body", "helpers", "message"),
+    ("body", "helpers", "expected", "refused"),
     [
-        ("return x[0] % x[1];", "", "Write fmod"),
-        ("return read(x);", "float read(DiffTensorView v) { return v[0]; }", "'read' .* uses 'v'"),
+        ("return x[0] % x[1];", "", (1, 1, -1), "Write fmod"),
+        (
+            "return read(x);",
+            "float read(DiffTensorView v) { return v[0]; }",
+            (3, 1, 0),
+            "'read' .* uses 'v'",
+        ),
         (
             "float v = x[0]; g(v); return v;",
             "void g(inout float a) { a *= a; }",
+            (9, 6, 0),
             "'g' .* writes 'a'",
         ),
     ],
     ids=["remainder", "view", "inout"],
 )
-def test_what_cannot_be_differentiated_says_so(ad, way, body, helpers, message):
+def test_what_slang_has_no_derivative_for(ad, way, body, helpers, expected, refused):
     function = program(ad, way, body, helpers)
-    for mode in (tangent, gradient):
-        assert re.search(message, refusal(mode, function, ad.Float(3, 2)))
+    for mode in ("forward", "backward"):
+        with functions_refuse(way, refused):
+            check_rows(function, ad.Float(3, 2), {body: expected}, [mode])
 
 
 def test_no_diff_says_that_a_loss_is_meant(ad):
@@ -238,12 +236,11 @@ def test_no_diff_says_that_a_loss_is_meant(ad):
     assert_close(gradient(program(ad, "kernel", body, helpers), ad.Float(3, 2)), [0, 6])
 
 
-def test_shared_memory_cannot_carry_a_derivative(ad):
+@pytest.mark.parametrize("store", ["tile[0] = x[0];", "put(x[0]);"])
+def test_shared_memory_carries_a_derivative(ad, store):
     shared = "groupshared float tile[2]; void put(float v) { tile[0] = v; }"
-    with pytest.raises(CompileError, match="derivative is lost"):
-        program(ad, "kernel", "tile[0] = x[0]; return tile[0];", shared)
-    function = program(ad, "kernel", "put(x[0]); return tile[0];", shared)
-    assert "writes 'tile'" in refusal(gradient, function, ad.Float(3))
+    function = program(ad, "kernel", f"{store} return tile[0];", shared)
+    check_rows(function, ad.Float(3), {store: (3, 1)})
 
 
 LOOPS = {
@@ -266,17 +263,19 @@ def test_an_overrun_loop_is_right_or_reported(ad, way, loop):
         warnings.simplefilter("always", BoundsWarning)
         found = gradient(function, x).numpy()
         slang2drjit.synchronize()
-    assert reports or loop != "product"
+    assert not reports if way == "kernel" else reports or loop != "product"
     assert all("[MaxIters" in str(report.message) for report in reports)
     assert reports or np.allclose(found, [360, 240, 180, 144, 120])
 
 
-def test_an_overrun_loop_can_raise(ad):
+@both_ways
+def test_an_overrun_loop_is_right_or_raises(ad, way):
     body = f"float p = 1; {LOOPS['product']} return p;"
-    function = program(ad, "kernel", body, boundsCheck="raise")
-    with pytest.raises((BoundsError, RuntimeError)) as caught:
-        gradient(function, ad.Float(2, 3, 4, 5, 6))
-    assert "[MaxIters]" in f"{caught.value} {caught.value.__cause__}"
+    function = program(ad, way, body, boundsCheck="raise")
+    with functions_refuse(way, r"\[MaxIters", BoundsError):
+        found = gradient(function, ad.Float(2, 3, 4, 5, 6))
+        slang2drjit.synchronize()
+        assert_close(found, [360, 240, 180, 144, 120])
 
 
 def test_gradients_cross_barriers(ad):
@@ -368,9 +367,9 @@ def test_a_derivative_within_a_function_takes_views_as_constants(ad, inner, mark
 
 @both_ways
 @pytest.mark.parametrize("inner", SLOPES)
-def test_an_inner_derivative_that_slang_would_mix_with_the_outer_is_refused(cpu, way, inner):
+def test_an_inner_derivative_is_not_mixed_with_the_outer(cpu, way, inner):
     body = "return no_diff slope(x, 2) > 0 ? x[0] * x[1] : x[0];"
     function = program(cpu, way, body, slope_of_a_view(inner, ""))
     assert list(function(cpu.Float(2, 3))) == [6]
-    with pytest.raises(GradientError, match=r"fwd_diff .* bwd_diff"):
-        dr.backward(function(tracked(cpu.Float(2, 3))))
+    with functions_refuse(way, r"fwd_diff .* bwd_diff"):
+        check_rows(function, cpu.Float(2, 3), {body: (6, 3, 2)}, ["backward", "forward"])

@@ -2,9 +2,8 @@
 
 import numpy as np
 import pytest
+from autodiff.checks import both_ways, functions_refuse
 from support import THREAD, check, load
-
-from slang2drjit import GradientError
 
 pytestmark = pytest.mark.parity
 both_marks = pytest.mark.parametrize("mark", ["[Differentiable]", ""], ids=["marked", "unmarked"])
@@ -54,18 +53,17 @@ def test_a_kernel_with_types_of_one_size(ad):
 
 
 @pytest.mark.parametrize("types", [(ONE, PAIR), (PAIR, ONE), (ONE, DOUBLE)])
-def test_a_kernel_with_types_of_two_sizes_has_only_reverse_mode(ad, types):
-    def launch(x, y):
-        return lobes(*types).k(x=x, y=y).autoLaunch()
-
-    check(launch, exact, ad.Float(X), ad.Float(Y), modes=["backward"])
-    with pytest.raises(GradientError, match="types differ in size"):
-        check(launch, exact, ad.Float(X), ad.Float(Y), modes=["forward"])
+def test_a_kernel_with_types_of_two_sizes(ad, types):
+    kernel = lobes(*types).k
+    check(lambda x, y: kernel(x=x, y=y).autoLaunch(), exact, ad.Float(X), ad.Float(Y))
 
 
-def test_a_double_is_refused_and_not_lost(cpu):
-    with pytest.raises(GradientError, match=r"slang:\d+: a half or double loses"):
-        check(lobes(ONE, DOUBLE, mark="").f, exact, cpu.Float(X), cpu.Float(Y))
+@both_ways
+def test_unmarked_code_with_a_double_among_the_fields(cpu, way):
+    module = lobes(ONE, DOUBLE, mark="")
+    call = module.f if way == "function" else lambda x, y: module.k(x=x, y=y).autoLaunch()
+    with functions_refuse(way, r"slang:\d+: a half or double loses"):
+        check(call, exact, cpu.Float(X), cpu.Float(Y))
 
 
 def test_the_bits_of_a_float_carry_its_derivative(ad):

@@ -3,9 +3,11 @@
 import itertools
 import re
 
+import drjit as dr
 import numpy as np
 import pytest
-from support import load
+from autodiff.checks import functions_refuse
+from support import check, load
 
 from slang2drjit import CompileError
 
@@ -257,28 +259,59 @@ def test_slopes(batch, way, real, forms):
     assert not wrong, "\n".join(wrong)
 
 
+def refract_scalar(i, n, eta):
+    return eta * i - (eta * n * i + np.sqrt(1 - eta**2 * (1 - (n * i) ** 2))) * n
+
+
+# Slang has no derivative for these. The oracles take the four lanes of a wave, and i is 3.
+NOT_IN_SLANG = {
+    "modf(a, b)": lambda a, b: np.modf(a)[0],
+    "frexp(a, i)": lambda a, b: np.frexp(a)[0],
+    "ldexp(a, i)": lambda a, b: 8 * a,
+    "nextafter(a, b)": lambda a, b: a,
+    "length(a)": lambda a, b: abs(a),
+    "distance(a, b)": lambda a, b: abs(a - b),
+    "normalize(a)": lambda a, b: np.sign(a),
+    "reflect(a, b)": lambda a, b: a - 2 * a * b * b,
+    "refract(a, b, b)": lambda a, b: refract_scalar(a, b, b),
+    "dot(a, b)": lambda a, b: a * b,
+    "WaveActiveSum(a)": lambda a, b: a.sum(),
+    "WaveActiveProduct(a)": lambda a, b: a.prod(),
+    "WaveActiveMax(a)": lambda a, b: a.max(),
+    "WavePrefixSum(a)": lambda a, b: np.cumsum(a) - a,
+    "WaveReadLaneAt(a, 1)": lambda a, b: a[1],
+    "WaveReadLaneFirst(a)": lambda a, b: a[0],
+}
+
+
 @pytest.mark.parametrize(
-    "call",
+    ("way", "calls"),
     [
-        "modf(a, b)",
-        "frexp(a, i)",
-        "ldexp(a, i)",
-        "nextafter(a, b)",
-        "length(a)",
-        "distance(a, b)",
-        "normalize(a)",
-        "reflect(a, b)",
-        "refract(a, b, b)",
-        "dot(a, b)",
-        "WaveActiveSum(a)",
-        "WaveActiveProduct(a)",
-        "WaveActiveMax(a)",
-        "WavePrefixSum(a)",
-        "WaveReadLaneAt(a, 1)",
-        "WaveReadLaneFirst(a)",
+        pytest.param("kernel", list(NOT_IN_SLANG), id="kernel"),
+        *(pytest.param("function", [call], id=f"function-{call}") for call in NOT_IN_SLANG),
     ],
 )
-def test_a_function_with_no_derivative_is_named(call):
-    name = call.partition("(")[0]
-    with pytest.raises(CompileError, match=f"non-backward-differentiable function `{name}`"):
-        load(f"[Differentiable] float f(float a, float b, int i) {{ return a + {call}; }}")
+def test_functions_that_slang_has_no_derivative_for(ad, way, calls):
+    functions = (
+        f"[Differentiable] float f{n}(float a, float b, int i) {{ return a + {call}; }}"
+        for n, call in enumerate(calls)
+    )
+    source = f"""{" ".join(functions)}
+        [CUDAKernel] [Differentiable] void k(DiffTensorView a, DiffTensorView b, DiffTensorView y)
+        {{
+            uint i = cudaThreadIdx().x;
+            {" ".join(f"y[{4 * n} + i] = f{n}(a[i], b[i], 3);" for n in range(len(calls)))}
+        }}"""
+
+    def run(a, b):
+        if way == "function":
+            return load(source).f0(a, b, 3)
+        launch = load(source).k(a=a, b=b, y=dr.zeros(ad.Float, 4 * len(calls)))
+        return launch.launchRaw((4, 1, 1), (1, 1, 1))
+
+    def oracle(a, b):
+        return np.concatenate([a + NOT_IN_SLANG[call](a, b) for call in calls])
+
+    refused = f"non-backward-differentiable function `{calls[0].partition('(')[0]}`"
+    with functions_refuse(way, refused, CompileError):
+        check(run, oracle, ad.Float(0.7, -1.3, 2.6, 1.1), ad.Float(0.4, 0.6, -0.3, 0.8))

@@ -3,6 +3,7 @@
 import drjit as dr
 import numpy as np
 import pytest
+from autodiff.checks import both_ways, functions_refuse
 from support import THREAD, check, load, tracked
 
 import slang2drjit
@@ -110,22 +111,34 @@ DIFF float f(float x)
 """
 
 
-def test_a_loss_is_refused_at_its_line(cpu):
-    with pytest.raises(GradientError, match=":14: 'square' is not differentiable"):
-        dr.backward(load(LOSSES).f(tracked(cpu.Float(2))))
+KERNEL = f"""
+[CUDAKernel] [Differentiable] void k(DiffTensorView x, DiffTensorView y)
+{{ {THREAD} if (i < y.size(0)) y[i] = f(x[i]); }}"""
 
 
-def test_a_loss_in_a_second_reading_of_a_header_names_the_header(cpu, tmp_path):
+def called(module, way):
+    return module.f if way == "function" else lambda x: module.k(x=x).autoLaunch()
+
+
+@both_ways
+def test_a_callee_whose_mark_the_preprocessor_removes(cpu, way):
+    with functions_refuse(way, ":14: 'square' is not differentiable"):
+        check(called(load(LOSSES + KERNEL), way), np.square, cpu.Float(2))
+
+
+@both_ways
+def test_an_unmarked_callee_in_a_second_reading_of_a_header(cpu, way, tmp_path):
     (tmp_path / "step.h").write_text("""void NAME(float x, out float y, int unused) { y = x; }
         [Differentiable] float NAME(float x) { float y; NAME(x, y, 0); return y; }
         #undef NAME""")
-    (tmp_path / "main.slang").write_text("""#define NAME first
+    (tmp_path / "main.slang").write_text(f"""#define NAME first
         #include "step.h"
         #define NAME second
         #include "step.h"
-        [Differentiable] float f(float x) { return second(x); }""")
-    with pytest.raises(GradientError, match=r"step\.h:2: 'second' is not differentiable"):
-        dr.backward(slang2drjit.loadModule(tmp_path / "main.slang").f(tracked(cpu.Float(2))))
+        [Differentiable] float f(float x) {{ return second(x); }} {KERNEL}""")
+    module = slang2drjit.loadModule(tmp_path / "main.slang")
+    with functions_refuse(way, r"step\.h:2: 'second' is not differentiable"):
+        check(called(module, way), lambda x: x, cpu.Float(2))
 
 
 def test_atomics_in_macros_are_replayed_in_step(ad):

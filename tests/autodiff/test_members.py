@@ -1,13 +1,12 @@
 """Members and callees that have no mark, through which stock Slang loses derivatives in silence."""
 
-from contextlib import nullcontext
-
 import drjit as dr
 import numpy as np
 import pytest
-from support import THREAD, check, load, tracked
+from autodiff.checks import both_ways, check_rows, functions_refuse
+from support import ONE_THREAD, THREAD, check, load
 
-from slang2drjit import CompileError, GradientError
+from slang2drjit import CompileError
 
 pytestmark = pytest.mark.parity
 
@@ -28,7 +27,7 @@ struct Row {{ DiffTensorView v; __subscript(uint k) -> float {{ get {{ return v[
 [Differentiable] float f(float x)
 {{
     State s = State(x);
-    s.put(x); s.square(); s.count(); no_diff s.hold(x); s[0] = x; s.scaled = x;
+    s.put(x); s.square(); s.count(); HOLD s.hold(x); s[0] = x; s.scaled = x;
     return s.a;
 }}
 [CUDAKernel] [Differentiable] void k(DiffTensorView x, DiffTensorView y)
@@ -40,14 +39,26 @@ struct Row {{ DiffTensorView v; __subscript(uint k) -> float {{ get {{ return v[
 """
 
 
-@pytest.mark.parametrize("way", ["kernel", "function"])
+@both_ways
 def test_constructors_setters_and_mutating_methods_keep_derivatives(ad, way):
-    module = load(MENDED)
+    module = load(MENDED.replace("HOLD", ""))
     call = module.f if way == "function" else lambda x: module.k(x=x).autoLaunch()
     check(call, lambda x: (np.sin(x) + np.exp(x)) ** 2 * np.cos(x) + 3 * x, ad.Float(0.3, -1, 1.2))
 
 
-REFUSED = """float opaque(float x) { while (x < 9) x *= x; return x; }
+@both_ways
+def test_no_diff_on_a_mutating_method_stops_what_it_writes(ad, way):
+    module, x = load(MENDED.replace("HOLD", "no_diff")), np.array([0.3, -1, 1.2])
+    call = module.f if way == "function" else lambda x: module.k(x=x).autoLaunch()
+
+    def oracle(moved):
+        held = moved if way == "function" else x  # Slang leaves the old derivative in place
+        return (np.sin(held) + np.exp(held)) ** 2 * np.cos(moved) + 3 * moved
+
+    check(call, oracle, ad.Float(x))
+
+
+UNMARKED = """float opaque(float x) { while (x < 9) x *= x; return x; }
 interface IPut : IDifferentiable { [mutating] void put(float x); }
 struct P : IPut
 {
@@ -66,48 +77,38 @@ struct Model
     uint size() { return layer.w[0].size(0); }
 };
 float weight(Model m) { return m.layer.w[0][0]; }
-[CUDAKernel] [Differentiable] void k(DiffTensorView x, DiffTensorView y)
-{
-    P p; p.a = x[0]; Model m; m.layer.w[0] = x;
-    %s
-    y[0] = p.a;
-}
+[CUDAKernel] [Differentiable] void k(DiffTensorView x, DiffTensorView y) { %s }
 """
+# statement: the value and the slope of `p.a` after it, at x = 2
+MEMBERS = {
+    "p.put(x[0]);": (2, 1),
+    "float r; p.into(r); p.a = r;": (2, 1),
+    "p.p = x[0];": (np.exp(2), np.exp(2)),
+    "p.a = Hard(x[0]).a;": (16, 32),
+    "p.a = 2 * opaque(x[0]);": (32, 64),
+    "p.a = WaveActiveSum(x[0]);": (2, 1),
+    "p.a = m.layer.first;": (2, 1),
+    "p.a = m.read();": (2, 1),
+    "p.a = weight(m);": (2, 1),
+    """p.a *= m.size() + no_diff weight(m);
+    float limit = opaque(x[0]); float2 v; v.x = opaque(3); v.y = no_diff opaque(x[0]);
+    if (limit == 16 && v.x == 9) p.a *= v.y;""": (96, 48),
+}
 
 
-def differentiate(cpu, statement, mode):
-    x = tracked(cpu.Float(2))
-    y = load(REFUSED % statement).k(x=x).launchRaw((1, 1, 1), (1, 1, 1))
-    dr.forward_from(x) if mode == "forward" else dr.backward_from(y)
-    return dr.grad(y if mode == "forward" else x)[0]
+def check_kernel(ad, source, rows):
+    def launch(x):
+        return load(source).k(x=x, y=dr.zeros(ad.Float, len(rows))).launchRaw(**ONE_THREAD)
+
+    check_rows(launch, ad.Float(2), rows)
 
 
-@pytest.mark.parametrize("mode", ["forward", "backward"])
-@pytest.mark.parametrize(
-    ("statement", "message"),
-    [
-        ("p.put(x[0]);", ":23: 'put' is not differentiable.*writes 'this'"),
-        ("float r; p.into(r); p.a = r;", ":23: 'into' is not differentiable.*writes 'x'"),
-        ("p.p = x[0];", ":23: .*the property 'p'"),
-        ("p.a = Hard(x[0]).a;", ":11: 'opaque' is not differentiable"),
-        ("p.a = 2 * opaque(x[0]);", ":23: 'opaque' is not differentiable.*its result"),
-        ("p.a = WaveActiveSum(x[0]);", ":23: 'WaveActiveSum' is not differentiable"),
-        ("p.a = m.layer.first;", ":23: .*the property 'first'"),
-        ("p.a = m.read();", ":23: 'read' is not differentiable.*uses 'this.layer.w"),
-        ("p.a = weight(m);", ":23: 'weight' is not differentiable.*uses 'm.layer.w"),
-    ],
-)
-def test_what_cannot_be_mended_is_refused(cpu, statement, message, mode):
-    with pytest.raises(GradientError, match=message):
-        differentiate(cpu, statement, mode)
-
-
-@pytest.mark.parametrize("mode", ["forward", "backward"])
-def test_what_loses_nothing_or_is_meant_is_not_refused(cpu, mode):
-    statements = """p.a *= m.size() + no_diff weight(m);
-        float limit = opaque(x[0]); float2 v; v.x = opaque(3); v.y = no_diff opaque(x[0]);
-        if (limit == 16 && v.x == 9) p.a *= v.y;"""
-    assert differentiate(cpu, statements, mode) == 48
+def test_members_that_slang_cannot_mark_keep_derivatives(ad):
+    blocks = (
+        f"{{ P p; p.a = x[0]; Model m; m.layer.w[0] = x; {statement} y[{n}] = p.a; }}"
+        for n, statement in enumerate(MEMBERS)
+    )
+    check_kernel(ad, UNMARKED % "\n".join(blocks), MEMBERS)
 
 
 STORED = """typealias real = float;
@@ -143,15 +144,21 @@ def test_a_stored_result_of_an_unmarked_function_keeps_its_derivative(cpu, body)
 PROPERTY = """struct P : IDifferentiable
 { float a; property v : float { [Differentiable] get { return sin(a); } } };
 %s float f(float x) { P p = { x }; return p.v; }"""
+KERNEL = f"""
+[CUDAKernel] [Differentiable] void k(DiffTensorView x, DiffTensorView y)
+{{ {THREAD} if (i < y.size(0)) y[i] = f(x[i]); }}"""
 
 
 def test_a_marked_property_loads_and_unmarked_code_differentiates_it(cpu):
     check(load(PROPERTY % "").f, np.sin, cpu.Float(0.3, 2))
 
 
-def test_marked_code_that_reads_a_property_is_told_what_to_write(cpu):
-    with pytest.raises(CompileError, match=r"(?s):3:.*Make 'v' a \[Differentiable\] method"):
-        load(PROPERTY % "[Differentiable]")
+@both_ways
+def test_marked_code_differentiates_a_property(cpu, way):
+    with functions_refuse(way, r"(?s):3:.*Make 'v' a \[Differentiable\] method", CompileError):
+        module = load(PROPERTY % "[Differentiable]" + KERNEL)
+        call = module.f if way == "function" else lambda x: module.k(x=x).autoLaunch()
+        check(call, np.sin, cpu.Float(0.3, 2))
 
 
 HELPERS = """float g(float x) { return sin(x); }
@@ -206,33 +213,30 @@ float passOn(Buffer v) { return texel(v); }
 float passOn(TensorView<float> v) { return v[0]; }
 [Differentiable] float sizeOf<T : IShape>(T shape) { return shape.size(); }
 [Differentiable] void swap<T>(inout T a, inout T b) { T t = a; a = b; b = t; }
-[Differentiable] float use<T : IShape & IDifferentiable>(T shape, DiffTensorView x)
-{ float a = x[0], b = 1; Mesh mesh = { x }; Disc disc = { a }; float2 v = 0; %s return a + v.x; }
-[CUDAKernel] [Differentiable] void k(DiffTensorView x, DiffTensorView y)
-{ Disc disc = { 1 }; y[0] = use(disc, x); }
 """
+USE = """[Differentiable] float use%d<T : IShape & IDifferentiable>(T shape, DiffTensorView x)
+{ float a = x[0], b = 1; Mesh mesh = { x }; Disc disc = { a }; float2 v = 0; %s return a + v.x; }
+"""
+# statement: the value and the slope of `a + v.x` after it, at x = 2
+USES = {
+    "a = mesh.loadVertex();": (2, 1),
+    "a = passOn(x);": (2, 1),
+    "shape.write(x[0], a);": (2, 1),
+    "v.x = shape.area(a);": (4, 2),
+    "a = sizeOf(disc);": (4, 4),
+    "swap(a, b);": (1, 0),
+    "swap(a, b); v.x = b;": (3, 1),
+    "if (mesh.has()) b = passOn(x.primal);": (2, 1),
+}
 
 
-@pytest.mark.parametrize(
-    ("statement", "message"),
-    [
-        ("a = mesh.loadVertex();", "'loadVertex' is not differentiable"),
-        ("a = passOn(x);", "'passOn' is not differentiable"),
-        ("shape.write(x[0], a);", "'write' is not differentiable.*in its interface"),
-        ("v.x = shape.area(a);", "an interface declares is not differentiable"),
-        ("a = sizeOf(disc);", "'sizeOf' would lose the derivative of 'shape'"),
-        ("swap(a, b);", "'swap' would lose the derivative of 'a'"),
-        ("if (mesh.has()) b = passOn(x.primal);", None),
-    ],
-)
-def test_losses_behind_helpers_interfaces_and_generics(cpu, statement, message):
-    x = tracked(cpu.Float(2))
-    y = load(INDIRECT % statement).k(x=x).launchRaw((1, 1, 1), (1, 1, 1))
-    with pytest.raises(GradientError, match=f":17: .*{message}") if message else nullcontext():
-        dr.backward(y)
-        assert dr.grad(x)[0] == 1
+def test_derivatives_pass_through_helpers_interfaces_and_generics(ad):
+    source = f"""{INDIRECT}{"".join(USE % use for use in enumerate(USES))}
+    [CUDAKernel] [Differentiable] void k(DiffTensorView x, DiffTensorView y)
+    {{ Disc disc = {{ 1 }}; {" ".join(f"y[{n}] = use{n}(disc, x);" for n in range(len(USES)))} }}"""
+    check_kernel(ad, source, USES)
 
 
 def test_a_generic_that_python_calls_keeps_the_derivative_of_its_argument(cpu):
-    module = load(INDIRECT % "")
+    module = load(INDIRECT)
     check(lambda r: module.sizeOf(module.Disc(r)), np.square, cpu.Float(3, -1))

@@ -10,9 +10,8 @@ import random
 import drjit as dr
 import numpy as np
 import pytest
-from support import load, tracked
-
-from slang2drjit import GradientError
+from autodiff.checks import both_ways, functions_refuse
+from support import ONE_THREAD, check, load
 
 pytestmark = pytest.mark.parity
 
@@ -101,10 +100,18 @@ def test_slopes(batch, way, first):
         assert not [f"{mode}: {bodies[n]}" for n in sorted(set(which[~close.all(0)]))]
 
 
-def test_what_cannot_be_mended_is_refused(cpu):
+@both_ways
+def test_an_assignment_that_is_hidden_in_a_condition(cpu, way):
     module = load("""
     [Differentiable] float3 hidden(float3 v, int i)
-    { float3 u = v + v; if (v.x > 1) return u; if ((u[i] = v.y) > 9) {} return u; }""")
-    y = module.hidden(tracked(cpu.Array3f(1, 2, 3)), cpu.Int(0))
-    with pytest.raises(GradientError, match=r":2: 'hidden': Slang would differentiate this wrong"):
-        dr.backward(y)
+    { float3 u = v + v; if (v.x > 1) return u; if ((u[i] = v.y) > 9) {} return u; }
+    [CUDAKernel] [Differentiable] void k(DiffTensorView v, int i, DiffTensorView y)
+    { let u = hidden(float3(v[0], v[1], v[2]), i); y[0] = u.x; y[1] = u.y; y[2] = u.z; }""")
+
+    def call(v):
+        if way == "kernel":
+            return module.k(v=v, i=0).launchRaw(**ONE_THREAD)
+        return dr.ravel(module.hidden(dr.unravel(cpu.Array3f, v), cpu.Int(0)))
+
+    with functions_refuse(way, ":2: 'hidden': Slang would differentiate this wrong"):
+        check(call, lambda v: [v[1], 2 * v[1], 2 * v[2]], cpu.Float(1, 2, 3))

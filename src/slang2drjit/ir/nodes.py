@@ -55,6 +55,7 @@ class Memory(NamedTuple):
     zeroed: bool = False
     text: str = ""  # of a global: how C++ names an element, with @0@, @1@... for the indices
     pinned: bool = False  # a static that code which we cannot see into may use
+    contents: tuple[Any, ...] = ()  # of a constant, in row-major order, if they are known
 
     @property
     def size(self) -> int:

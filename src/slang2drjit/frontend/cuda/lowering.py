@@ -118,9 +118,15 @@ class Functions:
         self.derivative = functools.cache(self._derivative)
         self.twins: set[Definition] = set()  # whose forward rules are being lowered for an address
 
+    def lowering(self, differentiated: bool) -> Lowering:
+        return Lowering(self, differentiated)
+
+    def derive(self, function: Function, request: Request) -> Derivative:
+        return derive(function, request)
+
     def _body(self, definition: Definition) -> tuple[Function, bool]:
         """And whether all that it does is to call a function with rules."""
-        lowering, survey = Lowering(self, True), self.program.survey
+        lowering, survey = self.lowering(True), self.program.survey
         inputs, args = lowering.inputs(definition)
         is_heavy = any(_KEPT_AS_TEXT in survey.text(x) for x in survey.reach(definition))
         call = lowering.opaque_call if is_heavy and survey.rules(definition) else lowering.invoke
@@ -131,7 +137,7 @@ class Functions:
     def _rule(
         self, definition: Definition, mode: Mode, nested: bool, twin: bool = False
     ) -> Function:
-        lowering, (takes, gives) = Lowering(self, nested or twin), self.interface(definition)
+        lowering, (takes, gives) = self.lowering(nested or twin), self.interface(definition)
         keeper = self.program.survey.rules(definition)[_RULE_NUMBERS[mode]]
         lowering.hides_gradients, lowering.rule = nested, (keeper, _RULE_NUMBERS[mode])
         lowering.build.where = self.program.where(definition.body)
@@ -160,7 +166,7 @@ class Functions:
         (function, own_rule), slots = self.body(definition), self.interface(definition).inputs
         wrt = [x for x in function.inputs if x.type in FLOATS]
         views = views_among([slot.type for slot in slots], function.inputs)
-        return derive(function, Request(mode, wrt, views, nested, own_rule=own_rule))
+        return self.derive(function, Request(mode, wrt, views, nested, own_rule=own_rule))
 
 
 class _Rules:
