@@ -57,7 +57,9 @@ class _Printer:
         data = value.data
         if isinstance(data, Memory):
             data = f"{data.space} {list(data.shape)}"
-        detail = f" `{data.text if isinstance(data, Foreign) else data}`" if data else ""
-        target = "" if value.type == "void" else f"{self.declare([value])} = "
+        detail = f" `{data.text if isinstance(data, Foreign) else data}`"
+        detail *= data is not None and data != ""
+        is_named = value.type != "void" or (value.op == "foreign" and data.references)
+        target = "" if not is_named else f"{self.declare([value])} = "
         place = f"  # {value.where.short}" if value.where else ""
         return f"{target}{value.op}{detail} {self.names(value.args)}".rstrip() + place

@@ -45,7 +45,7 @@ public T s2d_argument<T>(int parameter) S2D_CUDA("s2d_argument<$TR>($0)")
 // What `detach` becomes. See marks.slang for the other markers.
 public T s2d_stop<T>(T value) { return value; }
 // Starts a block that is left out, unless it holds the rule that is wanted.
-public bool s2d_rule(int which) S2D_CUDA("s2d_rule($0)")
+public bool s2d_rule(int which) { __target_switch { default: __intrinsic_asm "s2d_rule($0)"; } }
 public static const int S2D_IF_DIFFERENTIATED = 3;  // as a rule is, for a second derivative
 
 // The lower rank gives way to a user's own extension.

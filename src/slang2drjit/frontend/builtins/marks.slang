@@ -3,7 +3,8 @@
 // A derivative crosses between Slang's types and ours through a numbered *port*. Slang
 // differentiates only the shells and probes of markers/shells.py, which call nothing but these.
 
-#define S2D_CUDA(...) { __target_switch { case cuda: __intrinsic_asm __VA_ARGS__; } }
+// For no target in particular, since a function may be declared to work on several.
+#define S2D_CUDA(...) { __target_switch { default: __intrinsic_asm __VA_ARGS__; } }
 
 public void s2d_head(NativeString declaration) S2D_CUDA("s2d_head($0)")
 public void s2d_rule_end() S2D_CUDA("s2d_rule_end()")
@@ -13,6 +14,8 @@ void s2d_touch() S2D_CUDA("s2d_touch()")  // a side effect, so that Slang keeps 
 // Around a call with `no_diff`, and after a variable with it.
 public int s2d_mute() S2D_CUDA("s2d_mute()")
 public T s2d_unmute<T>(int muted, T value) { s2d_touch(); return value; }
+public int s2d_pause() S2D_CUDA("s2d_pause()")  // around a call among its arguments
+public T s2d_resume<T>(int paused, T value) { s2d_touch(); return value; }
 public void s2d_constant<T>(inout T variable) { s2d_touch(); }
 
 // An intrinsic cannot return an array, and Slang drops a struct that is empty.

@@ -25,6 +25,7 @@ class Calls(Statements):
         super().__init__(program)
         self.differentiated = differentiated  # if not, functions stay as Slang wrote them
         self._count = 0
+        self._paused: list[int] = []  # of `mutes`
 
     @abstractmethod
     def marker(self, node: Node) -> Operand | None:
@@ -72,6 +73,9 @@ class Calls(Statements):
         if name == "s2d_mute":
             self.mutes.append(self.depth)
             return self.zeros(self.types["int"])
+        if name == "s2d_pause":
+            self._paused.append(self.mutes.pop())
+            return self.zeros(self.types["int"])
         if name == "s2d_rule" and integer_in(self.code, node) == SUBSTITUTE:
             return self.scalar(TRUE if self.differentiated else FALSE)
         if name == "s2d_blank":
@@ -88,6 +92,8 @@ class Calls(Statements):
         name, result = stem(definition.name), self.types[definition.result]
         if (place := self.program.survey.mask_parameter(definition)) is not None:
             args[place] = self.active_mask()
+        if name == "s2d_resume":
+            self.mutes.append(self._paused.pop())
         if name == "s2d_unmute":
             self.mutes.pop()
         if name in ("s2d_stop", "s2d_unmute"):

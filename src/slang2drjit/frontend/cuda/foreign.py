@@ -1,17 +1,19 @@
 """Run C++ as it is: inline CUDA, and code that is not differentiated or not understood."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from ...ir.nodes import SCALARS, VIEW, Foreign, Value
 from .evaluation import Evaluation
 from .expressions import Node
-from .operands import Address, Component, Operand, Pieces, Place, listed, template
+from .operands import Address, Component, Operand, Pieces, Place, Values, listed, template
 from .program import STATICS
 from .survey import BARRIER, is_harmless
-from .types import VOID, Type
+from .types import VOID, Type, Unsupported
 
 INLINE_CUDA = "inline CUDA"
+_STEPS = ("++", "--")
 _ONE_BARRIER = re.compile(r'[\s(]*asm\s*(?:volatile)?\s*\(\s*"bar(?:rier)?\.sync 0;?"[^;]*;?\s*')
 
 
@@ -36,17 +38,35 @@ class ForeignCode(Evaluation):
         pieces: list[str | Value] = []
         known: dict[str, Pieces] = {}
         position, text = node.start, self.code.text
-        for name in sorted((n for n in node.walk() if n.kind == "name"), key=lambda n: n.start):
-            if (operand := self.names.get(name.text)) is None:
-                continue
-            if name.text not in known:
-                is_variable = isinstance(operand, Place) and self._may_change(node, name.text)
+        assigns = any(n.kind in ("assign", "opaque") or n.text in _STEPS for n in node.walk())
+        for part, operand in sorted(self._parts(node, not assigns), key=lambda x: x[0].start):
+            name = part.text if part.kind == "name" else self.source(part)
+            if name not in known:
+                is_variable = isinstance(operand, Place) and self._may_change(node, name)
                 passed = self._passed(Address(operand) if is_variable else operand, changed)
-                known[name.text] = ("(*", *passed, ")") if is_variable else passed
-            pieces += text[position : name.start], *known[name.text]
-            position = name.start + len(name.text)
+                known[name] = ("(*", *passed, ")") if is_variable else passed
+            pieces += text[position : part.start], *known[name]
+            position = part.start + len(name)
         pieces.append(text[position : node.end].rstrip(";"))
         return self._run(tuple(pieces), changed, result, INLINE_CUDA, "", "")
+
+    def _parts(self, node: Node, members: bool) -> Iterator[tuple[Node, Operand]]:
+        """Its variables. With `members`, only those members of them that it reads."""
+        if node.kind == "name" and node.text in self.names:
+            yield node, self.names[node.text]
+        elif members and node.kind == "member" and (value := self._member_value(node)):
+            yield node, value
+        else:
+            for k, child in enumerate(node.children):
+                is_changed = node.text == "&" or (node.kind == "call" and k == 0)
+                yield from self._parts(child, members and not is_changed)
+
+    def _member_value(self, node: Node) -> Operand | None:
+        if all(n.kind in ("name", "member", "group", "prefix") for n in node.walk()):
+            with suppress(Unsupported):
+                if isinstance(found := self.evaluate(node), Values | Place):
+                    return self.load(found) if found.type.leaf else None
+        return None
 
     def _may_change(self, node: Node, name: str) -> bool:
         source = self.source(node)

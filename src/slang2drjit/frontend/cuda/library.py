@@ -225,6 +225,10 @@ class Library(ForeignCode):
         name, build = stem(definition.name), self.build
         if found := re.fullmatch(r"DiffTensorView_(load|store)(Once)?", name):
             return self._view_access(definition, found[1], "once" if found[2] else "", args)
+        if name == "nextafter" and self.types[definition.result].leaf:
+            x, y = (self.stop(self.load(argument)) for argument in args)
+            moved = self.foreign_call((definition.name,), [x, y], self.types[definition.result])
+            return self.scalar(build("carry", self.number(moved), self.number(args[0])))
         if name not in ("clamp", "copysign", "length", "normalize") and not _TIED.fullmatch(name):
             return None
         values, type_ = [*map(self.load, args)], self.types[definition.result]

@@ -175,7 +175,7 @@ class _Rules:
         program = functions.program
         head = program.survey.head(definition)
         assert head
-        self.name, self._flags = head.name, head.flags
+        self.name, self._flags = head.name.partition("_s2d")[0], head.flags
         reached = program.survey.with_rules(definition)
         self.touches = frozenset(
             program.touched_by(set().union(*map(program.survey.names, reached)))

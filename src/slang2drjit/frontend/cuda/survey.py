@@ -19,7 +19,7 @@ _SLANGS_DERIVATIVE = re.compile(r"s_(?:fwd|bwdProp|apply|remat)_|_S\d+$")
 _HARMLESS = re.compile(
     r"[FIU]\d+_\w+|make\w+|_slang_(?:vector|select|fmod)\w*|slang_bit_cast|sizeof|load|Load\w*"
     r"|u?(?:int|char|short|longlong)\w*|float|double|bool|__half\w*|__float2half|__u?short_as_half"
-    r"|s2d_(?:head|rule|rule_end|bound|mute|touch|blank|get|put|keep|fetch|phase|mlp_forward|memory)"
+    r"|s2d_(?:head|rule|rule_end|bound|mute|pause|touch|blank|get|put|keep|fetch|phase|mlp_forward|memory)"
     r"|RWStructuredBuffer|GetDimensions|data_ptr|_getLane\w+"
 )
 

@@ -39,6 +39,7 @@ class Marking:
         for _, body in bodies:
             edits += statements.no_diff_variables(outline, body)
         edits += statements.no_diff_calls(outline, [b for f, b in bodies if f.result == "void"])
+        edits += statements.calls_within_no_diff(outline, self._index.by_name.keys())
         if all(function.scope.is_type for function in self._index.by_name.get("detach", ())):
             edits += statements.detaches(outline)
         for use in operators.uses(outline):

@@ -1,6 +1,6 @@
 """The edits within function bodies: `no_diff`, `detach` and `[MaxIters]`."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from ..outline import Outline, declared_name
 from ..tokens import Edit
@@ -42,6 +42,32 @@ def no_diff_calls(outline: Outline, void_bodies: list[range]) -> Iterator[Edit]:
             has_call = "(" in words[index:end] or "++" in words[index:end]
             yield token.start, token.end, "s2d_unmute(s2d_mute()," if has_call else "s2d_stop("
             yield last, last, ")"
+
+
+def calls_within_no_diff(outline: Outline, functions: Collection[str]) -> Iterator[Edit]:
+    """It does not apply to the calls that work out its arguments."""
+    words, tokens = outline.words, outline.tokens
+    for index, word in enumerate(words):
+        if word != "no_diff" or words[index + 1] == "(" or not (end := outline.no_diff_end(index)):
+            continue
+        call = end - 1
+        while (call := call - 1) > index:  # from the end, so that an outer call comes first
+            if words[call] == ")" and (name := _called(outline, outline.opening(call))):
+                start = outline.call_start(name)
+                if words[name] in functions and not outline.is_no_diff(name):
+                    start += words[start] == "no_diff"
+                    yield tokens[start].start, tokens[start].start, "s2d_resume(s2d_pause(), "
+                    yield tokens[call].end, tokens[call].end, ")"
+                    call = start
+                elif outline.is_no_diff(name):
+                    call = start
+
+
+def _called(outline: Outline, bracket: int) -> int:
+    """The name that this `(` makes a call of, or 0."""
+    before = range(bracket - 1, outline.span(bracket).start - 1, -1)
+    before = before if outline.words[bracket - 1].endswith(">") else before[:1]
+    return next((k for k in before if outline.call_bracket(k) == bracket), 0)
 
 
 def _ends_a_condition(outline: Outline, closing: int) -> bool:

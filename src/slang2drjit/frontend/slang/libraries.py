@@ -17,6 +17,8 @@ Expand = Callable[[Unit, Snapshot], Snapshot]
 _IMPORT = re.compile(r"import\s+\"?(slang2drjit|slang)[./](\w+)")
 # These are macros for the user's source only.
 _OWN_NAMES = "#undef WaveTangledVector\n#line 1\n"
+# slang.neural's rule for a bare pointer. A probe cannot call a method of one, and nor can users.
+_UNREACHED = re.compile(r"\[ForwardDerivative\(fwd_getOffset\)\](?=\s*internal)")
 
 
 def imported(files: Snapshot, install: str) -> Iterator[tuple[str, ...]]:
@@ -34,6 +36,11 @@ def imported(files: Snapshot, install: str) -> Iterator[tuple[str, ...]]:
 
 
 def source(paths: tuple[str, ...], expand: Expand) -> dict[str, str]:
-    files: Snapshot = {path: Path(path).read_text(encoding="utf-8") for path in paths}
+    files: Snapshot = {p: _UNREACHED.sub("", Path(p).read_text(encoding="utf-8")) for p in paths}
     expanded = expand(Unit(paths[0]), files).items()
-    return {path: f"{_OWN_NAMES}{text}{EXPANDED}" for path, text in expanded if text}
+    return {_shown_at(path): f"{_OWN_NAMES}{text}{EXPANDED}" for path, text in expanded if text}
+
+
+def _shown_at(path: str) -> str:
+    """Slang looks for the source of a module only along the search paths, where ours are."""
+    return os.path.join(shipped.FOLDER, *Path(path).parts[-2:])

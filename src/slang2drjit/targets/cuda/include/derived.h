@@ -6,6 +6,7 @@
 #define s2d_bound(...) void()
 #define s2d_touch() void()
 #define s2d_mute() 0
+#define s2d_pause() 0
 #define s2d_rule(...) false
 #define s2d_blank s2d_null
 
