@@ -361,7 +361,7 @@ def test_a_warm_start_runs_and_imports_no_compiler(save, backend):
         module, x = slang2drjit.loadModule({str(path)!r}), Float(3)
         dr.enable_grad(x)
         dr.backward(module.scale(module.k(x=x).autoLaunch()))
-        heavy = "cuda.bindings", ".targets.cuda", ".drjit.spirv", ".frontend.slang.client"
+        heavy = "cuda.bindings", ".targets.cuda", ".targets.drjit", ".frontend.slang.client"
         print(x.grad[0], bool(started), any(part in name for name in sys.modules for part in heavy))
         """
     assert python(program).split() == ["4.0", "True", "True"]

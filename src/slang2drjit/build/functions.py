@@ -83,7 +83,9 @@ def build_instance(source: SourceStore, name: str, types: tuple[str, ...] | None
     return sig.to_json(source.slang(name, "instantiate", name, types))
 
 
-def build_function_cuda(source: SourceStore, subject: Subject, statements: tuple[str, ...]) -> bytes:
+def build_function_cuda(
+    source: SourceStore, subject: Subject, statements: tuple[str, ...]
+) -> bytes:
     """Slang's code for the marked source, and its fields. Every mode starts from the same."""
     title = f"{subject.location}: '{_name(subject)}'"
     appended = {subject.module_path: entry.write_entry(subject, statements, for_shader=False)}

@@ -6,7 +6,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise
 from typing import NamedTuple
 
 from ..model import signature as sig
@@ -182,20 +181,3 @@ def declarations(tokens: list[Token], attributes: set[str]) -> Iterator[Declarat
         if parameters and index in partners and tokens[parameters - 1].kind == "name":
             resume = partners[index]
             yield Declaration(start, parameters - 1, index, partners[index])
-
-
-def no_diff_parameters(text: str) -> set[str]:
-    """The parameters written with `no_diff`, in the head of a function.
-
-    Reflection cannot tell, for a view: Slang adds `no_diff` to those by itself.
-    """
-    names, marked = set(), False
-    tokens = tokenize(text)
-    depth = 0
-    for token, following in pairwise(tokens):
-        depth += {"<": 1, ">": -1}.get(token.text, 0)
-        marked |= token.text == "no_diff"
-        if marked and depth == 0 and token.kind == "name" and following.text in ",)[=":
-            names.add(token.text)
-        marked &= depth > 0 or token.text != ","
-    return names

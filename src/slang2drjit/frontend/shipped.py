@@ -32,11 +32,6 @@ def has_textures(text: str | None) -> bool:
     return bool(text and _TEXTURES.search(text) and _TEXTURES.search(_COMMENT.sub("", text)))
 
 
-def holds_views(text: str) -> bool:
-    """Whether source has views, or may get them from one of our modules."""
-    return "TensorView" in text or "slang2drjit" in text or has_textures(text)
-
-
 def implied_imports(text: str, textures: bool) -> str:
     """To append to a file. What a module imports hides Slang's own types of the same name."""
     wanted = {

@@ -132,8 +132,8 @@ def test_an_overrun_gives_nan_gradients(ad, mark, loop):
         [MaxIters(1 + 2)] {loop}
         return p; }}"""
     x, v = tracked(ad.Float(2, 2)), tracked(ad.Float(1))
-    y = load(source).power(x, v, ad.Int(3, 4))
-    assert list(y) == [8, 16]
+    y = load(source).power(x, v, ad.Int(3, 5))
+    assert list(y) == [8, 32]
     dr.backward(y)
     np.testing.assert_array_equal(dr.grad(x), [12, np.nan])
     assert np.isnan(dr.grad(v)[0])
@@ -216,10 +216,9 @@ def test_derivative_attributes_are_honoured(ad, name, slopes):
     assert_close(dr.grad(x), slopes)
 
 
-def test_a_struct_that_slang_cannot_differentiate_warns(ad):
-    module = slang2drjit.loadSource(DERIVATIVES)
-    with pytest.warns(GradientWarning, match=r"'p\.a'.*IDifferentiable"):
-        module.opaque(module.Pair(tracked(ad.Float(1)), 1), 2)
+def test_a_struct_needs_no_interface_for_its_derivative(ad):
+    module = load(DERIVATIVES)
+    check(lambda a: module.opaque(module.Pair(a, 1), 2), lambda a: 2 * a, ad.Float(1, 3))
 
 
 REFUSED = """groupshared float tile[4];
@@ -270,7 +269,7 @@ def test_too_many_copies_of_a_local_array_are_refused(cpu):
         float a[40000] = {{}}, sum = 0;
         [ForceUnroll] for (int k = 0; k < 60; k++) {{ a[k] = x; {copy} }}
         return sum; }}""")
-    with pytest.raises(UnsupportedCapability, match=r"'f'.*elements of local arrays"):
+    with pytest.raises(UnsupportedCapability, match=r"'f'.*local arrays have more than"):
         module.f(cpu.Float(1), cpu.UInt(1), cpu.UInt(2))
 
 

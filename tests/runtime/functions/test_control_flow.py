@@ -1,4 +1,4 @@
-"""Branches, loops and local arrays, with Slang's derivatives and with ours."""
+"""Branches, loops and local arrays, with derivative attributes and without."""
 
 import drjit as dr
 import numpy as np
@@ -204,6 +204,19 @@ float halve(float x)
     return x;
 }
 float scaled(float x, int n) { int steps = 0; while (n > 1) { n /= 2; steps++; } return x * steps; }
+double spin(double x, int n)
+{
+    double y = x;
+    for (int i = 0; i < n; i++) y += 0.001l * sin(y) * x;
+    return y;
+}
+static const int SIZE = 6;
+float ring(float x, int n)
+{
+    float a[SIZE]; for (int i = 0; i < SIZE; i++) a[i] = x * (i + 1);
+    /* bound */ for (int i = 0; i < n; i++) a[i % SIZE] = sin(a[(i + 1) % SIZE]) * x + 0.5 * a[i % SIZE];
+    return a[n % SIZE] + a[0];
+}
 """
 FALL = """float fall(float x, int n)
 {
@@ -212,13 +225,54 @@ FALL = """float fall(float x, int n)
 }"""
 
 
-def test_reverse_mode_needs_a_bound(ad):
-    module = load(UNBOUNDED)
-    x = ad.Float(0.5, 3, 40)
-    check(module.halve, lambda x: x / np.array([2, 4, 64]), x, modes=["forward"])
+def test_reverse_mode_needs_no_bound(ad):
+    check(load(UNBOUNDED).halve, lambda x: x / np.array([2, 4, 64]), ad.Float(0.5, 3, 40))
+
+
+@pytest.mark.parametrize("switched", [False, True], ids=["directly", "in a switch"])
+def test_thousands_of_iterations_with_no_bound(ad, switched):
+    counts = np.array([0, 1, 32, 33, 513, 5000])
+
+    def function(x):
+        spin = load(UNBOUNDED).spin
+        return (
+            dr.switch(ad.UInt(counts % 2), [spin, spin], x, ad.Int(counts))
+            if switched
+            else spin(x, ad.Int(counts))
+        )
+
+    def oracle(x):
+        y = x.copy()
+        for i in range(counts.max()):
+            y = np.where(i < counts, y + 0.001 * np.sin(y) * x, y)
+        return y
+
+    check(function, oracle, ad.Float64(np.linspace(0.2, 0.9, 6)), tolerance=1e-6)
+
+
+def test_an_array_that_a_loop_with_no_bound_rewrites(ad):
+    counts = [0, 3, 100]
+
+    def oracle(x):
+        found = []
+        for value, count in zip(x, counts, strict=True):
+            a = value * np.arange(1.0, 7)
+            for i in range(count):
+                a[i % 6] = np.sin(a[(i + 1) % 6]) * value + 0.5 * a[i % 6]
+            found.append(a[count % 6] + a[0])
+        return np.array(found)
+
+    check(lambda x: load(UNBOUNDED).ring(x, ad.Int(counts)), oracle, ad.Float(0.3, 0.5, 0.7))
+
+
+def test_a_long_array_in_such_a_loop_needs_a_bound(cpu):
+    source = UNBOUNDED.replace("SIZE = 6", "SIZE = 1000")
+    x = cpu.Float(0.5)
     dr.enable_grad(x)
-    with pytest.raises(slang2drjit.GradientError, match=r"source\.slang:4: .*MaxIters"):
-        dr.backward(module.halve(x))
+    with pytest.raises(slang2drjit.GradientError, match=r"source\.slang:18: .*MaxIters"):
+        dr.backward(load(source).ring(x, 3))
+    bounded = load(source.replace("/* bound */", "[MaxIters(8)]"))
+    check(lambda x: bounded.ring(x, 1), lambda x: 2.5 * x + np.sin(2 * x) * x, cpu.Float(0.5))
 
 
 def test_a_loop_without_derivatives_needs_no_bound(ad):
@@ -227,8 +281,6 @@ def test_a_loop_without_derivatives_needs_no_bound(ad):
 
 @marks
 def test_fall_through(ad, mark):
-    """Slang's own reverse mode crashes on this."""
-
     def oracle(x):
         return np.array([np.sin(x[0]), 4 * x[1] ** 2, x[2] ** 2])
 

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from ...model import signature as sig
 from ...model.errors import ArgumentError
-from ..prepare import no_diff_parameters
 from .reflection import DECL_GENERIC, DECL_STRUCT, Reflection
 
 
@@ -69,9 +68,8 @@ class Instances(Reflection):
         in_struct = DECL_STRUCT in self._parent_kinds(function)
         found = self._function(decl, name, scope, in_struct, function)
         # Slang adds `no_diff` by itself where a generic type need not be differentiable.
-        written = no_diff_parameters(self._head(found.location))
+        written = self._written_no_diff(found.location)
         parameters = tuple(
             replace(p, no_diff=p.no_diff and p.name in written) for p in found.parameters
         )
-        found = self._given.mark_instance(found)
         return replace(found, parameters=parameters, suffix=spelling[at.end() :])

@@ -10,12 +10,12 @@ from typing import Literal
 from ...model import signature as sig
 from ...model.errors import CompileError
 from ...model.limits import MAX_TYPE_DEPTH, MAX_TYPE_FIELDS
+from ..markers.declarations import Declarations
 from ..markers.shells import GENERATED
-from ..prepare import OVERLOAD_MARK, no_diff_parameters
+from ..prepare import OVERLOAD_MARK
 from ..sources import Snapshot, reveal
 from .binding import Binding, SourceLocation, decode, method, release, take_blob
 from .booleans import Booleans
-from .given import Given
 from .resources import buffer_named, holder_named
 
 # Enumerations and virtual table slots from slang.h.
@@ -42,7 +42,7 @@ def _holds_view(type_: sig.Type) -> bool:
 
 
 class Reflection:
-    def __init__(self, slang: Binding, request: int, files: Snapshot, given: Given) -> None:
+    def __init__(self, slang: Binding, request: int, files: Snapshot) -> None:
         self._slang = slang
         self._request = request
         self._files = files
@@ -52,7 +52,7 @@ class Reflection:
         self._differentiable = slang.pointer(
             "spReflection_FindTypeByName", self._layout, "IDifferentiable"
         )
-        self._given, self._booleans = given, Booleans(files)
+        self._booleans = Booleans(files)
         # The names of a field of a Differential, and of the field that it is declared to be for.
         self._members = {pair for text in files.values() for pair in _MEMBER.findall(text or "")}
         self._known: dict[int, sig.Type] = {}
@@ -80,7 +80,7 @@ class Reflection:
                 self._walk(method(module, _MODULE_DECL, "pointer"), (), in_struct=False)
         self._walk_extensions()
         return sig.ModuleSignature(
-            self._given.mark(self._functions, self._generics),
+            tuple(self._functions),
             tuple(self._types),
             tuple(self._constants),
             tuple(self._generics),
@@ -226,8 +226,7 @@ class Reflection:
             for i in range(slang.integer("spReflectionFunction_GetParameterCount", function))
         )
         location = self._location(decl)
-        if "no_diff" in (head := self._head(location)):
-            marked = no_diff_parameters(head)
+        if marked := self._written_no_diff(location):
             parameters = tuple(
                 replace(p, no_diff=True) if p.name in marked and _holds_view(p.type) else p
                 for p in parameters
@@ -289,10 +288,13 @@ class Reflection:
             )
         self._extents[id(type_)] = depth, fields
 
-    def _head(self, location: sig.Location) -> str:
-        """A declaration's text, from the start of its line up to its body."""
+    def _written_no_diff(self, location: sig.Location) -> set[str]:
+        """Among a function's parameters. Reflection cannot tell, as Slang adds some by itself."""
         head = _HEAD.match(*self._line_start(location))
-        return head[0] if head else ""
+        if not head or "no_diff" not in head[0]:
+            return set()
+        functions = Declarations(f"{head[0]};").functions
+        return {p.name for function in functions for p in function.parameters if p.no_diff}
 
     def _line_start(self, location: sig.Location) -> tuple[str, int]:
         """A file's text, and an offset into it."""

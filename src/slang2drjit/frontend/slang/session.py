@@ -10,12 +10,10 @@ from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
-from ...model.errors import CompileError, Error
+from ...model.errors import CompileError
 from ...model.signature import ModuleSignature
 from .. import shipped
-from ..derivatives import clobbers, lowered, members
-from ..derivatives.guard import Guard
-from ..expansion import CHANGES_CODE, COPY, EXPANDED, PREPARED, expand
+from ..expansion import CHANGES_CODE, EXPANDED, PREPARED, expand
 from ..markers.attributes import without_marks
 from ..markers.edits import HAS_OPERATOR, HAS_RULE, Marking
 from ..markers.fields import Fields
@@ -27,7 +25,6 @@ from ..sources import Snapshot, Unit, cuda_headers, disguise
 from . import diagnostics, libraries
 from .binding import Binding, decode, encode, method, take_blob
 from .files import FileSystem, Writer
-from .given import GIVES, Given
 from .instances import Instances
 from .reflection import Reflection
 
@@ -63,9 +60,6 @@ class Session:
         self._session = session
         self._builtins: set[str] = set()
         self._add_builtins("attributes", "gradients")
-        self._guard = Guard(self._add_builtins, self._add_builtin_text)
-        self._errors = functools.lru_cache(maxsize=16)(self._find_errors)  # asked for each build
-        self._lowered = functools.lru_cache(maxsize=16)(self._lower)
         self._marked = functools.lru_cache(maxsize=16)(self._mark)
         self._library = functools.cache(lambda paths: libraries.source(paths, self.expand))
         self._expanded = functools.lru_cache(maxsize=16)(self._find_expansions)
@@ -75,7 +69,7 @@ class Session:
         method(self._session, _SET_PRELUDE, "int", _CUDA_LANGUAGE, "")
 
     def cuda_prelude(self, *_: object) -> bytes:
-        """The header that generated CUDA needs. `generate` leaves it out."""
+        """The header that generated CUDA needs. `kernel` leaves it out."""
         return self._prelude
 
     def describe(self, unit: Unit) -> tuple[ModuleSignature, Snapshot, str]:
@@ -97,8 +91,7 @@ class Session:
             try:
                 with self._compile(unit, files, _CHECK_ONLY, shown, record=True) as request:
                     if shown or not _mentions(unit, files, HAS_RULE):
-                        given = self._given(unit, files)
-                        signature = Reflection(self._slang, request, files, given).module()
+                        signature = Reflection(self._slang, request, files).module()
                         warnings = self._diagnostics(request, unit)
                         break
             except CompileError:
@@ -112,8 +105,7 @@ class Session:
         self, unit: Unit, files: Snapshot, name: str, argument_types: Sequence[str] | None
     ) -> ModuleSignature:
         with self._compile(unit, files, _CHECK_ONLY, self._checked(unit, files)) as request:
-            given = self._given(unit, files)
-            return Instances(self._slang, request, files, given).find(name, argument_types)
+            return Instances(self._slang, request, files).find(name, argument_types)
 
     def _checked(self, unit: Unit, files: Snapshot) -> Snapshot:
         """What to show Slang of a module, for it to check custom derivatives too."""
@@ -144,7 +136,9 @@ class Session:
         else:
             shown, fields = self._plain(unit, files), None
         has_rules = fields and any("s2d_has_rules" in text for text in filter(None, shown.values()))
-        appended = {p: t.replace(RULES_HERE, ALL_RULES * bool(has_rules)) for p, t in appended.items()}
+        appended = {
+            p: t.replace(RULES_HERE, ALL_RULES * bool(has_rules)) for p, t in appended.items()
+        }
         ours = {path: without_macros(text, unit, files) for path, text in appended.items()}
         shown = {path: text and text + ours.get(path, "") for path, text in shown.items()}
         with self._compile(unit, files, _CUDA, shown) as request:
@@ -155,34 +149,6 @@ class Session:
         if not code:
             raise CompileError(self._diagnostics(request, unit) or f"{unit.path}: no code.")
         return code
-
-    def _given(self, unit: Unit, files: Snapshot) -> Given:
-        return Given(self.expand(unit, files) if _mentions(unit, files, GIVES) else {})
-
-    def generate(
-        self,
-        unit: Unit,
-        files: Snapshot,
-        flags: Sequence[str],
-        appended: Mapping[str, str],
-        builtins: Sequence[str] = (),
-    ) -> bytes:
-        """Code for the target that `flags` names, with text `appended` to some of the files."""
-        self._add_builtins(*builtins)
-        compile_ = functools.partial(self._generate, unit, flags, appended)
-        try:
-            return self._guard.generate(
-                unit,
-                files,
-                appended,
-                builtins,
-                compile_,
-                lambda edited: self._errors(unit, *edited.items()),
-                lambda edited: self._lowered(unit, *(files | edited).items()),
-                lambda: self.expand(unit, files),
-            )
-        except Error as error:
-            raise type(error)(COPY.sub("", str(error))) from None
 
     def expand(self, unit: Unit, files: Snapshot) -> Snapshot:
         """The same module with no macros or conditions, and the same line numbers."""
@@ -196,42 +162,12 @@ class Session:
 
         return expand(unit, dict(files), _prepared, preprocess)
 
-    def _lower(self, unit: Unit, *files: tuple[str, str | None]) -> list[lowered.Function]:
-        with self._compile(unit, dict(files), (*_CHECK_ONLY, *lowered.FLAGS)) as request:
-            return lowered.read(self._slang.text("spGetDiagnosticOutput", request))
-
-    def _find_errors(self, unit: Unit, *files: tuple[str, str | None]) -> str:
-        try:
-            with self._compile(unit, dict(files), _CHECK_ONLY):
-                return ""
-        except CompileError as error:
-            return str(error)
-
-    def _generate(
-        self,
-        unit: Unit,
-        flags: Sequence[str],
-        appended: Mapping[str, str],
-        files: Snapshot,
-        watch: bool,
-    ) -> bytes:
-        ours = {path: without_macros(text, unit, files) for path, text in appended.items()}
-        edited = {path: text and text + ours.get(path, "") for path, text in files.items()}
-        with self._compile(unit, edited, (*flags, *clobbers.DUMP_FLAGS * watch)) as request:
-            code = self._code(request, unit)
-            if watch:
-                clobbers.check(self._slang.text("spGetDiagnosticOutput", request))
-            return code
-
     def _add_builtins(self, *names: str) -> None:
         for name in names:
             if name not in self._builtins:
                 text = (_BUILTINS / f"{name}.slang").read_text(encoding="utf-8")
-                self._add_builtin_text(name, text)
+                self._slang.integer("spAddBuiltins", self._session, f"s2d_{name}", text)
                 self._builtins.add(name)
-
-    def _add_builtin_text(self, name: str, text: str) -> None:
-        self._slang.integer("spAddBuiltins", self._session, f"s2d_{name}", text)
 
     @contextmanager
     def _compile(
@@ -243,7 +179,7 @@ class Session:
         record: bool = False,
         output: Writer | None = None,
     ) -> Iterator[int]:
-        """Slang reads what is `shown` in place of those files, and any others without their marks."""
+        """Slang reads what is `shown` in place of those files, and others without their marks."""
         slang = self._slang
         file_system = FileSystem(slang, lambda path: self._load(unit, files, shown, path, record))
         request = slang.pointer("spCreateCompileRequest", self._session)
@@ -272,8 +208,6 @@ class Session:
                 raise file_system.error
             if failed:
                 messages = diagnostics.place_views(self._diagnostics(request, unit), files)
-                if shown is None:
-                    raise CompileError(members.explain_properties(messages, files))
                 raise CompileError(diagnostics.as_written(messages, files))
             yield request
         finally:
@@ -305,7 +239,7 @@ class Session:
 
     def _diagnostics(self, request: int, unit: Unit) -> str:
         output = self._slang.text("spGetDiagnosticOutput", request)
-        return diagnostics.tidy(clobbers.DUMP.sub("", output), unit)
+        return diagnostics.tidy(output, unit)
 
 
 def _mentions(unit: Unit, files: Snapshot, pattern: re.Pattern[str]) -> bool:
@@ -314,12 +248,12 @@ def _mentions(unit: Unit, files: Snapshot, pattern: re.Pattern[str]) -> bool:
 
 
 def _needs_another_try(unit: Unit, files: Snapshot) -> bool:
-    """Until its macros are carried out and its shells are there, a module may fail for lack of those."""
+    """A module may fail only because its macros are not expanded, or its shells are missing."""
     return bool(unit.macros) or any(_mentions(unit, files, x) for x in (CHANGES_CODE, HAS_OPERATOR))
 
 
 def _prepared(text: str) -> str:
-    return text if PREPARED in text else prepare(members.without_property_marks(text))
+    return text if PREPARED in text else prepare(text)
 
 
 def _lenient(flags: Sequence[str]) -> list[str]:

@@ -19,7 +19,7 @@ _SHAPES = {EXTENT: "extent", STRIDE: "stride", RANK: "rank"}
 
 
 class ViewInput(NamedTuple):
-    number: int  # type: ignore[assignment]
+    number: int
     width: int  # scalars in an element
     is_gradient: bool
 

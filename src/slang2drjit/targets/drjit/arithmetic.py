@@ -77,7 +77,9 @@ class Arithmetic(Copier):
         if op == "text" and args and args[0].type != "bool" and old.args[0].type in SCALARS:
             bits, wide = int(old.args[0].type[1:]), map(self._widened, args)
             bits = 32 if old.args[0].type in FLOATS else bits
-            return self.converted(formulas.of_prelude(build, old.data, bits, *wide) or refuse(old), type_)
+            return self.converted(
+                formulas.of_prelude(build, old.data, bits, *wide) or refuse(old), type_
+            )
         if type_ in FLOATS and (op in formulas.OF_FLOATS or op in MATH - _EXACT_IN_HALF):
             formula = formulas.OF_FLOATS.get(op, lambda b, *x: b(op, *x))
             return build.cast(formula(build, *map(self._widened, args)), type_)

@@ -65,7 +65,7 @@ def _indented(lines: Iterable[str]) -> list[str]:
 
 
 def _guarded(body: Sequence[Node], masks: tuple[Value, ...] = ()) -> Iterator[Guarded]:
-    """Loops and stores have masks of their own, and change variables that `dr.if_stmt` would hide."""
+    """Loops and stores have masks of their own, and stay outside `dr.if_stmt`."""
     for node in body:
         if isinstance(node, If):
             yield from _guarded(node.then, (*masks, node.condition)[:_MAX_BRANCH_DEPTH])
@@ -95,7 +95,10 @@ class _Writer:
         elif value.op == "input":
             self.preamble[value] = f"{name} = {self._inputs[value]}"
         elif value.op == "global" and value not in self.arrays:
-            numbers, kind = _tuple(map(repr, value.data.contents)), np.dtype(NUMPY[held(value.type)])
+            numbers, kind = (
+                _tuple(map(repr, value.data.contents)),
+                np.dtype(NUMPY[held(value.type)]),
+            )
             self.arrays[value] = f"{name} = np.array({numbers}, '{kind}')"
         return name
 
@@ -104,12 +107,14 @@ class _Writer:
         runs = [(mask, [*run]) for mask, run in groupby(nodes, lambda x: x[1][depth : depth + 1])]
         for mask, run in reversed(runs):
             if mask and sum(self._saving(node) for node, _ in run) >= _BRANCH_COST:
-                chunks.append(self._branch(*mask, run, depth))
+                chunks.append(self._branch(mask[0], run, depth))
             elif mask and any(len(masks) > depth + 1 for _, masks in run):
                 chunks.append(self.body(run, depth + 1))
             else:
                 for node, _ in reversed(run):
-                    chunks.append(self._loop(node) if isinstance(node, Loop) else [self._line(node)])
+                    chunks.append(
+                        self._loop(node) if isinstance(node, Loop) else [self._line(node)]
+                    )
         return [line for chunk in reversed(chunks) for line in chunk]
 
     def _saving(self, value: Value | Loop) -> int:
@@ -119,7 +124,10 @@ class _Writer:
     def _line(self, value: Value) -> str:
         # Dr.Jit generates invalid LLVM for a local array of masks, so they are kept as numbers.
         if value.op == "alloc":
-            make, type_ = "zeros" if value.data.zeroed else "blank", value.type.replace("bool", "u32")
+            make, type_ = (
+                "zeros" if value.data.zeroed else "blank",
+                value.type.replace("bool", "u32"),
+            )
             return f"{self.name(value)} = c.{make}({type_}, {value.data.size})"
         op, args = name_of(value), value.args
         is_number = op in _TAKE_A_NUMBER and args[1].known

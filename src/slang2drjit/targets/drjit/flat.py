@@ -95,7 +95,9 @@ def _as_python_passes_them(flat: Flat, whole: Function) -> Flat:
     passed = {old: build.cast(new, old.type) for old, new in zip(flat.given, given, strict=True)}
     idle = [g for g, x in flat.views.items() if x.is_gradient and flat.leaves[x.number].waived]
     views = {value: x for value, x in flat.views.items() if value not in idle}
-    function = Function([*given, *(g for g, x in views.items() if x.is_gradient)], whole.body, whole.outputs)
+    function = Function(
+        [*given, *(g for g, x in views.items() if x.is_gradient)], whole.body, whole.outputs
+    )
     if idle or given != flat.given:
         passed |= dict.fromkeys(idle, NO_VIEW)
         function.outputs = inline(build, whole, [passed.get(x, x) for x in whole.inputs])
@@ -109,7 +111,7 @@ def _derive(flat: Flat, mode: Mode, wrt: list[Value], nested: bool = False) -> D
 
 
 def derivative(flat: Flat, mode: Mode) -> Flat:
-    """Forward mode has a seed for each input and a result for each output. Reverse is the reverse."""
+    """Its seeds are one for each input in forward mode, and one for each output in reverse mode."""
     pairs = zip(flat.given, flat.leaves, strict=True)
     wrt = [x for x, leaf in pairs if leaf.differentiable and x.type in FLOATS]
     function, refusals = _derive(flat, mode, wrt)
@@ -118,11 +120,18 @@ def derivative(flat: Flat, mode: Mode) -> Flat:
     sides.append((primal.outputs, [x.type in FLOATS for x in primal.outputs]))
     (seeded, has_seed), (derived, has_result) = sides if mode == "forward" else sides[::-1]
     seeds = [Value("input", x.type) for x in seeded]
-    used = (build.cast(x, derivative_type(x.type)) for x, has in zip(seeds, has_seed, strict=True) if has)
+    used = (
+        build.cast(x, derivative_type(x.type))
+        for x, has in zip(seeds, has_seed, strict=True)
+        if has
+    )
     results = inline(build, function, [*primal.inputs, *used])
     found = iter(results[len(primal.outputs) :] if mode == "forward" else results)
     zero = constant("f32", 0)
-    results = [build.cast(next(found), x.type) if has else zero for x, has in zip(derived, has_result, strict=True)]
+    results = [
+        build.cast(next(found), x.type) if has else zero
+        for x, has in zip(derived, has_result, strict=True)
+    ]
     function = Function([*primal.inputs, *seeds], build.finish(), results)
     return replace(flat, function=function, seeds=seeds, refusals=_by_leaves(flat, refusals))
 

@@ -108,7 +108,9 @@ _OF_PRELUDE: dict[str, Formula] = {
     "reversebits": lambda b, x: b("reverse", _bits(b, x)),
     "firstbithigh": _highest_bit,
     "firstbitlow": lambda b, x: _highest_bit(b, _bits(b, b("and", x, b("neg", x)))),
-    **{"asdouble": _as_double, "exponent": _exponent, "two_to": _two_to},
+    "asdouble": _as_double,
+    "exponent": _exponent,
+    "two_to": _two_to,
 }
 
 

@@ -4,6 +4,7 @@ from ...model.errors import UnsupportedCapability
 from ...model.signature import Location
 
 MAX_OPERATIONS = 150_000  # after inlining. LLVM takes about a minute for this many
+MAX_CALLS, MAX_CALL_DEPTH = 100_000, 150
 MAX_LOOP_DEPTH = 16
 MAX_SCALARS = 1 << 21  # in all local arrays together
 MAX_STEPS = 1_000_000  # operations that are run to find the value of a constant

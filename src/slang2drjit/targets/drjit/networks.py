@@ -43,8 +43,10 @@ def evaluate(
     for layer, rows in enumerate([*[shape.width] * shape.depth, shape.outputs]):
         y = build.alloc("f32", Memory((rows,)))
         with build.count(rows) as row:
+
             def load(at):
                 return build("view_load", view, gradient, at, type="f32", data="")
+
             total = load(build("add", row, first + rows * len(x)))
             start = build("add", build("mul", row, len(x)), first)
             for k, value in enumerate(x):

@@ -2,13 +2,20 @@
 
 import functools
 import operator
+from collections.abc import Callable
 
 from ...ir import loops
 from ...ir.nodes import INTEGERS, Function, Loop, Value, walk
 
 Range = tuple[int, int]  # both ends are in it
 _DEPTH = 12
-_MONOTONIC = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "min": min, "max": max}
+_MONOTONIC: dict[str, Callable[[int, int], int]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "min": min,
+    "max": max,
+}
 
 
 def _of_type(type_: str) -> Range:

@@ -86,7 +86,9 @@ class Reader(Functions):
         for column, number in zip(_column_numbers(type_), numbers, strict=True):
             contents[column].append(number)
         columns = (
-            Value("global", leaf, data=Memory(shape, "constant", text=name, contents=(*contents[k],)))
+            Value(
+                "global", leaf, data=Memory(shape, "constant", text=name, contents=(*contents[k],))
+            )
             for k, (leaf, shape) in enumerate(type_.columns)
         )
         return Place(type_, tuple(columns), depth=-1)
@@ -120,11 +122,20 @@ class Inlining(BufferReads):
     def inlines(self, definition: Definition) -> bool:
         return True
 
+    def invoke(self, definition: Definition, args: Sequence[Operand]) -> Operand:
+        if self.depth > limits.MAX_CALL_DEPTH:
+            raise Refusal(f"its calls nest more than {limits.MAX_CALL_DEPTH} deep")
+        if self._count >= limits.MAX_CALLS:
+            raise limits.too_large()
+        return super().invoke(definition, args)
+
     def arithmetic(self, operator: str, left: Operand, right: Operand) -> Values:
         """Slang does not wrap a result of 8 or 16 bits, which C++ works out in 32."""
         a, b = self.load(left), self.load(right)
         result = super().arithmetic(operator, a, b)
-        is_small = a.type.leaf in _SMALL and (a.type.leaf == b.type.leaf or operator in ("<<", ">>"))
+        is_small = a.type.leaf in _SMALL and (
+            a.type.leaf == b.type.leaf or operator in ("<<", ">>")
+        )
         return self.convert(result, a.type) if is_small and result.type.leaf != "bool" else result
 
     def _prefix(self, operator: str, operand: Operand) -> Operand:

@@ -71,7 +71,7 @@ def _small_arrays_written_in_loops(function: Function) -> set[Value]:
 
 
 def with_declared_bounds(function: Function) -> Function:
-    """Stop each loop at its [MaxIters], and report it. Then its tape need be no longer than that."""
+    """Stop each loop at its [MaxIters], with a report, so that its tape can be that short."""
     loops = (x for x in walk(function.body) if isinstance(x, Loop))
     return simplify(_Bounder().function(function)) if any(map(_limit, loops)) else function
 
