@@ -179,6 +179,5 @@ def test_a_function_reads_records(module, ad):
     assert_close(module.fields(MIXED, ad.UInt(2, 0)), [10, 7.5])
 
 
-def test_a_struct_without_derivatives_warns_in_a_differentiable_function(module, ad):
-    with pytest.warns(slang2drjit.GradientWarning, match="'input' is tracked"):
-        module.unpaired(tracked(ad.Float(3)), ad.Float(2))
+def test_a_function_differentiates_structs_that_are_not_marked(module, ad):
+    check(lambda a: module.unpaired(a, ad.Float(2)), lambda a: 2 * a, ad.Float(3))
