@@ -22,6 +22,7 @@ from .model.version import __version__ as __version__
 _HOMES = {
     "capabilities": "api.features",
     "loadBundle": "api.module",
+    "grad": "api.gradient",
     "gradcheck": "api.gradcheck",
     "loadModule": "api.module",
     "loadSource": "api.module",
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from . import mitsuba as mitsuba
     from .api.features import capabilities
     from .api.gradcheck import gradcheck
+    from .api.gradient import grad
     from .api.module import loadBundle, loadModule, loadSource
     from .api.waiting import synchronize
     from .runtime.kernels.by_hand import withBackward
@@ -64,6 +66,7 @@ __all__ = [
     "LaunchError",
     "UnsupportedCapability",
     "capabilities",
+    "grad",
     "gradcheck",
     "loadBundle",
     "loadModule",

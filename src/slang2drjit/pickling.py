@@ -18,6 +18,7 @@ from .build.store.bundle import BundleStore
 from .build.store.source import SourceStore
 from .frontend.sources import Unit
 from .model import signature as sig
+from .runtime.functions.function import SlangFunction
 from .runtime.functions.members import Members
 from .runtime.reduction import pickles_as
 
@@ -91,6 +92,10 @@ def restore_member(origin: Origin, path: tuple[str, ...]) -> Any:
 
 def restore_instance(origin: Origin, name: str) -> Any:
     return origin.instance(name)
+
+
+def restore_gradient(function: SlangFunction, wrt: str) -> SlangFunction:
+    return pickles_as(function.gradient(wrt), restore_gradient, function, wrt)
 
 
 def restore_struct(origin: Origin, type_: bytes) -> Any:

@@ -11,7 +11,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ..ir.printer import show
 from ..model import signature as sig
 from ..model.abi import Mode
 from ..model.errors import CompileError, UnsupportedCapability
@@ -33,16 +32,11 @@ _RECURSION = re.compile(r"^(.*):(\d+):\d+: error\[E55201\]", re.MULTILINE)
 
 def build_function(source: SourceStore, function: sig.Function, mode: Mode) -> bytes:
     """A method has `this` as its first parameter."""
-    with _named(function):
-        return to_python(_flat(source, function, mode), mode).encode()
+    with refusing_by_name(function):
+        return to_python(flat_function(source, function, mode), mode).encode()
 
 
-def build_function_ir(source: SourceStore, function: sig.Function, mode: Mode) -> bytes:
-    with _named(function):
-        return show(_flat(source, function, mode).function).encode()
-
-
-def _flat(source: SourceStore, function: sig.Function, mode: Mode) -> flat.Flat:
+def flat_function(source: SourceStore, function: sig.Function, mode: Mode) -> flat.Flat:
     called = replace(function, gradients=())
     reader = _reader(source, called, entry.call_of(called), checks=mode == "primal")
     found = flat.read(reader, function, differentiated=mode != "primal")
@@ -53,7 +47,7 @@ def _flat(source: SourceStore, function: sig.Function, mode: Mode) -> flat.Flat:
 
 def build_constant(source: SourceStore, constant: sig.Constant) -> bytes:
     """The scalars of a `static const`, as JSON."""
-    with _named(constant):
+    with refusing_by_name(constant):
         reader = _reader(source, constant, entry.kept([_name(constant)]))
         lowering = reader.lowering(False)
         lowering.run(reader.entry, [])
@@ -68,7 +62,7 @@ def build_defaults(source: SourceStore, function: sig.Function) -> bytes:
     """
     function = replace(function, gradients=())
     count = sum(len(leaves(function, p)) for p in function.parameters if p.has_default)
-    with _named(function):
+    with refusing_by_name(function):
         reader = _reader(source, function, entry.call_of(function, use_defaults=True))
         spy = CallSpy(reader)
         spy.run(reader.entry, [])
@@ -114,7 +108,7 @@ def _name(subject: Subject) -> str:
 
 
 @contextmanager
-def _named(subject: Subject) -> Iterator[None]:
+def refusing_by_name(subject: Subject) -> Iterator[None]:
     # Not lowered again afterwards, since another thread may be deep in a build by then.
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _MAX_PYTHON_DEPTH))
     try:

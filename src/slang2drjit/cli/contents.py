@@ -14,7 +14,7 @@ from ..model import abi
 from ..model import signature as sig
 from ..model.errors import CompileError, Error
 from ..model.leaves import inputs, leaves, outputs, with_this
-from ..runtime.functions.function import Function, instantiate, with_structs
+from ..runtime.functions.function import SlangFunction, instantiate, with_gradients, with_structs
 from ..runtime.functions.members import Lazy, Members
 from ..runtime.kernels.geometry import MAX_BLOCK_THREADS
 from ..runtime.kernels.passes import Pass
@@ -51,7 +51,9 @@ class Contents(Store):
     def jobs(self, instances: Sequence[str]) -> list[Job]:
         """Each with a title. A name in `instances` that cannot be found raises at once."""
         members = {".".join((*scope, name)): value for scope, name, value in self._members}
-        functions = [f for x in members.values() if isinstance(x, Function) for f in x._declared]
+        functions = [
+            f for x in members.values() if isinstance(x, SlangFunction) for f in x._declared
+        ]
         for name in instances:
             functions += self._instance(name, members)
         functions += list(self._methods_of_generics(functions))
@@ -145,18 +147,30 @@ class Contents(Store):
 
     def _instance(self, text: str, members: dict[str, Any]) -> Sequence[sig.Function]:
         """`text` has generic arguments, or else the types of a call's arguments."""
+        if "grad" not in members and (of := re.fullmatch(r" *grad *\((.*), *(\w+) *\) *", text)):
+            return self._gradients(of[1].strip(), of[2], members)
         call = re.fullmatch(r"([^()]+?) *\((.*)\)", text.strip().replace("::", "."))
         if not call:
             found = self._members.instance(text)
-            return found._declared if isinstance(found, Function) else ()
+            return found._declared if isinstance(found, SlangFunction) else ()
         name, types = call[1], _split_types(call[2])
-        declared = members[name]._declared if isinstance(members.get(name), Function) else ()
+        declared = members[name]._declared if isinstance(members.get(name), SlangFunction) else ()
         if concrete := [c for f in declared if (c := self._with_structs(f, types))]:
             return concrete
+        if exact := [f for f in declared if _types_of(f) == types]:
+            return exact
         function, *_ = instantiate(self._members, name, types).functions
         if function.kind == "function":
             return [function]
         return [with_this(function, self._members.struct_named(name.rpartition(".")[0]))]
+
+    def _gradients(self, text: str, wrt: str, members: dict[str, Any]) -> list[sig.Function]:
+        """Of each overload that has one."""
+        member = members.get(text.replace("::", "."))
+        is_plain = isinstance(member, SlangFunction) and member._declared
+        functions = member._declared if member and is_plain else self._instance(text, members)
+        attempts = [self.attempt("", with_gradients, f, [wrt]) for f in functions]
+        return [*filter(None, attempts)] or [with_gradients(f, [wrt]) for f in functions]
 
     def _with_structs(self, function: sig.Function, types: Sequence[str]) -> sig.Function | None:
         """None unless it can be called with `types`, and one of them is for an interface."""
@@ -195,6 +209,10 @@ class Contents(Store):
             self._members.struct_class(type_)
             for field in type_.fields:
                 self._declare_structs(field.type)
+
+
+def _types_of(function: sig.Function) -> tuple[str, ...]:
+    return tuple(p.type.name for p in inputs(function) if p.name != "this")
 
 
 def _title(function: sig.Function) -> str:

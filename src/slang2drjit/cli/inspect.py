@@ -9,14 +9,17 @@ from ..model import abi
 from ..model import signature as sig
 from ..model.errors import ArgumentError, Error, suggest
 from ..pickling import Origin, restore_member
-from ..runtime.functions.function import Function
+from ..runtime.functions.function import SlangFunction
 from ..runtime.kernels.kernel import Kernel
 from . import loading
 
 
 def run(arguments: argparse.Namespace) -> None:
     origin = loading.load(arguments, bundles=True)
-    lines = _code(origin, arguments.code, arguments.mode) if arguments.code else _summary(origin)
+    if arguments.ir and not arguments.code:
+        raise ArgumentError("--ir goes with --code NAME.")
+    name = arguments.code
+    lines = _code(origin, name, arguments.mode, arguments.ir) if name else _summary(origin)
     print("\n".join(lines))
 
 
@@ -108,11 +111,13 @@ def _reason(message: str) -> str:
     return " ".join((first, *rest[:1])) if first.endswith(":") else first
 
 
-def _code(origin: Origin, name: str, mode: abi.Mode) -> Iterator[str]:
-    """CUDA C++ for a kernel, and Python for a function."""
+def _code(origin: Origin, name: str, mode: abi.Mode, ir: bool) -> Iterator[str]:
+    """CUDA C++ for a kernel, and Python for a function, or else the IR of either."""
     store, name = origin.store, name.replace("::", ".")
     names = [".".join((*function.scope, function.name)) for function in store.signature.functions]
     kernels = [i for i, f in enumerate(store.signature.functions) if f.kind == "kernel"]
+    if ir and isinstance(store, BundleStore):
+        raise ArgumentError("A bundle does not hold the IR. Inspect its source.")
     if name not in names and (*name.split("."),) in store.signature.generics:
         raise ArgumentError(f"'{name}' is generic. Give its arguments, as in 'blend<float, 3>'.")
     if name not in names and "<" not in name:
@@ -124,10 +129,15 @@ def _code(origin: Origin, name: str, mode: abi.Mode) -> Iterator[str]:
         if mode != "primal" and not kernel.has_derivatives:
             raise ArgumentError(f"{name}() has no derivatives. Mark it [Differentiable].")
         yield f"// {kernel}: {mode}"
-        yield store.fetch("generated", index, mode, False).decode(errors="replace")
+        code = (
+            store.fetch("kernel_ir", index, mode)
+            if ir
+            else store.fetch("generated", index, mode, False)
+        )
+        yield code.decode(errors="replace")
     member = origin.instance(name) if "<" in name else restore_member(origin, (*name.split("."),))
     if isinstance(member, type):
         raise ArgumentError(f"'{name}' is a struct. Name one of its methods, as in '{name}.NAME'.")
-    for function in member._declared if isinstance(member, Function) else ():
+    for function in member._declared if isinstance(member, SlangFunction) else ():
         yield f"# {function}: {mode}"
-        yield store.fetch("function", function, mode).decode()
+        yield store.fetch("function_ir" if ir else "function", function, mode).decode()

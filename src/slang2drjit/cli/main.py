@@ -36,6 +36,7 @@ def make_parser() -> argparse.ArgumentParser:
     add = command("inspect", "show what a module declares", "a .slang file or a bundle")
     add("--code", metavar="NAME", help="show the generated code of this kernel or function")
     add("--mode", choices=_MODES, default="primal", help="of which pass (default: primal)")
+    add("--ir", action="store_true", help="with --code, show the compiler's IR instead")
 
     add = command("stubs", "write a .pyi file for a module", "a .slang file or a bundle")
     add("-o", "--output", metavar="PATH", help="default: NAME_slang.pyi, beside FILE")

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..model import signature as sig
 from ..model.errors import ArgumentError
-from ..runtime.functions.function import Function
+from ..runtime.functions.function import SlangFunction
 from ..runtime.values.structs import StructValue
 
 _SHAPES = {
@@ -58,8 +58,8 @@ def assemble(struct: sig.Struct, values: Iterator[Any]) -> dict[str, Any]:
 
 def find_method(cls: type[StructValue], name: str) -> Method:
     struct, function = cls._slang_type.name, getattr(cls, name, None)
-    if not isinstance(function, Function) or not function._declared:
-        problem = "generic" if isinstance(function, Function) else "missing"
+    if not isinstance(function, SlangFunction) or not function._declared:
+        problem = "generic" if isinstance(function, SlangFunction) else "missing"
         raise ArgumentError(
             f"{struct} cannot be a BSDF: its method '{name}' is {problem}. Declare {_SHAPES[name]}."
         )

@@ -115,11 +115,13 @@ def _capability(target: str) -> int:
 def _lacks(product: str, subject: Any, *rest: Any) -> str:
     if product == "instance":
         name = subject if rest[0] is None else f"{subject}({', '.join(rest[0])})"
-    elif isinstance(subject, sig.Function):  # a parameter of an interface type was given a struct
+    elif isinstance(subject, sig.Function):  # a gradient, or a struct was given for an interface
         given = (
             p.type.name for p in subject.parameters if p.direction != "out" and p.name != "this"
         )
         name = f"{'.'.join((*subject.scope, subject.name))}({', '.join(given)})"
+        for parameter in subject.gradients:
+            name = f"grad({name}, {parameter})"
     else:
         return f"lacks the {product} for this call. Rebuild it with this release of slang2drjit."
     return f'does not hold {name}. Rebuild it with --instantiate "{name}".'

@@ -18,7 +18,7 @@ from .runtime import Trace
 from .views import View
 
 
-class Plan(NamedTuple):
+class Binding(NamedTuple):
     """What follows from the Python types of a call's inputs."""
 
     family: Any
@@ -40,21 +40,21 @@ class Overload:
         self._result_kinds = [leaf.kind for leaf in results]
         self._has_views = any(leaf.kind == "view" for leaf in self._leaves)
         self._splitters = [arguments.splitter(self.title, p.name, p.type) for p in self._parameters]
-        self._plans: dict[tuple[type, ...], Plan] = {}
+        self._bindings: dict[tuple[type, ...], Binding] = {}
         self._code: dict[str, runtime.Code] = {}
         self._warned: set[str] = set()
 
-    def bind(self, positional: Sequence[Any], named: dict[str, Any]) -> tuple[list[Any], Plan]:
+    def bind(self, positional: Sequence[Any], named: dict[str, Any]) -> tuple[list[Any], Binding]:
         if named or len(positional) != len(self._splitters):
             positional = in_order(self.function, positional, named, self._default)
         found: list[Any] = []
         for split, value in zip(self._splitters, positional, strict=True):
             split(value, found)
         key = tuple(map(type, found))
-        plan = self._plans.get(key) or self._plans.setdefault(key, self._plan(found))
-        for i, convert in plan.conversions:
+        binding = self._bindings.get(key) or self._bindings.setdefault(key, self._binding(found))
+        for i, convert in binding.conversions:
             found[i] = convert(found[i])
-        return found, plan
+        return found, binding
 
     def _default(self, name: str) -> Any:
         return self._defaults[name]
@@ -65,7 +65,7 @@ class Overload:
         values = self._library.evaluate("defaults", self.function, [p.type for p in optional])
         return {p.name: value for p, value in zip(optional, values, strict=True)}
 
-    def _plan(self, values: list[Any]) -> Plan:
+    def _binding(self, values: list[Any]) -> Binding:
         pairs = list(zip(self._leaves, values, strict=True))
         family = arguments.family_of(self.title, values, self._library.options.backend)
         converters = [arguments.converter(self.title, leaf, family, x) for leaf, x in pairs]
@@ -73,9 +73,9 @@ class Overload:
         exact = sum(natural.get(type(x), leaf.type.name) == leaf.type.name for leaf, x in pairs)
         classes = self._library.struct_class
         joiners = [arguments.joiner(v.type, family, classes) for v in outputs(self.function)]
-        return Plan(family, [(i, c) for i, c in enumerate(converters) if c], joiners, exact)
+        return Binding(family, [(i, c) for i, c in enumerate(converters) if c], joiners, exact)
 
-    def call(self, values: list[Any], plan: Plan) -> list[Any]:
+    def call(self, values: list[Any], binding: Binding) -> list[Any]:
         """The result, then each `out` and `inout` parameter."""
         arrays = [x for x in values if type(x) is not View] if self._has_views else values
         widths = list(map(len, arrays))
@@ -85,13 +85,13 @@ class Overload:
         width = distinct.pop() if distinct else 1
         widest = arrays[widths.index(width)] if arrays else None
         if width == 0:
-            results = [getattr(plan.family, TYPE_NAMES[x])() for x in self._result_kinds]
+            results = [getattr(binding.family, TYPE_NAMES[x])() for x in self._result_kinds]
         elif self._has_views or dr.grad_enabled(arrays):
-            results = self._differentiable(values, plan.family, widest)
+            results = self._differentiable(values, binding.family, widest)
         else:
-            results = self._run("primal", Trace(plan.family, widest), values, [])
+            results = self._run("primal", Trace(binding.family, widest), values, [])
         found = iter(results)
-        return [join(found) for join in plan.joiners]
+        return [join(found) for join in binding.joiners]
 
     def _differentiable(self, values: list[Any], family: Any, widest: Any) -> list[Any]:
         tracked = self._detach(values)

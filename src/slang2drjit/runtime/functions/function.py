@@ -12,18 +12,18 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 from ...model import signature as sig
-from ...model.errors import ArgumentError, UnsupportedCapability
-from ...model.leaves import KINDS, inputs, with_this
+from ...model.errors import ArgumentError, UnsupportedCapability, suggest
+from ...model.leaves import KINDS, inputs, leaves, outputs, with_this
 from ..values.structs import StructValue
 from .library import Library
 
 if TYPE_CHECKING:
-    from .call import Overload, Plan
+    from .call import Binding, Overload
 
 _INSTANCE_NAME = re.compile(r"[A-Za-z_][\w:.<>, -]{0,999}", re.ASCII)
 
 
-class Function:
+class SlangFunction:
     """All the overloads of one name. Making one is free, so that large modules load at once."""
 
     def __init__(
@@ -32,15 +32,35 @@ class Function:
         path: tuple[str, ...],
         declared: Sequence[sig.Function],
         generic: bool,
+        gradients: tuple[str, ...] = (),
     ) -> None:
         self._library, self._path, self._declared, self._generic = library, path, declared, generic
         self._overloads: dict[tuple[Any, ...], Overload] = {}
         self._misfits: dict[tuple[Any, ...], str] = {}  # so that Slang is asked only once
         self._only: Overload | None = None  # if no call can choose another
+        self._gradients = gradients  # it stands for its gradient in each of these in turn
+        self._derived: dict[str, SlangFunction] = {}
         self.__name__ = path[-1]
 
+    def gradient(self, wrt: str) -> SlangFunction:
+        """Raises unless some overload has one. A generic function is checked when it is called."""
+        if wrt not in self._derived:
+            gradients, errors = (*self._gradients, wrt), []
+            for function in self._declared:
+                try:
+                    with_gradients(function, gradients)
+                except ArgumentError as error:
+                    errors.append(error)
+            if len(errors) == len(self._declared) and not self._generic:
+                raise errors[0]
+            arguments = self._library, self._path, self._declared, self._generic
+            self._derived[wrt] = SlangFunction(*arguments, gradients)
+        return self._derived[wrt]
+
     def __repr__(self) -> str:
-        return f"<Slang function {'; '.join(map(str, self._declared)) or '::'.join(self._path)}>"
+        declared = "; ".join(map(str, self._declared)) or "::".join(self._path)
+        gradients = "".join(f"gradient in '{name}' of the " for name in reversed(self._gradients))
+        return f"<{gradients}Slang function {declared}>"
 
     def __get__(self, instance: object, _: type) -> Any:
         is_static = self._declared and all(f.kind == "function" for f in self._declared)
@@ -50,8 +70,8 @@ class Function:
         if overload := self._only:
             results = overload.call(*overload.bind(positional, named))
         else:
-            overload, values, plan = self._choose(positional, named)
-            results = overload.call(values, plan)
+            overload, values, binding = self._choose(positional, named)
+            results = overload.call(values, binding)
         if overload.function.kind == "mutating":
             changed = vars(results.pop(1 if overload.function.result else 0))
             this = positional[0] if positional else named["this"]
@@ -60,7 +80,7 @@ class Function:
 
     def _choose(
         self, positional: Sequence[Any], named: dict[str, Any]
-    ) -> tuple[Overload, list[Any], Plan]:
+    ) -> tuple[Overload, list[Any], Binding]:
         fitting, errors = [], []
         for number, function in enumerate(self._declared):
             try:
@@ -78,7 +98,7 @@ class Function:
             reasons = "".join(f"\n  {f}: {e}" for f, e in zip(self._declared, errors, strict=True))
             raise errors[0] if len(errors) == 1 else ArgumentError(f"No overload fits:{reasons}")
         # As in Slang, a scalar becomes a vector only if nothing else fits.
-        ranks = [(-len(values), plan.exact) for _, values, plan in fitting]
+        ranks = [(-len(values), binding.exact) for _, values, binding in fitting]
         if ranks.count(max(ranks)) > 1:
             listed = "".join(f"\n  {overload.function}" for overload, _, _ in fitting)
             raise ArgumentError(
@@ -115,14 +135,16 @@ class Function:
         if key not in self._overloads:
             if concrete:
                 function = with_structs(function, concrete, self._library)
-            self._overloads[key] = Overload(self._library, function)
+            self._overloads[key] = Overload(
+                self._library, with_gradients(function, self._gradients)
+            )
             if len(self._declared) == 1 and not concrete and not self._generic:
                 self._only = self._overloads[key]
         return self._overloads[key]
 
     def _infer(
         self, positional: Sequence[Any], named: dict[str, Any]
-    ) -> tuple[Overload, list[Any], Plan]:
+    ) -> tuple[Overload, list[Any], Binding]:
         """Have Slang work out the generic arguments from the types of the positional ones."""
         from .call import Overload
 
@@ -147,8 +169,9 @@ class Function:
             except ArgumentError as error:
                 self._misfits[key] = str(error)
                 raise
+            function = with_this(function, owner) if owner else function
             self._overloads[key] = Overload(
-                self._library, with_this(function, owner) if owner else function
+                self._library, with_gradients(function, self._gradients)
             )
         return self._overloads[key], *self._overloads[key].bind(positional, named)
 
@@ -159,6 +182,35 @@ def with_structs(
     """`structs` has, by name, the type that each parameter of an interface type is to take."""
     parameters = (replace(p, type=structs.get(p.name, p.type)) for p in function.parameters)
     return replace(function, parameters=tuple(parameters), module_path=library.store.path)
+
+
+def with_gradients(function: sig.Function, names: Sequence[str]) -> sig.Function:
+    """The function that gives its gradient in each of these parameters in turn."""
+    for name in names:
+        title = f"grad() of {function.full_name}() ({function.location})"
+        parameters, result = {p.name: p for p in inputs(function)}, function.result
+        if len(outputs(function)) > 1 or not (isinstance(result, sig.Scalar) and result.is_float):
+            given = ", ".join(x.type.name for x in outputs(function)) or "nothing"
+            raise ArgumentError(
+                f"{title} needs one floating-point scalar as its result, but that gives {given}. "
+                "Write a Slang function that returns the component you want."
+            )
+        if name not in parameters:
+            raise ArgumentError(
+                f"{title}: it has no parameter '{name}'. {suggest(name, parameters)}"
+            )
+        parameter = parameters[name]
+        found = [] if isinstance(parameter.type, sig.Opaque) else leaves(function, parameter)
+        if any(leaf.kind == "view" for leaf in found):
+            raise ArgumentError(
+                f"{title}: '{name}' is or holds a view, whose gradient is a sum over all lanes. "
+                "Use dr.backward for that."
+            )
+        if found and not any(leaf.differentiable for leaf in found):
+            reason = "is no_diff" if parameter.no_diff else f"is {parameter.type.name}"
+            raise ArgumentError(f"{title}: '{name}' {reason}, and so has no derivative.")
+        function = replace(function, result=parameter.type, gradients=(*function.gradients, name))
+    return function
 
 
 def instantiate(

@@ -11,7 +11,7 @@ from ...build.store.base import Store
 from ...model import signature as sig
 from ...model.errors import ArgumentError
 from ...model.leaves import leaves, with_this
-from .function import Function, instantiate
+from .function import SlangFunction, instantiate
 from .library import Library
 
 Path = tuple[str, ...]
@@ -50,7 +50,7 @@ class Members(Library):
                     same.append(function)
         generics = set(signature.generics)
         for path, declared in overloads.items():
-            yield path[:-1], path[-1], Function(self, path, declared, path in generics)
+            yield path[:-1], path[-1], SlangFunction(self, path, declared, path in generics)
         for constant in signature.constants:
             lazy = _Copied if _holds_struct(constant.type) else Lazy
             yield constant.scope, constant.name, lazy(functools.partial(self._value, constant))
@@ -89,7 +89,7 @@ class Members(Library):
         ]
         owner, _, last = name.rpartition(".")
         path = (owner, last) if owner.endswith(">") and last.isidentifier() else (name,)
-        return Function(self, path, declared, len(path) > 1 and bool(found.generics))
+        return SlangFunction(self, path, declared, len(path) > 1 and bool(found.generics))
 
     def struct_class(self, type_: sig.Struct) -> type:
         is_new = type_.name not in self.classes

@@ -1,0 +1,42 @@
+"""The IR of a kernel or a function as text, for `inspect --ir`."""
+
+import pickle
+from typing import TYPE_CHECKING
+
+from ..autodiff.derive import derive
+from ..autodiff.request import Request
+from ..frontend.cuda.lowering import Functions, views_among
+from ..frontend.cuda.program import Program
+from ..ir.printer import show
+from ..model import signature as sig
+from ..model.abi import Mode
+from ..targets.cuda.wrapper import ENTRY
+from .functions import flat_function, refusing_by_name
+from .kernels import _deep_recursion
+
+if TYPE_CHECKING:
+    from .store.source import SourceStore
+
+
+def build_function_ir(source: "SourceStore", function: sig.Function, mode: Mode) -> bytes:
+    with refusing_by_name(function):
+        return show(flat_function(source, function, mode).function).encode()
+
+
+def build_kernel_ir(source: "SourceStore", index: int, mode: Mode) -> bytes:
+    """The primal is what gets differentiated. A launch runs Slang's own code instead."""
+    kernel = source.signature.functions[index]
+    code, fields = pickle.loads(source.fetch("slang_cuda", index, True))
+    with _deep_recursion(kernel, mode):
+        program = Program(code.decode(errors="surrogateescape"), source.files.keys(), fields)
+        entry, lowering = program.code.functions[ENTRY], Functions(program).lowering(True)
+        lowering.build.where = kernel.location
+        lowering.run(entry, [])
+        arguments = lowering.arguments.values()
+        inputs = [leaf for value in arguments for leaf in value.leaves]
+        function = lowering.finish(inputs, [], entry, [])
+        if mode != "primal":
+            views = views_among([value.type for value in arguments], inputs)
+            request = Request(mode, [], views, kernel=True, own_rule=lowering.own_rule)
+            function = derive(function, request).function
+        return show(function).encode()
