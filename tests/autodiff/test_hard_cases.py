@@ -197,7 +197,7 @@ def test_a_neural_layer_has_no_forward_mode(ad):
             let at = DifferentialPtrPair<A>(A(w.data_ptr()), A(w.data_ptr()));
             y[0] = fwd_diff(layer)(diffPair(V(1.0), V(1.0)), at).d[0];
         }""")
-    with pytest.raises(GradientError, match="'FFLayer' has no forward derivative"):
+    with pytest.raises(GradientError, match="'linearTransform', which has no forward derivative"):
         module.k(w=dr.ones(ad.Float, 6)).launchRaw(**ONE_THREAD)
 
 

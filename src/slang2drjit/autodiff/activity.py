@@ -206,7 +206,7 @@ class Activity:
         source = call.rules.source(self._request.mode)
         if source in ("none", "transpose"):
             hidden = [x for x in call.args if source == "none" or x.type not in SCALARS]
-            problem = refusals.no_rule(name, self._request.mode)
+            problem = refusals.no_rule(name, self._request.mode, call.rules.is_users)
             self._cuts.append(_Cut(hidden, call, call.where, problem))
 
     def _spread(self) -> None:

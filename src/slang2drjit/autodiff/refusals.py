@@ -42,8 +42,13 @@ def behind_rule(name: str) -> str:
     )
 
 
-def no_rule(name: str, mode: Mode) -> str:
+def no_rule(name: str, mode: Mode, is_users: bool) -> str:
     other = "forward" if mode == "backward" else "backward"
+    if not is_users:
+        return (
+            f"this calls the library's '{name}', which has no {mode} derivative. Use {other} mode, "
+            "or for a network, slang2drjit.mlp."
+        )
     return (
         f"'{name}' has a custom {other} derivative, but no {mode} one. Add a "
         f"[{mode.title()}Derivative], or [{mode.title()}Differentiable] to differentiate its body."

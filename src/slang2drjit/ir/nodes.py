@@ -108,6 +108,7 @@ class Rules(Protocol):
     """The user's derivatives of one function."""
 
     name: str
+    is_users: bool  # as opposed to a library's
     touches: frozenset[Value]  # the globals that they may write
     has_effects: bool
 

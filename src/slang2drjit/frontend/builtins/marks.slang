@@ -50,16 +50,21 @@ void s2d_leaveBackward<let Port : int, T : IDifferentiable>(inout DifferentialPa
     x = diffPair(x.p, s2d_get<Port, T, T.Differential>(s2d_hold(x.p)).value);
 }
 
-// A value enters from our side.
-[ForwardDerivative(s2d_enterForward)] [BackwardDerivative(s2d_enterBackward)]
-public T s2d_enter<let Port : int, T : IDifferentiable>(no_diff T x) { s2d_touch(); return x; }
-DifferentialPair<T> s2d_enterForward<let Port : int, T : IDifferentiable>(no_diff T x)
+// A value enters from our side. It is held, since Slang fails on a `no_diff` DifferentialPair.
+[Differentiable] [__unsafeForceInlineEarly]
+public T s2d_enter<let Port : int, T : IDifferentiable>(T x)
 {
-    return diffPair(x, s2d_get<Port, T, T.Differential>(s2d_hold(x)).value);
+    return s2d_enterHeld<Port, T>(no_diff s2d_hold(x));
 }
-void s2d_enterBackward<let Port : int, T : IDifferentiable>(no_diff T x, T.Differential d)
+[ForwardDerivative(s2d_enterForward)] [BackwardDerivative(s2d_enterBackward)]
+T s2d_enterHeld<let Port : int, T : IDifferentiable>(S2DHeld<T> x) { s2d_touch(); return x.value; }
+DifferentialPair<T> s2d_enterForward<let Port : int, T : IDifferentiable>(S2DHeld<T> x)
 {
-    s2d_put<Port, T, T.Differential>(s2d_hold(x), s2d_hold(d));
+    return diffPair(x.value, s2d_get<Port, T, T.Differential>(x).value);
+}
+void s2d_enterBackward<let Port : int, T : IDifferentiable>(S2DHeld<T> x, T.Differential d)
+{
+    s2d_put<Port, T, T.Differential>(x, s2d_hold(d));
 }
 
 // An address goes with that of its gradient, in both modes.

@@ -5,13 +5,13 @@ from abc import abstractmethod
 from collections.abc import Sequence
 
 from ...ir.nodes import FALSE, FLOATS, NUMBERS, TRUE
-from ...model.errors import CompileError
+from ...model.errors import CompileError, GradientError
 from ..markers.shells import SUBSTITUTE, THIS
 from .expressions import Node
 from .operands import Address, Operand, Place, Values
 from .program import Program
 from .statements import Statements
-from .survey import ACTIVE_MASK, NAMES_KEEPER, Head, Parameter, array_result, integer_in
+from .survey import ACTIVE_MASK, NAMES_KEEPER, PORTS, Head, Parameter, array_result, integer_in
 from .syntax import Definition
 from .types import STOPPED, VOID, Type, Unsupported, stem
 
@@ -84,9 +84,21 @@ class Calls(Statements):
             bound = self.number(self.evaluate(node.children[1]))
             if self.frame.loop and bound.known and bound.data > 0:
                 self.frame.loop.hint = self.frame.loop.hint or bound.data
-        elif name not in ("s2d_head", "s2d_touch"):
+        elif name == "s2d_head":
+            self._check_head(node)
+        elif name != "s2d_touch":
             return None
         return self.zeros(VOID)
+
+    def _check_head(self, node: Node) -> None:
+        assert self.frame
+        head, name = self.program.survey.head(self.frame.definition), self.source(node)
+        name = name.split('"')[1].partition(";")[0]
+        if self.differentiated and (not head or head.name != name):
+            raise GradientError(
+                f"{self.build.where}: Slang merges '{name}' into the code that calls it, so its "
+                "`no_diff` or its attributes would be lost. Move them to a plain function."
+            )
 
     def _defined(self, definition: Definition, args: list[Operand]) -> Operand:
         name, result = stem(definition.name), self.types[definition.result]
@@ -140,7 +152,23 @@ class Calls(Statements):
                     return self.inline(definition, args)
             except Unsupported as reason:
                 self.program.opaque[definition] = str(reason)
+        if definition in self.program.opaque and self.program.survey.is_glue(definition):
+            raise self._not_understood(self.program.opaque[definition])
         return self.opaque_call(definition, args)
+
+    def _not_understood(self, what: str) -> GradientError:
+        """Code that carries derivatives cannot be run as it is, as other code can."""
+        return GradientError(
+            f"{self.build.where}: a derivative cannot be passed to or from this function, because "
+            f"of {what}. Give it parameters of plainer types, or make it generic."
+        )
+
+    def foreign_text(self, node: Node, result: Type) -> Operand:
+        names = {part.text for part in node.walk() if part.kind == "name"}
+        called = self.program.survey.functions_in(names)
+        if names & PORTS or any(map(self.program.survey.is_glue, called)):
+            raise self._not_understood("the types of its parameters")
+        return super().foreign_text(node, result)
 
     def opaque_call(self, definition: Definition, args: Sequence[Operand]) -> Operand:
         what = f"a function with {self.program.opaque.get(definition, 'inline CUDA')}"

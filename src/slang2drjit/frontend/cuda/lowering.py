@@ -9,7 +9,8 @@ from __future__ import annotations
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from ...autodiff.derive import derive
@@ -20,15 +21,15 @@ from ...ir.masks import with_masks
 from ...ir.nodes import FALSE, FLOATS, SCALARS, TRUE, Function, Mode, Value, constant
 from ...ir.simplify import simplify
 from ...model.errors import GradientError
-from ..markers.shells import BACKWARD_RULE, FORWARD_RULE, PROBE, RESULT
+from ..markers.shells import BACKWARD_RULE, FORWARD_RULE, PROBE, RESULT, WIDENING
 from .calls import Calls
 from .differentials import pairs
 from .expressions import Node
 from .operands import Address, Operand, Values
 from .program import Program
-from .survey import CONTEXT, TARGET, Parameter, integer_in
+from .survey import CONTEXT, PORTS, TARGET, Parameter, integer_in
 from .syntax import Definition
-from .types import TWIN, VOID, Type
+from .types import VOID, Type, Unsupported
 
 _MASK, _NOTHING = -1000, -1001  # the ports of the mask of active lanes, and of an empty result
 _RULE_NUMBERS = {"forward": FORWARD_RULE, "backward": BACKWARD_RULE}
@@ -141,8 +142,14 @@ class Functions:
         keeper = self.program.survey.rules(definition)[_RULE_NUMBERS[mode]]
         lowering.hides_gradients, lowering.rule = nested, (keeper, _RULE_NUMBERS[mode])
         lowering.build.where = self.program.where(definition.body)
+        if not self.program.survey.calls_rule(*lowering.rule):
+            raise GradientError(
+                f"{lowering.build.where}: the custom derivative of this function is for only some "
+                "of its types. Give both the same generic parameters and constraints."
+            )
         lowering.fetched = {slot.port + PROBE: lowering.fresh(slot.type) for slot in takes}
         inputs = [leaf for value in lowering.fetched.values() for leaf in value.leaves]
+        lowering.widen(definition)
         args = lowering.added_arguments(keeper, {}, lowering.fetched.get(_MASK + PROBE))
         seeded = takes if mode == "forward" else gives
         kinds = (leaf for slot in seeded for leaf in slot.type.leaves if leaf in FLOATS)
@@ -150,9 +157,8 @@ class Functions:
         lowering.given = {k + PROBE: x for k, x in _split(seeded, seeds, floats=True).items()}
         self.twins |= {definition} if twin else set()
         try:
-            lowering.run(keeper, args)
-        except _RuleEnds:
-            pass
+            with suppress(_RuleEnds):
+                lowering.run(keeper, args)
         finally:
             self.twins -= {definition} if twin else set()
         taken = {port - PROBE: values for port, values in lowering.taken.items()}
@@ -175,6 +181,7 @@ class _Rules:
         program = functions.program
         head = program.survey.head(definition)
         assert head
+        self.is_users = program.where(definition.body) is not None
         self.name, self._flags = head.name.partition("_s2d")[0], head.flags
         reached = program.survey.with_rules(definition)
         self.touches = frozenset(
@@ -205,7 +212,7 @@ class Lowering(Calls):
         self.taken: Ports = {}  # what `s2d_put` has taken
         self.kept: dict[int, Values] = {}  # likewise for `s2d_keep`
         self.fetched: dict[int, Values] = {}  # what `s2d_fetch` gives
-        self._twins: dict[int, tuple[Value, ...]] = {}
+        self._twins: dict[int, dict[int, Value]] = {}  # by port, and then by leaf
         self._refused: dict[int, list[tuple[set[int], str]]] = {}  # by port: leaves and message
         self._step = (0, "")  # the latest shell to start, and its mode
         self._waiting: dict[int, list[tuple[Definition, list[Value]]]] = defaultdict(list)
@@ -228,13 +235,23 @@ class Lowering(Calls):
 
     def inputs(self, definition: Definition) -> tuple[list[Value], list[Operand]]:
         self.build.where = self.program.where(definition.body)
+        values = [self.fresh(slot.type) for slot in self._functions.interface(definition).inputs]
+        return [leaf for x in values for leaf in x.leaves], self._arguments(definition, values)
+
+    def _arguments(self, definition: Definition, values: Iterable[Values]) -> list[Operand]:
         args: dict[int, Operand] = {}
-        inputs: list[Value] = []
-        for slot in self._functions.interface(definition).inputs:
-            inputs += (value := self.fresh(slot.type)).leaves
+        for slot, value in zip(self._functions.interface(definition).inputs, values, strict=True):
             by_address = self._is_by_address(definition, slot)
             args[slot.place] = Address(self.variable(slot.type, value)) if by_address else value
-        return inputs, self.added_arguments(definition, args, args.get(-1))
+        return self.added_arguments(definition, args, args.get(-1))
+
+    def widen(self, definition: Definition) -> None:
+        """Give what is fetched the types that the function's probes take."""
+        if WIDENING in self.program.survey.rule_blocks(definition):
+            rule, self.rule = self.rule, (definition, WIDENING)
+            with suppress(_RuleEnds):
+                self.run(definition, self._arguments(definition, self.fetched.values()))
+            self.rule, self.fetched, self.kept = rule, self.fetched | self.kept, {}
 
     def _is_by_address(self, definition: Definition, slot: Slot) -> bool:
         return slot.place >= 0 and slot.type is not self.types[definition.parameters[slot.place][0]]
@@ -269,9 +286,8 @@ class Lowering(Calls):
                 value = self.dereference(value)
             is_unset = parameter and parameter.direction == "out"
             found = self.zeros(slot.type) if is_unset else self.convert(value, slot.type)
-            if twin := self._twins.pop(slot.port, None):
-                found = Values(slot.type, (*found.leaves[: -len(twin)], *twin))
-            leaves += found.leaves
+            twins = self._twins.pop(slot.port, {})
+            leaves += (twins.get(k, leaf) for k, leaf in enumerate(found.leaves))
         return list(leaves)
 
     def _passed_out(
@@ -301,7 +317,7 @@ class Lowering(Calls):
         rules = self.program.survey.rules(definition)
         if not rules or not self.differentiated or definition in functions.twins:
             return None
-        if self.types[definition.result].has(TWIN) and FORWARD_RULE in rules:
+        if self.types[definition.result].twins and FORWARD_RULE in rules:
             rule, inputs = (
                 functions.rule(definition, "forward", False, True),
                 self._passed_in(definition, args),
@@ -376,7 +392,7 @@ class Lowering(Calls):
             )
         if name == "s2d_phase":
             self._advance(*map(int, re.findall(r"\d+", head.detail)))
-        elif name in ("s2d_get", "s2d_put", "s2d_keep", "s2d_fetch"):
+        elif name in PORTS:
             *type_name, number = head.detail.rsplit(",", 1)
             port, boxes = (
                 int(re.findall(r"\d+", number)[0]),
@@ -384,7 +400,10 @@ class Lowering(Calls):
             )
             if name == "s2d_fetch":
                 found = self.fetched.get(port) or self.zeros(VOID)
-                return Values(self.types[type_name[0]], (constant("i32", 0), *found.leaves))
+                box = Values(self.types[type_name[0]], (constant("i32", 0), *found.leaves))
+                if box.type.leaves != tuple(x.type for x in box.leaves):
+                    raise Unsupported("a parameter whose type Slang has changed")
+                return box
             if name == "s2d_get":
                 return self._get(port, boxes[0], self.types[type_name[0]])
             self._put(port, *map(self._unboxed, boxes))
@@ -408,14 +427,14 @@ class Lowering(Calls):
     def _get(self, port: int, box: Values, result: Type) -> Values:
         like, found = self._unboxed(box), self._unboxed(self.zeros(result))
         leaves = list(found.leaves)
-        if like.type.has(TWIN):
+        if like.type.twins:
             if self.hides_gradients:
                 raise GradientError(
                     f"{self.build.where}: the derivative of a slang.neural layer cannot be "
                     "differentiated again. Use the networks of slang2drjit.mlp."
                 )
-            twin = like.leaves[like.type.size // 2 :]
-            leaves[: len(twin)] = twin
+            for own, twin in like.type.twins:
+                leaves[own] = like.leaves[twin]
         for i, j in self._pairs(like.type, found.type):
             for places, message in self._refused.get(port, ()):
                 if i in places:
@@ -429,10 +448,9 @@ class Lowering(Calls):
     def _put(self, port: int, like: Values, derivative: Values | None = None) -> None:
         if derivative is None:
             self.kept[port] = like
-        elif like.type.has(TWIN):
-            half = like.type.size // 2
-            self.kept[port] = Values(like.type, (*like.leaves[:half], *derivative.leaves[:half]))
-            self._twins |= {port: derivative.leaves[:half]} if port < PROBE else {}
+        elif twins := {twin: derivative.leaves[own] for own, twin in like.type.twins}:
+            self.kept[port] = Values(like.type, tuple(twins.get(*x) for x in enumerate(like.leaves)))
+            self._twins |= {port: twins} if port < PROBE else {}
         else:
             leaves = [constant(derivative_type(leaf), 0) for leaf in like.type.leaves]
             for i, j in self._pairs(like.type, derivative.type):
@@ -441,6 +459,6 @@ class Lowering(Calls):
             self.taken[port] = leaves
 
     def _pairs(self, type_: Type, differential: Type) -> list[tuple[int, int]]:
-        if type_.has(TWIN) or not differential.size:
+        if type_.twins or not differential.size:
             return []
         return pairs(self.program, type_, differential, self.build.where)

@@ -203,6 +203,8 @@ class Operands:
         return loaded.leaves[0]
 
     def convert(self, operand: Operand, type_: Type) -> Values:
+        if isinstance(operand, Address) and getattr(operand.target, "type", None) is type_:
+            operand = operand.target  # Slang's slip, when it saves `this` for a backward rule
         source = self.load(operand)
         if source.type.leaves == type_.leaves:
             return Values(type_, source.leaves)

@@ -14,8 +14,10 @@ CONTEXT = re.compile(r"KernelContext_\d+")
 TARGET = re.compile(r"\w*_s2dcall\d+_\d+")  # the function through which a shell calls its target
 NAMES_KEEPER = re.compile(r"s2d_has_rules_\d+|\w*_s2dlink\w+")
 ACTIVE_MASK = "WaveGetActiveMask"
+PORTS = {"s2d_get", "s2d_put", "s2d_keep", "s2d_fetch"}
 BARRIER = re.compile(r"__syncthreads\w*|__syncwarp|\bba(?:r|rrier)\.\w+")
 _SLANGS_DERIVATIVE = re.compile(r"s_(?:fwd|bwdProp|apply|remat)_|_S\d+$")
+_OF_A_PROBE = re.compile(r"(?:s_\w+_)?s2d_\w+|\w*_s2dprobe\d+|(?!s_)\w*_s2drule|_S\d+|\w*d(?:zero|add)")
 _HARMLESS = re.compile(
     r"[FIU]\d+_\w+|make\w+|_slang_(?:vector|select|fmod)\w*|slang_bit_cast|sizeof|load|Load\w*"
     r"|u?(?:int|char|short|longlong)\w*|float|double|bool|__half\w*|__float2half|__u?short_as_half"
@@ -120,7 +122,7 @@ class Survey:
             self._pending[definition] = frozenset()
             phases = (n.detail for n in self.nodes(definition) if n.text == "s2d_phase")
             found = {re.findall(r"\d+", detail)[-1] for detail in phases}
-            found |= self.names(definition) & {"s2d_get", "s2d_put", "s2d_keep", "s2d_fetch"}
+            found |= self.names(definition) & PORTS
             callees = self.functions_in(self.names(definition))
             found.update(*map(self._markers, callees))
             calls_target = any(TARGET.fullmatch(x.name) for x in callees)
@@ -191,6 +193,8 @@ class Survey:
         if not (call := next((n for n in calls if callee(n) == "s2d_head"), None)):
             return None
         name, flags, *items = call.children[1].bare().text[1:-1].split(";")
+        if name.isidentifier() and name != "__init" and _letters(name) not in _letters(definition.name):
+            return None  # Slang has merged that function into this one
         declared = [item.split() for item in items]
         ports = [THIS] * (bool(declared) and declared[0][0] == "this")
         ports += range(len(declared) - len(ports))
@@ -236,6 +240,15 @@ class Survey:
         return {self._keeper_name(x): x for x in methods if self._keeper_name(x)}
 
     def _has_rule(self, block: Node) -> bool:
+        return not any(name.startswith("s2d_no_derivative") for name in self._asked_for(block))
+
+    def calls_rule(self, keeper: Definition, number: int) -> bool:
+        """It does not if the rule is only for some instances of a generic function."""
+        reached = self.functions_in(self._asked_for(self.rule_blocks(keeper)[number]))
+        return not all(_OF_A_PROBE.fullmatch(stem(x.name)) for x in reached)
+
+    def _asked_for(self, block: Node) -> set[str]:
+        """The names in a rule block, and in the derivatives that Slang wrote for it."""
         seen: set[str] = set()
         pending = [node.text for node in block.children[1].walk() if node.kind == "name"]
         while pending:
@@ -243,7 +256,7 @@ class Survey:
                 seen.add(name)
                 if name in self._code.functions and _SLANGS_DERIVATIVE.match(name):
                     pending += self.names(self._code.functions[name])
-        return not any(name.startswith("s2d_no_derivative") for name in seen)
+        return seen
 
 
 def _is_literal(node: Node) -> bool:
@@ -263,6 +276,10 @@ def _aligned(definition: Definition, known: list[tuple[str, Parameter]]) -> list
         unnamed.pop()
     found |= dict(zip(unnamed, left, strict=False))
     return [found.get(name) for _, name in definition.parameters]
+
+
+def _letters(name: str) -> str:
+    return name.replace("_", "")
 
 
 def _plain(name: str) -> str:

@@ -19,6 +19,7 @@ _KINDS |= {"char": "i8", "uchar": "u8", "short": "i16", "ushort": "u16", "int32_
 _KINDS |= {"uint32_t": "u32", "int64_t": "i64", "uint64_t": "u64", "size_t": "u64"}
 _KINDS |= {"unsigned": "u32", "unsigned int": "u32", "WarpMask": "u32"}
 _IN_VECTORS = C_NAMES | {"i8": "char", "u8": "uchar", "i16": "short", "u16": "ushort"}
+_ARRAYS = re.compile(r"FixedArray<| *, \d+> *")
 _QUALIFIERS = re.compile(
     r'\b(?:const|static|__device__|__shared__|__global__|__noinline__|__forceinline__)\b|extern "C"'
 )
@@ -123,6 +124,15 @@ class Type:
                 yield from part.views(start)
                 start += part.size
 
+    @cached_property
+    def twins(self) -> tuple[tuple[int, int], ...]:
+        """Of an address with a gradient, or an array of those: each leaf's place, and its twin's."""
+        if self.element:
+            starts = range(0, self.size, self.element.size or 1)
+            return tuple((k + i, k + j) for k in starts for i, j in self.element.twins)
+        half = self.size // 2 * self.has(TWIN)
+        return tuple((k, half + k) for k in range(half))
+
 
 VOID = Type("void", "struct")
 
@@ -137,6 +147,7 @@ class Types:
         self._code, self._is_no_diff = code, is_no_diff
         self._known = {"void": VOID}
         pairs = (m for name, m in code.structs.items() if name.startswith("DiffPair_"))
+        pairs = ([(_ARRAYS.sub("", type_), name) for type_, name in members] for members in pairs)
         self._paired = {members[0][0] for members in pairs if self._is_pair_of_addresses(members)}
 
     def _is_pair_of_addresses(self, members: list[tuple[str, str]]) -> bool:

@@ -91,9 +91,11 @@ class Function:
 
     @property
     def mutates(self) -> bool:
-        return self.has("mutating") or (
-            self.name == "set" and not self.is_plain and not self.has("nonmutating")
-        )
+        return self.has("mutating") or (self.is_setter and not self.has("nonmutating"))
+
+    @property
+    def is_setter(self) -> bool:
+        return self.name == "set" and not self.is_plain
 
     @property
     def visibility(self) -> str:
@@ -210,7 +212,10 @@ class Declarations:
         found.parameters, found.constraints = [*owner.parameters], owner.constraints
         if found.name == "set":
             given = self._parameters(rest[1]) if "(" in spelled else []
-            found.parameters += given or [Parameter("newValue", owner.result)]
+            no_diff = "no_diff" in owner.modifiers or owner.result.startswith("no_diff ")
+            value = Parameter("newValue", owner.result.removeprefix("no_diff "), no_diff=no_diff)
+            found.parameters += given or [value]
+            found.modifiers = found.modifiers - {"no_diff"}
         else:
             found.result = owner.result
         self.functions.append(found)

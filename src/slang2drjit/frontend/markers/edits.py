@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ...model.errors import CompileError
 from ..tokens import Edit, apply_edits
-from . import library, operators, shells, statements
+from . import library, operators, setters, shells, statements
 from .attributes import DROPPED, GIVERS, RULES, attribute_edits
 from .declarations import Attribute, Declarations, Function, identifier
 from .fields import Fields
@@ -22,7 +22,8 @@ _HIDE_CALLS = {"ForceInline", "__unsafeForceInlineEarly", "__readNone", "__NoSid
 class Marking:
     def __init__(self, texts: Mapping[str, str], libraries: Collection[str]) -> None:
         self._libraries = libraries
-        self._files = _with_library_callers({p: Declarations(text) for p, text in texts.items()})
+        files = {path: setters.as_methods(Declarations(text)) for path, text in texts.items()}
+        self._files = _with_library_callers(files)
         self._index = Index(self._files)
         self._appended: dict[str, list[str]] = defaultdict(list)
         self.fields = Fields(self._files)
@@ -52,7 +53,7 @@ class Marking:
         outline = self._files[path].outline
         tokens, body = outline.tokens, outline.words[own.body : own.end] if own.body else []
         function = replace(own, attributes=self._index.attributes(own))
-        top, siblings = self._top(path, function) if own.body else ([], [])
+        top, siblings = self._top(path, function) if own.body and not own.is_setter else ([], [])
         must_inline = "static_assert" in body or path in self._libraries
         dropped = DROPPED | _HIDE_CALLS if own.body and (top or not must_inline) else DROPPED
         givers = [self._of_stub(path, own, x) for x in own.attributes if x.name in GIVERS]
@@ -103,12 +104,13 @@ class Marking:
             rule: giver for rule, giver in given.items() if self._is_far(path, giver, function)
         }
         homes = dict.fromkeys(given, path) | homes | {RULES[x.name]: path for x in attached}
+        is_overloaded = len(self._index.by_name[function.name]) > 1
         top: list[str] = []
         declared: dict[str, list[str]] = defaultdict(list)
         for home in sorted(set(homes.values())):
             rules = sorted(rule for rule in homes if homes[rule] == home)
             keeper, statement = shells.keeper(function, rules)
-            stub = shells.stub(function, attached * (home == path), bool(given))
+            stub = shells.stub(function, attached * (home == path), bool(given) and is_overloaded)
             declared[home] += stub, keeper
             if home != path:
                 link = shells.link(function, rules[0], statement)
@@ -116,6 +118,7 @@ class Marking:
                 declared[home].append(link.definition)
                 statement = link.call
             top.append(statement)
+        top += filter(None, [shells.widening(function, self._index.is_interface)] * bool(top))
         siblings = declared.pop(path, [])
         for home, texts in declared.items():
             self._appended[home] += texts
@@ -147,7 +150,7 @@ class Marking:
                 inner, step = made[chain[: end - 1]], chain[end - 1]
                 made[chain[:end]], text = shells.derivative(inner, step, self._index.is_real)
                 found.append(text)
-        return found + [shells.shell(x) for x in made.values()]
+        return found + [shells.shell(x, f"{k}f" in made or f"{k}b" in made) for k, x in made.items()]
 
 
 def _with_library_callers(files: dict[str, Declarations]) -> dict[str, Declarations]:

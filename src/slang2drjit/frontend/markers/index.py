@@ -40,6 +40,8 @@ class Index:
                 self._bases[scope.path[-1]].update(scope.bases)
             self._type_names.update(map("".join, _TYPE_NAME.findall(" ".join(declared.words))))
         self.types = self._bases.keys()
+        scopes = (scope for declared in files.values() for scope in declared.scopes)
+        self._interfaces = {scope.path[-1] for scope in scopes if scope.keyword == "interface"}
         for path, declared in files.items():
             for use in operators.uses(declared.outline):
                 self._note_use(path, use)
@@ -106,6 +108,9 @@ class Index:
         if (name := last_name(type_)) in self.types:
             return "IDifferentiable" in self._ancestors([name])
         return not _NOT_REAL.match(type_)
+
+    def is_interface(self, type_: str) -> bool:
+        return last_name(type_) in self._interfaces
 
     def module_of(self, path: str) -> str:
         """The file that includes this one, and is not itself included."""

@@ -18,9 +18,9 @@ from .declarations import Attribute, Function, Parameter
 
 SHELL, STUB = "_s2d", "_s2drule"
 BOUND = "m"  # a step of `derivative`
-GENERATED = re.compile(r"_s2d(?:(?:call|probe|keeper|asm|link)\d+|rule|[fbm]*)$")
+GENERATED = re.compile(r"_s2d(?:(?:call|shell|setter|probe|keeper|asm|link)\d+|rule|[fbm]*)$")
 THIS, RESULT, PROBE = 998, 999, 1000  # ports; a parameter's is its place
-FORWARD_RULE, BACKWARD_RULE, SUBSTITUTE = 1, 2, 3
+FORWARD_RULE, BACKWARD_RULE, SUBSTITUTE, WIDENING = 1, 2, 3, 4
 # An entry point has the first, which becomes the second if the module has custom derivatives.
 RULES_HERE, ALL_RULES = "/* rules */", "if (s2d_rule(0)) s2d_all_rules();"
 
@@ -64,7 +64,7 @@ def _override(function: Function) -> str:
     return "override" * ("override" in function.modifiers)
 
 
-def shell(function: Function) -> str:
+def shell(function: Function, has_derivative: bool) -> str:
     name, number = function.identifier, function.number
     declared = f"[Differentiable] {header(function, name + SHELL, True, _override(function))}"
     if not function.body:
@@ -84,10 +84,18 @@ def shell(function: Function) -> str:
     if function.result != "void":
         invoked = f"{function.result} s2d_result = {invoked}"
         after.append(f"return {_entered(RESULT, 's2d_result', 'no_diff' in function.modifiers)};")
+    body = f"{{ {' '.join(before)} s2d_call<{number}>(); {invoked} {' '.join(after)} }}"
+    own = f"[Differentiable] {header(function, _own_shell(function))} {body}"
     return (
         f"{header(function, target)} {{ {head(function, stops=False)} return {_own(function)}; }} "
-        f"{declared} {{ {' '.join(before)} s2d_call<{number}>(); {invoked} {' '.join(after)} }}"
+        f"{declared} {body} {own * (has_derivative and not function.scope.is_type)}"
     )
+
+
+def _own_shell(function: Function) -> str:
+    """The name of one that has no overloads, for `derivative` to apply an operator to."""
+    is_unique = function.body and not function.scope.is_type
+    return function.identifier + (f"_s2dshell{function.number}" if is_unique else SHELL)
 
 
 def _own(function: Function, object_: str = "this") -> str:
@@ -146,6 +154,13 @@ def _left(port: int, value: str, type_: str, no_diff: bool) -> str:
     return kept if no_diff else f"{kept} s2d_leave<{port}>({value});"
 
 
+def widening(function: Function, is_interface: Callable[[str], bool]) -> str:
+    """Slang narrows a parameter of an interface type to what it is given, but a probe takes any."""
+    ports = ((PROBE + port, p) for port, p in _ports(function) if p.direction != "out")
+    kept = " ".join(f"s2d_keep<{k}, {p.type} >({p.name});" for k, p in ports if is_interface(p.type))
+    return f"if (s2d_rule({WIDENING})) {{ {kept} s2d_rule_end(); }}" * bool(kept)
+
+
 def keeper(function: Function, rules: Sequence[int]) -> tuple[str, str]:
     """The probes for these rules and the type that asks for them; and the statement that names it."""
     name = f"{function.identifier}_s2dkeeper{2 * function.number + min(rules)}"
@@ -188,7 +203,7 @@ def derivative(
         value = _own(function, object_.name)
     else:
         new.parameters, new.result = _signature(function, step, is_real)
-        target = f"{step}wd_diff({function.identifier}{SHELL}{function.generic_arguments})"
+        target = f"{step}wd_diff({_own_shell(function)}{function.generic_arguments})"
         value = f"{target}({', '.join(p.name for p in new.parameters)})"
     body = f" {{ return {value}; }}" if function.body else ";"
     return new, header(new, new.name, more=_override(function)) + body
