@@ -64,7 +64,7 @@ def build_defaults(source: SourceStore, function: sig.Function) -> bytes:
     count = sum(len(leaves(function, p)) for p in function.parameters if p.has_default)
     with refusing_by_name(function):
         reader = _reader(source, function, entry.call_of(function, use_defaults=True))
-        spy = CallSpy(reader)
+        spy = CallSpy(reader, has_result=bool(function.result))
         spy.run(reader.entry, [])
         if len(spy.passed) < count:
             raise Refusal("its default values cannot be found. Pass every argument")

@@ -127,5 +127,6 @@ _IDENTITIES: dict[str, Callable[..., Value | None]] = {
     **{"add": _add, "mul": _mul, "sum": _sum, "scale": _product, "chain": _product, "stop": _stop},
     **dict.fromkeys(("cast", "bitcast"), lambda _, type_, x: x if x.type == type_ else None),
     **dict.fromkeys((*_VIEW_OPERATIONS, "take"), _null),
+    "check": lambda _, type_, failed, index: constant(type_, 0) if failed is FALSE else None,
     "carry": lambda make, _, x, y: make("stop", x) if y.op in ("const", "undefined") else None,
 }

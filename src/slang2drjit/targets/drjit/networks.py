@@ -41,21 +41,25 @@ def evaluate(
     view, gradient, stopped = weights
     gradient, first = build("select", stopped, NO_VIEW, gradient), 0
     for layer, rows in enumerate([*[shape.width] * shape.depth, shape.outputs]):
-        y = build.alloc("f32", Memory((rows,)))
-        with build.count(rows) as row:
-
-            def load(at):
-                return build("view_load", view, gradient, at, type="f32", data="")
-
-            total = load(build("add", row, first + rows * len(x)))
-            start = build("add", build("mul", row, len(x)), first)
-            for k, value in enumerate(x):
-                total = build("fma", load(build("add", start, k)), value, total)
-            build.store(y, row, total)
+        y = _layer(build, (view, gradient), first, rows, x)
         first += rows * (len(x) + 1)
-        x = [build.load(y, constant("u32", k)) for k in range(rows)]
-        x = [_activated(build, v, shape.activation) for v in x] if layer < shape.depth else x
+        x = [_activated(build, v, shape.activation) for v in y] if layer < shape.depth else y
     return x
+
+
+def _layer(
+    build: Builder, weights: tuple[Value, Value], first: int, rows: int, x: Sequence[Value]
+) -> list[Value]:
+    def weight(start: Value, offset: int) -> Value:
+        return build("view_load", *weights, build("add", start, offset), type="f32", data="")
+
+    y = build.alloc("f32", Memory((rows,)))
+    with build.count(rows) as row:
+        total, start = weight(row, first + rows * len(x)), build("mul", row, len(x))
+        for k, value in enumerate(x):
+            total = build("fma", weight(start, first + k), value, total)
+        build.store(y, row, total)
+    return [build.load(y, constant("u32", k)) for k in range(rows)]
 
 
 def _activated(build: Builder, x: Value, activation: int) -> Value:

@@ -11,8 +11,9 @@ from ...autodiff.request import Derivative, Request
 from ...frontend.cuda.lowering import Functions
 from ...frontend.cuda.operands import Address, Operand, Place, Values
 from ...frontend.cuda.program import Program
+from ...frontend.cuda.survey import CONTEXT
 from ...frontend.cuda.syntax import Definition
-from ...frontend.cuda.types import Type, stem
+from ...frontend.cuda.types import VOID, Type, stem
 from ...frontend.markers.fields import Fields
 from ...ir.builder import Builder
 from ...ir.nodes import Function, Memory, Value, constant
@@ -149,7 +150,9 @@ class Inlining(BufferReads):
         if shape := networks.shape_of(self.program, definition):
             weights, x = (self.load(self._passed_value(x)) for x in args[:2])
             leaves = networks.evaluate(self.build, shape, weights.leaves, x.leaves)
-            return Values(self.types[definition.result], tuple(leaves))
+            result = self.dereference(args[2])  # Slang returns an array through a pointer
+            self.assign(result, Values(self.load(result).type, tuple(leaves)))
+            return self.zeros(VOID)
         # So that a value and its derivative have the same operations, which Dr.Jit then shares.
         is_library = not self.differentiated and self.program.is_of_library(definition)
         found = self.library_call(definition, args) if is_library else None
@@ -163,8 +166,7 @@ class Inlining(BufferReads):
         if self._reader.checks and type_ and type_.kind == "array":
             build, wide = self.build, "u64" if index.type.endswith("64") else "u32"
             failed = build("le", type_.length, build.cast(index, wide))
-            if not failed.is_(False):
-                build("check", failed, index, type="void", data=("array", type_.length))
+            build("check", failed, index, type="void", data=("array", type_.length))
         return super().element(base, index)
 
     def _global(self, name: str) -> Operand:
@@ -188,20 +190,18 @@ class Inlining(BufferReads):
 class CallSpy(Inlining):
     """Notes the arguments of the last call that the entry point makes."""
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Reader, has_result: bool) -> None:
         super().__init__(reader, False)
         self.passed: list[Value] = []
-        self._entry_depth = 1
+        self._entry_depth, self._has_result = 1, has_result
 
     def special_call(self, definition: Definition, args: Sequence[Operand]) -> Operand | None:
         if definition.name.startswith("s2d_body"):
             self._entry_depth += 1
         elif self.depth == self._entry_depth and not definition.name.startswith("s2d_"):
-            values = (self._passed_value(x) for x in args)
-            own = (x for x in values if getattr(x, "type", None) is not self._context)
+            pairs = zip(definition.parameters, args, strict=True)
+            own = [self._passed_value(x) for (type_, _), x in pairs if not CONTEXT.match(type_)]
+            if self._has_result and self.types[definition.result] is VOID:
+                del own[-1:]  # the pointer through which an array is returned
             self.passed = [leaf for x in own for leaf in self.load(x).leaves]
         return super().special_call(definition, args)
-
-    @property
-    def _context(self) -> Type | None:
-        return self.types[self.program.context] if self.program.context else None

@@ -1,5 +1,6 @@
 // Multi-layer perceptrons whose weights are a DiffTensorView. docs/neural.md describes them, and
-// include/mlp.h has what kernels run.
+// include/mlp.h has what kernels run. In a plain function, targets/drjit/networks.py stands in
+// for `evaluate`.
 module mlp;
 
 public enum Activation { ReLU, LeakyReLU, Tanh, Sigmoid }
@@ -12,18 +13,12 @@ float activated(float x, int activation)
     return x > 0 ? x : activation == int(Activation.LeakyReLU) ? 0.01 * x : 0;
 }
 
-#ifdef TensorView  // renamed, so this is for a plain function, which is best as straight-line code
-#define EACH(count) [ForceUnroll]
-#else
-#define EACH(count) [MaxIters(count)]
-#endif
-
 [Differentiable]
 float[O] layer<let I : int, let O : int>(
     DiffTensorView<float> w, uint first, float[I] x, int activation)
 {
     float[O] y = {};
-    EACH(O) for (int o = 0; o < O; o++)
+    [MaxIters(O)] for (int o = 0; o < O; o++)
     {
         float sum = w.load(first + O * I + o);
         [ForceUnroll] for (int i = 0; i < I; i++) sum += w.load(first + o * I + i) * x[i];
@@ -44,13 +39,6 @@ float[Out] layers<SHAPE>(DiffTensorView<float> w, float[In] x)
     return layer<Width, Out>(w, (In + 1) * Width + (Depth - 1) * (Width + 1) * Width, h, -1);
 }
 
-#ifdef TensorView
-[Differentiable]
-float[Out] evaluate<SHAPE, let Half : int>(DiffTensorView<float> w, float[In] x)
-{
-    return layers<NETWORK>(w, x);
-}
-#else
 // A view's `sizes` is how generated code gets at its handle; see cuda/rewrite.py. Results are
 // `out` parameters, since Slang loses an array that an intrinsic returns.
 #define CALL(text) { __target_switch { case cuda: __intrinsic_asm text, NETWORK, Half; } }
@@ -82,7 +70,6 @@ void evaluateBackward<SHAPE, let Half : int>(
     backward<NETWORK, Half>(w.primal, x.p, dy, dx);
     x = diffPair(x.p, dx);
 }
-#endif
 
 // Python alone can make one, which is where the number of weights is checked.
 #define DECLARE(Name, field, Half) \

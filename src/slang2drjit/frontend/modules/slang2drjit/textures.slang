@@ -4,12 +4,6 @@ module textures;
 
 static const int NEAREST = 0, CLAMP = 1, MIRROR = 2;  // as in values/resources.py
 
-#ifdef TensorView  // renamed, so this is for a plain function, which is best as straight-line code
-#define EACH(count) [ForceUnroll]
-#else
-#define EACH(count) [MaxIters(count)]
-#endif
-
 public struct SamplerState
 {
     internal int s2d_filter;
@@ -90,7 +84,7 @@ float4 sampled<let D : int, let C : int>(
     let high = wrapped<D>(int3(cell) + offset + 1, size, sampler.s2d_wrap);
     let fraction = (scaled - cell) * (blends ? 1.0 : 0.0);
     float4 sum = 0;
-    EACH(8) for (int corner = 0; corner < 1 << D; corner++)
+    [MaxIters(8)] for (int corner = 0; corner < 1 << D; corner++)
     {
         let upper = bool3((corner & 1) != 0, (corner & 2) != 0, (corner & 4) != 0);
         float weight = 1;
