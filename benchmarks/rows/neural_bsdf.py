@@ -138,7 +138,11 @@ def measure(inputs: int, width: int, context: Context) -> dict[str, Any]:
         checks = [
             check("first gradient, s", ours["first"], None),
             check("over drjit's", ours["first"] / theirs["first"], 1.5),
-            check("difference in the gradient's norm", error, 1e-3 if context.backend == "llvm" else 0.1),
+            check(
+                "difference in the gradient's norm",
+                error,
+                1e-3 if context.backend == "llvm" else 0.1,
+            ),
         ]
     return {"sides": sides, "checks": checks}
 

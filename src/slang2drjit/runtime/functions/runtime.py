@@ -21,6 +21,7 @@ import drjit as dr
 
 from ...model.errors import BundleError, UnsupportedCapability
 from ...model.leaves import TYPE_NAMES
+from . import layers
 
 FORMAT = 2
 
@@ -187,3 +188,11 @@ class Trace:
         if id(table) not in self._tables:
             self._tables[id(table)] = type_(table)
         return dr.gather(type_, self._tables[id(table)], index, valid)
+
+    # The layers of a network. `place` has the fields of a `layers.Matrix` that follow its data.
+
+    def product(self, data: Any, place: Any, transposed: bool, *x: Any) -> list[Any]:
+        return layers.product(self, layers.Matrix(data, *place), transposed, x)
+
+    def add_outer_product(self, data: Any, active: Any, place: Any, *sides: Any) -> None:
+        layers.add_outer_product(self, layers.Matrix(data, *place), active, sides)

@@ -11,6 +11,7 @@ from ...model.abi import MAX_RANK, Mode
 from .arithmetic import Arithmetic, held
 from .buffers import EXTENT, RANK, STRIDE
 from .constants import element_of
+from .layers import OUTER_PRODUCT, PRODUCT
 from .limits import Refusal
 from .ranges import Ranges
 
@@ -40,6 +41,7 @@ class _Accesses(Arithmetic):
         super().__init__()
         self._views, self._mode = views, mode
         self._roots, self._ranges = Roots(function), Ranges(function)
+        self._products: dict[Value, list[Value]] = {}
         self.sites: dict[Site, int] = {}
         self._site, self._index = (self.build.variable(constant("u32", 0)) for _ in range(2))
         self._objects = {x.number: view for view, x in views.items() if not x.is_gradient}
@@ -74,6 +76,12 @@ class _Accesses(Arithmetic):
             self.values[old] = self._read(old)
         elif op == "accumulate":
             self._accumulate(old)
+        elif old.data is PRODUCT:
+            self._products[old] = self._product(old)
+        elif op == "field" and old.args[0] in self._products:
+            self.values[old] = self._products[old.args[0]][old.data]
+        elif old.data is OUTER_PRODUCT:
+            self._outer_product(old)
         elif op == "check":
             self._check(old)
         elif op == "text" and old.data in _SHAPES:
@@ -147,8 +155,31 @@ class _Accesses(Arithmetic):
     def _accumulate(self, old: Value) -> None:
         _, *at, gradient = self.args(old)
         for view, chosen in self._candidates(old.args[0]) if self._mode == "backward" else ():
-            place, source = self._located(view, chosen, at, False), self._objects[view.number]
-            self.build("accumulate", source, *place, self._poisoned(gradient), type="void")
+            (offset, valid), term = self._located(view, chosen, at, False), self._poisoned(gradient)
+            self.build("accumulate", self._objects[view.number], valid, offset, term, type="void")
+
+    def _product(self, old: Value) -> list[Value]:
+        build, (_, first, rows, columns, bias, transposed, *x) = self.build, self.args(old)
+        results = [constant("f32", 0)] * (columns if transposed.data else rows).data
+        for view, chosen in self._candidates(old.args[0]):
+            if view.is_gradient and self._mode != "forward":
+                continue
+            name, source = (
+                "tangent_product" if view.is_gradient else "product",
+                self._objects[view.number],
+            )
+            whole = build(name, source, first, rows, columns, bias, transposed, *x, type=old.type)
+            items = (
+                build("item", whole, constant("u32", k), type="f32") for k in range(len(results))
+            )
+            results = [build("select", chosen, *pair) for pair in zip(items, results, strict=True)]
+        return results
+
+    def _outer_product(self, old: Value) -> None:
+        args = [self._poisoned(x) for x in self.args(old)[1:]]
+        for view, chosen in self._candidates(old.args[0]) if self._mode == "backward" else ():
+            source = self._objects[view.number]
+            self.build("accumulate", source, chosen, *args, type="void", data="outer_product")
 
     def _shape(self, old: Value) -> Value:
         build, result, name = self.build, constant("u32", 0), _SHAPES[old.data]

@@ -18,7 +18,7 @@ _BRANCH_COST = 120  # a cheaper branch runs in every lane; a dearer one becomes 
 _RESULT_COST = 10  # of each value that leaves one
 _MAX_BRANCH_DEPTH = 3  # in each loop: Python allows 100 levels of indentation
 _TYPES = {"bool": "mask"}  # names in lowered code, where they differ from the IR's
-_TAKE_A_NUMBER = ("load", "store", "extent", "stride", "spacing")  # as their second operand
+_NAMED = 6  # operands, in a row that has a {rest}
 
 Guarded = tuple[Value | Loop, tuple[Value, ...]]  # with the masks of the branches around it
 
@@ -130,14 +130,16 @@ class _Writer:
             )
             return f"{self.name(value)} = c.{make}({type_}, {value.data.size})"
         op, args = name_of(value), value.args
-        is_number = op in _TAKE_A_NUMBER and args[1].known
-        texts = [str(x.data) if k == 1 and is_number else self.use(x) for k, x in enumerate(args)]
+        row = OPERATIONS[op]
+        texts = [
+            str(x.data) if k in row.numbers and x.known else self.use(x) for k, x in enumerate(args)
+        ]
         if op in ("quotient", "modulo") and (not args[1].known or args[1].data in (0, -1)):
             # Only here: a guard made earlier could come out of a branch or a loop as zero.
             texts[1] = f"c.divisor({texts[0]}, {texts[1]})"
         if op == "store" and args[3].type == "bool":
             texts[3] = f"u32({texts[3]})"
-        python = OPERATIONS[op].python.format(*texts, type=_type(value))
+        python = row.python.format(*texts, type=_type(value), rest=", ".join(texts[_NAMED:]))
         if op == "load" and value.type == "bool":
             python += " != 0"
         return f"{self.name(args[0] if op == 'store' else value)} = {python}"

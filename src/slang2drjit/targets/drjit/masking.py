@@ -45,8 +45,8 @@ class _Masking(Copier):
             stored = args[-1:] * (op == "store")
             self.values[old] = build(op, args[0], *self._located(old), *stored, type=old.type)
         elif old.op == "accumulate":
-            view, offset, valid, gradient = args
-            build(old.op, view, offset, build("and", self._mask, valid), gradient, type="void")
+            view, valid, *rest = args
+            build(old.op, view, build("and", self._mask, valid), *rest, type="void", data=old.data)
         else:
             super().value(old)
 

@@ -1,4 +1,4 @@
-"""The networks of `slang2drjit.mlp`, with a loop over the outputs of each layer."""
+"""The networks of `slang2drjit.mlp`, as layers and activations."""
 
 import re
 from collections.abc import Sequence
@@ -9,7 +9,8 @@ from ...frontend.cuda.syntax import Definition
 from ...frontend.cuda.types import stem
 from ...frontend.shipped import is_shipped
 from ...ir.builder import Builder
-from ...ir.nodes import NO_VIEW, Memory, Value, constant
+from ...ir.nodes import NO_VIEW, Value, constant
+from .layers import Layer
 
 _RELU, _LEAKY_RELU, _TANH, _SIGMOID = range(4)  # as in mlp.slang
 
@@ -41,25 +42,10 @@ def evaluate(
     view, gradient, stopped = weights
     gradient, first = build("select", stopped, NO_VIEW, gradient), 0
     for layer, rows in enumerate([*[shape.width] * shape.depth, shape.outputs]):
-        y = _layer(build, (view, gradient), first, rows, x)
+        y = Layer(first, rows, len(x)).apply(build, view, gradient, x)
         first += rows * (len(x) + 1)
         x = [_activated(build, v, shape.activation) for v in y] if layer < shape.depth else y
     return x
-
-
-def _layer(
-    build: Builder, weights: tuple[Value, Value], first: int, rows: int, x: Sequence[Value]
-) -> list[Value]:
-    def weight(start: Value, offset: int) -> Value:
-        return build("view_load", *weights, build("add", start, offset), type="f32", data="")
-
-    y = build.alloc("f32", Memory((rows,)))
-    with build.count(rows) as row:
-        total, start = weight(row, first + rows * len(x)), build("mul", row, len(x))
-        for k, value in enumerate(x):
-            total = build("fma", weight(start, first + k), value, total)
-        build.store(y, row, total)
-    return [build.load(y, constant("u32", k)) for k in range(rows)]
 
 
 def _activated(build: Builder, x: Value, activation: int) -> Value:

@@ -16,9 +16,10 @@ NUMPY |= {"u64": np.uint64, "f16": np.float16, "f32": np.float32, "f64": np.floa
 
 
 class Operation(NamedTuple):
-    python: str  # {0}... are the operands, and {type} is the result's
+    python: str  # {0}... are the operands, {rest} those it does not name, and {type} the result's
     fold: Callable[..., Any] | None = None  # on NumPy scalars; the IR folds the others itself
     cost: int = 1  # roughly, in additions
+    numbers: Sequence[int] = ()  # the operands that are Python numbers, if they are constants
 
 
 def _unsigned(a: Any) -> int:
@@ -29,6 +30,7 @@ def _library(name: str, fold: Callable[..., Any], cost: int = 20) -> Operation:
     return Operation(f"dr.{name}({{0}})", fold, cost)
 
 
+_PRODUCT = "({1}, {2}, {3}, {4}), {5}, {rest}"
 _CIRCULAR = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 OPERATIONS = {
     "add": Operation("{0} + {1}", operator.add),
@@ -71,24 +73,34 @@ OPERATIONS = {
     "atan2": Operation("dr.atan2({0}, {1})", np.arctan2, 25),
     "pow": Operation("c.power({0}, {1})", np.power, 45),
     # Of views. The second operand of these three is an axis, or a number of indices.
-    "extent": Operation("{0}.extent({1})", cost=0),
-    "stride": Operation("{0}.stride({1})", cost=0),
-    "spacing": Operation("{0}.spacing({1})", cost=0),
+    **{n: Operation(f"{{0}}.{n}({{1}})", None, 0, [1]) for n in ("extent", "stride", "spacing")},
     "rank": Operation("{type}({0}.rank)", cost=0),
-    # These take an offset, a mask, and for the last a value.
+    # These take an offset and a mask. In an effect on a view, the mask comes first.
     "gather": Operation("{0}.load({type}, {1}, {2})", cost=8),
     "gather_tangent": Operation("{0}.tangent({type}, {1}, {2})", cost=8),
-    "accumulate": Operation("{0}.accumulate({1}, c.lanes & {2}, {3})", cost=30),
-    # Of local and constant arrays, likewise.
-    "load": Operation("c.read({0}, {1}, {2})", cost=8),
-    "store": Operation("c.write({0}, {1}, {2}, {3})", cost=8),
+    "accumulate": Operation("{0}.accumulate({2}, c.lanes & {1}, {3})", cost=30),
+    # See layers.py.
+    "product": Operation(f"c.product({{0}}.data, {_PRODUCT})", None, 1000, range(1, 6)),
+    "tangent_product": Operation(
+        f"c.product({{0}}.derivative, {_PRODUCT})", None, 1000, range(1, 6)
+    ),
+    "item": Operation("{0}[{1}]", None, 0, [1]),
+    "outer_product": Operation(
+        "c.add_outer_product({0}.derivative, {1}, ({2}, {3}, {4}, {5}), {rest})",
+        None,
+        1000,
+        range(2, 6),
+    ),
+    # Of local and constant arrays: an offset, a mask, and for a store the value.
+    "load": Operation("c.read({0}, {1}, {2})", None, 8, [1]),
+    "store": Operation("c.write({0}, {1}, {2}, {3})", None, 8, [1]),
     "lookup": Operation("c.lookup({type}, {0}, {1}, {2})", cost=8),
 }
 
 
 def name_of(value: Value) -> str:
     """Its row in the table."""
-    return value.data if value.op == "text" else value.op
+    return value.data or value.op
 
 
 class TargetBuilder(Builder):
