@@ -179,7 +179,13 @@ class Activity:
                 times.append(self._time)
                 totals.append(total)
             if root in self._request.views and not (is_followed or self._request.nested):
-                self._cut(stored, None, value, refusals.BY_ADDRESS)
+                self._write_by_address(value, stored, self._request.views[root])
+
+    def _write_by_address(self, write: Value, stored: Sequence[Value], gradient: Value) -> None:
+        is_atomic = write.op == "foreign" and write.data.what == "an atomic"
+        if write.op == "write" or (is_atomic and not write.data.text.startswith(ADD)):
+            stored = [*stored, gradient]  # what it replaces would keep its derivative
+        self._cut(stored, None, write, refusals.REPLACED if is_atomic else refusals.BY_ADDRESS)
 
     def _link_plain_memory(self) -> None:
         for root, load, (horizon,) in self._loaded:

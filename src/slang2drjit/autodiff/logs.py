@@ -42,7 +42,7 @@ class _Finder:
         self._meetings = 0  # barriers and wave operations so far
         self._conditions: list[Value] = []  # that decide which threads come to those
         self._sources: dict[Value, Sequence[Value]] = {}  # of the variables of loops
-        self._decisions: dict[Value, tuple[Loop, ...]] = {}  # what rounding may change
+        self._rounded: dict[Value, tuple[Loop, ...]] = {}  # what rounding may change
         self._visit(function.body, ())
 
     def _visit(self, body: Sequence[Node], loops: tuple[Loop, ...]) -> None:
@@ -65,18 +65,18 @@ class _Finder:
                 self._note_writes(node)
                 self._in_loops += [(node, loops)] * bool(loops)
                 self._meetings += isinstance(node, Value) and node.op in ("wave", "barrier")
-            elif loops and node.type not in FLOATS and any(x.type in FLOATS for x in node.args):
-                self._decisions[node] = loops
+            elif loops and (node.type in FLOATS or any(x.type in FLOATS for x in node.args)):
+                self._rounded[node] = loops
 
     def _fragile(self) -> Iterator[tuple[Value, _Entry]]:
-        """A replay may round otherwise. If it then went another way, threads would wait for ever."""
+        """A replay may round otherwise. If it then went another way, threads would hang."""
         seen, pending = set(), self._conditions
         while pending:
             if (value := pending.pop()) in seen or value.type in FLOATS:
                 continue
             seen.add(value)
-            if value in self._decisions:
-                yield value, _Entry(None, self._decisions[value])
+            if value in self._rounded:
+                yield value, _Entry(None, self._rounded[value])
             elif value.op in PURE or value in self._sources:
                 pending += self._sources.get(value, value.args)
 
@@ -99,6 +99,10 @@ class _Finder:
     def entries(self) -> Iterator[tuple[Value, _Entry]]:
         yield from self._fragile()
         for node, loops in self._in_loops:
+            # The rule finds the lane that gave the result by comparing the two.
+            if isinstance(node, Value) and node.op == "wave" and node.data in ("min", "max"):
+                given = node.args[1]
+                yield from [(given, _Entry(None, at))] if (at := self._rounded.get(given)) else ()
             source = node.args[0] if isinstance(node, Value) and node.op == "output" else node
             reads, _, once = effects(source)
             is_local = isinstance(node, Value) and node.op == "load"

@@ -14,8 +14,12 @@ RELOADED = (
     "it from that. If no derivative is wanted, store detach(value)."
 )
 BY_ADDRESS = (
-    "this writes to a DiffTensorView in a way that has no derivative. Use a store, or "
-    f"InterlockedAdd on its .primal. {_IF_MEANT}"
+    "this writes to a DiffTensorView by address, which has no derivative. Use a store, or "
+    "InterlockedAdd on its .primal. If no derivative is wanted there, write to a TensorView."
+)
+REPLACED = (
+    "of the atomic operations on a DiffTensorView, only InterlockedAdd on its .primal has a "
+    "derivative. If none is wanted there, use a TensorView."
 )
 ATOMIC = f"of the atomic operations, only adding a float has a derivative. {_IF_MEANT}"
 ATOMIC_RESULT = (
@@ -49,7 +53,8 @@ def no_rule(name: str, mode: Mode, is_users: bool) -> str:
             f"this calls the library's '{name}', which has no {mode} derivative. Use {other} mode, "
             "or for a network, slang2drjit.mlp."
         )
+    source = "differentiate its body" if mode == "forward" else "work it out from the other"
     return (
         f"'{name}' has a custom {other} derivative, but no {mode} one. Add a "
-        f"[{mode.title()}Derivative], or [{mode.title()}Differentiable] to differentiate its body."
+        f"[{mode.title()}Derivative], or [{mode.title()}Differentiable] to {source}."
     )

@@ -75,7 +75,8 @@ class Replayer(Copier):
         if old.op == "logged":
             value, log, position = self.args(old)
             is_real = fresh is None or old.args[1] in fresh
-            self.values[old] = value if is_real else self.build.load(log, position)
+            value = value if is_real else self.build.load(log, position)
+            self.values[old] = self.values[old.args[0]] = value  # its rule may need its result
         elif fresh is not None and must_run(old) and not fresh.intersection(old.args[:1]):
             self.values[old] = undefined(old.type)
         else:

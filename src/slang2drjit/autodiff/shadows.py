@@ -23,8 +23,8 @@ class Shadows:
         return self._of[memory]
 
     def allocate(self, memory: Value, zeroed: bool) -> None:
-        space = "spilled" if memory.data.space == "spilled" else "local"
-        shadow = Memory(memory.data.shape, space, zeroed or memory.data.zeroed)
+        shape, space, is_zeroed = memory.data[:3]
+        shadow = Memory(shape, "spilled" if space == "spilled" else "local", zeroed or is_zeroed)
         self._of[memory] = self._build.alloc(derivative_type(memory.type), shadow)
 
     def allocate_globals(self, function: Function, request: Request) -> None:

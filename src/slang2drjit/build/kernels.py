@@ -27,7 +27,7 @@ _MAX_PYTHON_DEPTH = 8000
 
 
 def build_slang_cuda(source: "SourceStore", kernel: int, derivative: bool) -> bytes:
-    """Slang's code for a kernel, and its fields if it has markers. Both modes start from the same."""
+    """Slang's code for a kernel, and its fields if it has markers. Both modes share it."""
     function = source.signature.functions[kernel]
     generate = functools.partial(source.slang, _subject(function, "primal"), "kernel")
     code, fields = generate({function.module_path: write_wrapper(function)}, derivative)

@@ -28,7 +28,8 @@ def effects(node: Value | Call) -> Effects:
     if isinstance(node, Call):
         given = dict(zip(node.function.inputs, node.args, strict=True))
         reads, writes, once = _of_function(node.function)
-        return Effects(*(tuple(given.get(x, x) for x in part) for part in (reads, writes)), once)
+        reads, writes = (tuple(given.get(x, x) for x in part) for part in (reads, writes))
+        return Effects(reads, writes, once)
     op, first = node.op, node.args[:1]
     if op in ("load", "view_load", "tangent"):
         return Effects(first)

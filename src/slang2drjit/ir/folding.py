@@ -121,11 +121,25 @@ def _mul(_: Make, type_: str, a: Value, b: Value) -> Value | None:
     return a if b.is_(1) else b if a.is_(1) else None
 
 
+def _conversion(_: Make, type_: str, x: Value) -> Value | None:
+    return x if x.type == type_ else None
+
+
 _VIEW_OPERATIONS = ("view_load", "view_store", "view_add", "tangent", "set_tangent", "accumulate")
 _IDENTITIES: dict[str, Callable[..., Value | None]] = {
-    **{"select": _select, "and": _logical(TRUE), "or": _logical(FALSE), "not": _not, "neg": _neg},
-    **{"add": _add, "mul": _mul, "sum": _sum, "scale": _product, "chain": _product, "stop": _stop},
-    **dict.fromkeys(("cast", "bitcast"), lambda _, type_, x: x if x.type == type_ else None),
-    **dict.fromkeys((*_VIEW_OPERATIONS, "take"), _null),
+    "select": _select,
+    "and": _logical(TRUE),
+    "or": _logical(FALSE),
+    "not": _not,
+    "neg": _neg,
+    "add": _add,
+    "mul": _mul,
+    "sum": _sum,
+    "scale": _product,
+    "chain": _product,
+    "stop": _stop,
+    "cast": _conversion,
+    "bitcast": _conversion,
     "carry": lambda make, _, x, y: make("stop", x) if y.op in ("const", "undefined") else None,
 }
+_IDENTITIES |= dict.fromkeys((*_VIEW_OPERATIONS, "take"), _null)

@@ -38,7 +38,8 @@ class _Printer:
             elif isinstance(node, Loop):
                 yield from self._loop(node)
             elif isinstance(node, Call):
-                yield f"{self.declare(node.results)} = call {node.rules.name} {self.names(node.args)}"
+                results = self.declare(node.results)
+                yield f"{results} = call {node.rules.name} {self.names(node.args)}"
             else:
                 yield self._value(node)
 

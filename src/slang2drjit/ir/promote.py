@@ -78,7 +78,7 @@ class Promoter(Copier):
                 self._find_writes(node.then, found)
                 self._find_writes(node.otherwise, found)
             elif isinstance(node, Loop):
-                self._find_writes(node.body, inner := {})
+                self._find_writes(node.body, inner := dict[tuple[Value, tuple[int, ...]], None]())
                 own = {x for x in node.body if isinstance(x, Value) and x.op == "alloc"}
                 self._written[node] = {slot: None for slot in inner if slot[0] not in own}
                 found |= self._written[node]

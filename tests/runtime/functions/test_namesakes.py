@@ -6,7 +6,7 @@ import pytest
 from support import ONE_THREAD, check, load, tracked
 
 import slang2drjit
-from slang2drjit import ArgumentError, GradientError, UnsupportedCapability
+from slang2drjit import ArgumentError, UnsupportedCapability
 
 pytestmark = pytest.mark.parity
 
@@ -144,6 +144,6 @@ def test_a_differential_with_fields_of_its_own(cpu, fields):
         """.format(*fields)
     )
     check(lambda a, b: m.f(m.S(a, b)), lambda a, b: np.sin(a) + 30 * b, cpu.Float(1), cpu.Float(2))
-    y = m.k(s=m.S(tracked(cpu.Float(1)), 2), y=cpu.Float(0)).launchRaw(**ONE_THREAD)
-    with pytest.raises(GradientError, match="Differential of 'S'"):
-        dr.backward(y)
+    a, b = tracked(cpu.Float(1)), tracked(cpu.Float(2))
+    dr.backward(m.k(s=m.S(a, b), y=cpu.Float(0)).launchRaw(**ONE_THREAD))
+    assert (dr.grad(a)[0], dr.grad(b)[0]) == pytest.approx((np.cos(1), 30))

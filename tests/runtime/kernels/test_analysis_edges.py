@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from support import THREAD, load, tracked
 
-from slang2drjit import GradientError
 from slang2drjit.build.kernels import _translation_unit
 from slang2drjit.model import abi
 from slang2drjit.targets.cuda import values
@@ -111,13 +110,14 @@ def test_divergent_calls_with_constant_indices_do_not_share_a_sum(ad):
     assert list(dr.grad(p)) == [32, 64]
 
 
-def test_a_lost_derivative_is_blamed_on_the_kernel_that_was_run(cpu):
+def test_a_view_keeps_its_gradient_in_an_unmarked_function(cpu):
     module = load("""float rd(DiffTensorView x) { return x[0]; }
         [CUDAKernel] [Differentiable] void one(DiffTensorView x, DiffTensorView y) { y[0] = rd(x); }
         [CUDAKernel] [Differentiable] void two(DiffTensorView x, DiffTensorView y) { y[0] = rd(x); }
     """)
-    with pytest.raises(GradientError, match=":3: 'rd' is not differentiable"):
-        module.two._overloads[0].pass_for("backward")
+    x = tracked(cpu.Float(2))
+    dr.backward(3 * module.two(x=x).autoLaunch())
+    assert dr.grad(x)[0] == 3
 
 
 @pytest.mark.parametrize("flags", [(), ("-g0",), ("-gnone",)])

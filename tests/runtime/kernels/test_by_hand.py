@@ -182,9 +182,9 @@ def test_the_gradient_of_a_pytree_must_have_its_form(cpu, pack, gradient, messag
         assert (list(dr.grad(x)), list(dr.grad(y))) == ([2, 2], [3, 3])
 
 
-def test_outputs_that_are_written_only_through_primal_warn(cpu):
+def test_an_atomic_add_through_primal_has_a_gradient(cpu):
     source = """[CUDAKernel] [Differentiable] void splat(DiffTensorView x, DiffTensorView y)
         { float old; y.primal.InterlockedAdd(0, x[0], old); }"""
-    y = slang2drjit.loadSource(source).splat(x=tracked(cpu.Float(2)), y=cpu.Float(1)).autoLaunch()
-    with pytest.warns(slang2drjit.GradientWarning, match="only through .primal"):
-        dr.backward(y)
+    x = tracked(cpu.Float(2))
+    dr.backward(3 * slang2drjit.loadSource(source).splat(x=x, y=cpu.Float(1)).autoLaunch())
+    assert dr.grad(x)[0] == 3

@@ -337,8 +337,6 @@ def mixed(module, types, **changes):
     [
         (lambda m, t, x: mixed(m, t, plain=x), "'plain' is TensorView<float>"),
         (lambda m, t, x: mixed(m, t, plain=x, x=x), "only a DiffTensorView has one"),
-        (lambda m, t, x: mixed(m, t, settings={"gain": x}), "'settings.gain'"),
-        (lambda m, t, x: m.unmarked(x=x).launchRaw(**ONE_THREAD), "is not [Differentiable]"),
         (lambda m, t, x: m.intoPlain(x=x).launchRaw(**ONE_THREAD), "stores to no DiffTensorView"),
         (lambda m, t, x: mixed(m, t, x=x, y=dr.detached_t(t.Float)(0)), "cannot carry"),
         (lambda m, t, x: m.inPlace(x=x).launchRaw(**ONE_THREAD), "stops being a leaf"),
@@ -351,6 +349,19 @@ def test_a_lost_gradient_gives_one_warning(module, ad, launch, message):
     x = tracked(ad.Float(1))
     with dr.suspend_grad():
         assert caught(lambda: launch(module, ad, x))[1] == []
+
+
+@pytest.mark.parametrize(
+    "launch",
+    [
+        lambda m, t, x: mixed(m, t, settings={"gain": x}),
+        lambda m, t, x: m.unmarked(x=x).launchRaw(**ONE_THREAD),
+    ],
+)
+def test_a_gradient_needs_no_attribute_or_interface(module, ad, launch):
+    x = tracked(ad.Float(1))
+    assert caught(lambda: dr.backward(launch(module, ad, x)))[1] == []
+    assert dr.grad(x)[0] == 1
 
 
 @pytest.mark.parametrize(

@@ -37,10 +37,10 @@ def test_the_reverse_sweep_reads_the_values_from_before_the_launch(ad, name):
     check(lambda y: kernel(y=y).autoLaunch(), lambda y: y * y, ad.Float(2, 3), modes=["backward"])
 
 
-def test_a_read_in_the_reverse_sweep_that_may_be_too_late_is_reported(cpu):
-    y = load(SOURCE).repeated(y=tracked(cpu.Float(2)) * 1).launchRaw(**ONE_THREAD)
-    with pytest.warns(GradientWarning, match="'y'.*reads it in the reverse sweep"):
-        dr.backward(y)
+def test_a_value_that_a_loop_stores_over_again_and_again(cpu):
+    x = tracked(cpu.Float(2))
+    dr.backward(load(SOURCE).repeated(y=x * 1).launchRaw(**ONE_THREAD))
+    assert dr.grad(x)[0] == 4 * 2**3
 
 
 def test_a_backward_kernel_must_clear_the_gradient_of_what_was_stored_over(cpu):

@@ -43,7 +43,7 @@ _GPU_DEVICE = "/dev/nvidiactl"
 class _SnapshotUnit(Unit):
     """Reads an earlier snapshot, and never the disk."""
 
-    files: Snapshot = field(default_factory=dict)
+    files: Snapshot = field(default_factory=dict, hash=False)
 
     def read(self, path: str) -> str | None:
         return self.files.get(path)

@@ -11,7 +11,7 @@ from .types import Member, Type, stem
 def pairs(
     program: Program, type_: Type, differential: Type, where: object
 ) -> list[tuple[int, int]]:
-    """Each leaf of the differential that stands for one of the type: their places, in that order."""
+    """The place of each leaf of the type that has one in the differential, and of that one."""
 
     def match(primal: Type, other: Type, i: int, j: int) -> Iterator[tuple[int, int]]:
         if primal.name.startswith("AnyValue"):

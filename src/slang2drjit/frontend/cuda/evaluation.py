@@ -192,9 +192,9 @@ class Evaluation(Operands, ABC):
     def _braces(self, type_: Type | None, items: Sequence[Node]) -> Operand:
         if type_ is None or (type_.leaf and type_.leaf not in SCALARS):
             raise Unsupported("braces of an unknown type")
-        if type_.element and len(items) == 1 and _is_list(items[0]):
-            if type_.length > 1 or type_.element.leaf:
-                items = items[0].children
+        is_wrapped = type_.element and (type_.length > 1 or type_.element.leaf)
+        if is_wrapped and len(items) == 1 and _is_list(items[0]):
+            items = items[0].children
         parts = [part for _, part in type_.parts()] or [type_]
         if len(items) > len(parts):
             leaves = [x for item in items for x in self.load(self.evaluate(item)).leaves]

@@ -96,7 +96,7 @@ def _joined(slots: Sequence[Slot], ports: Ports) -> list[Value]:
 
 
 def views_among(slots: Sequence[Type], inputs: Sequence[Value]) -> dict[Value, Value]:
-    found, start = {}, 0
+    found, start = dict[Value, Value](), 0
     for type_ in slots:
         found |= {inputs[k]: inputs[k + 1] for k in type_.views(start)}
         start += type_.size
@@ -276,7 +276,7 @@ class Lowering(Calls):
         return [leaf for value in values for leaf in self.load(value).leaves]
 
     def _passed_in(self, definition: Definition, args: Sequence[Operand]) -> list[Value]:
-        head, leaves = self.program.survey.head(definition), []
+        head, leaves = self.program.survey.head(definition), list[Value]()
         assert head
         for slot in self._functions.interface(definition).inputs:
             parameter = head.parameters[slot.place] if slot.port != _MASK else None
@@ -393,11 +393,9 @@ class Lowering(Calls):
         if name == "s2d_phase":
             self._advance(*map(int, re.findall(r"\d+", head.detail)))
         elif name in PORTS:
-            *type_name, number = head.detail.rsplit(",", 1)
-            port, boxes = (
-                int(re.findall(r"\d+", number)[0]),
-                [self.load(self.evaluate(x)) for x in nodes],
-            )
+            *type_name, last = head.detail.rsplit(",", 1)
+            port = int(re.findall(r"\d+", last)[0])
+            boxes = [self.load(self.evaluate(x)) for x in nodes]
             if name == "s2d_fetch":
                 found = self.fetched.get(port) or self.zeros(VOID)
                 box = Values(self.types[type_name[0]], (constant("i32", 0), *found.leaves))
@@ -449,7 +447,9 @@ class Lowering(Calls):
         if derivative is None:
             self.kept[port] = like
         elif twins := {twin: derivative.leaves[own] for own, twin in like.type.twins}:
-            self.kept[port] = Values(like.type, tuple(twins.get(*x) for x in enumerate(like.leaves)))
+            self.kept[port] = Values(
+                like.type, tuple(twins.get(*x) for x in enumerate(like.leaves))
+            )
             self._twins |= {port: twins} if port < PROBE else {}
         else:
             leaves = [constant(derivative_type(leaf), 0) for leaf in like.type.leaves]

@@ -17,7 +17,9 @@ ACTIVE_MASK = "WaveGetActiveMask"
 PORTS = {"s2d_get", "s2d_put", "s2d_keep", "s2d_fetch"}
 BARRIER = re.compile(r"__syncthreads\w*|__syncwarp|\bba(?:r|rrier)\.\w+")
 _SLANGS_DERIVATIVE = re.compile(r"s_(?:fwd|bwdProp|apply|remat)_|_S\d+$")
-_OF_A_PROBE = re.compile(r"(?:s_\w+_)?s2d_\w+|\w*_s2dprobe\d+|(?!s_)\w*_s2drule|_S\d+|\w*d(?:zero|add)")
+_OF_A_PROBE = re.compile(
+    r"(?:s_\w+_)?s2d_\w+|\w*_s2dprobe\d+|(?!s_)\w*_s2drule|_S\d+|\w*d(?:zero|add)"
+)
 _HARMLESS = re.compile(
     r"[FIU]\d+_\w+|make\w+|_slang_(?:vector|select|fmod)\w*|slang_bit_cast|sizeof|load|Load\w*"
     r"|u?(?:int|char|short|longlong)\w*|float|double|bool|__half\w*|__float2half|__u?short_as_half"
@@ -76,7 +78,7 @@ class Survey:
         self._roots: set[Definition] = set()
 
     def _names(self, definition: Definition) -> frozenset[str]:
-        """Of the variables, functions and members in the code that runs: all but its rule blocks."""
+        """Of the variables, functions and members in its code, but for its rule blocks."""
         found = (n.text for n in self.nodes(definition) if n.kind in ("name", "member"))
         return frozenset(name for name in found if not name.startswith("s2d_anchor"))
 
@@ -179,7 +181,7 @@ class Survey:
         return frozenset(found)
 
     def _root(self, node: Node) -> Iterator[str]:
-        """Nothing if the way there passes through a pointer, since `&` marks what that points to."""
+        """Nothing if the way passes through a pointer, since `&` marks what that points to."""
         while (node := node.bare()).kind in ("member", "index"):
             if self._code.is_arrow(node):
                 return
@@ -193,7 +195,11 @@ class Survey:
         if not (call := next((n for n in calls if callee(n) == "s2d_head"), None)):
             return None
         name, flags, *items = call.children[1].bare().text[1:-1].split(";")
-        if name.isidentifier() and name != "__init" and _letters(name) not in _letters(definition.name):
+        if (
+            name.isidentifier()
+            and name != "__init"
+            and _letters(name) not in _letters(definition.name)
+        ):
             return None  # Slang has merged that function into this one
         declared = [item.split() for item in items]
         ports = [THIS] * (bool(declared) and declared[0][0] == "this")
@@ -228,7 +234,9 @@ class Survey:
             keeper = self._keepers[name] if name else called  # which is then a link
             # A rule may have been declared for the name, but be for another of its overloads.
             blocks = self.rule_blocks(keeper).items()
-            found |= {k: keeper for k, block in blocks if self._has_rule(block)} | self.rules(called)
+            found |= {k: keeper for k, block in blocks if self._has_rule(block)} | self.rules(
+                called
+            )
         return found
 
     def _keeper_name(self, definition: Definition) -> str:
@@ -236,7 +244,9 @@ class Survey:
 
     @functools.cached_property
     def _keepers(self) -> dict[str, Definition]:
-        methods = (x for name, x in self._code.functions.items() if stem(name).endswith("s2d_rules"))
+        methods = (
+            x for name, x in self._code.functions.items() if stem(name).endswith("s2d_rules")
+        )
         return {self._keeper_name(x): x for x in methods if self._keeper_name(x)}
 
     def _has_rule(self, block: Node) -> bool:

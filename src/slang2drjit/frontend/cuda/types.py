@@ -126,7 +126,7 @@ class Type:
 
     @cached_property
     def twins(self) -> tuple[tuple[int, int], ...]:
-        """Of an address with a gradient, or an array of those: each leaf's place, and its twin's."""
+        """Of addresses with gradients, alone or in arrays: each leaf's place, and its twin's."""
         if self.element:
             starts = range(0, self.size, self.element.size or 1)
             return tuple((k + i, k + j) for k in starts for i, j in self.element.twins)

@@ -1,4 +1,4 @@
-"""Take the derivative attributes away, so that Slang neither checks nor changes anything for them."""
+"""Take the derivative attributes away, so that Slang checks and changes nothing for them."""
 
 import functools
 import re

@@ -254,7 +254,7 @@ class Declarations:
         return True
 
     def _parameters(self, bracket: int) -> list[Parameter]:
-        outline, words, found = self.outline, self.words, []
+        outline, words, found = self.outline, self.words, list[Parameter]()
         index, closing = bracket + 1, outline.after(bracket) - 1
         while index < closing:
             tokens = []

@@ -75,8 +75,8 @@ class Marking:
         if name not in self._index.by_name or ("<" in after and not giver.generics):
             raise CompileError(
                 f"{path}:{self._files[path].outline.line(attribute.bracket)}: error: A custom "
-                f"derivative has to be for a function of yours, and for all of its instances. Write "
-                f"one that calls '{attribute.argument}', and give that the derivative."
+                f"derivative has to be for a function of yours, and for all of its instances. "
+                f"Write one that calls '{attribute.argument}', and give that the derivative."
             )
         return attribute._replace(text=f"{before}{identifier(name)}{shells.STUB}{after}")
 
@@ -97,7 +97,7 @@ class Marking:
         return top, siblings
 
     def _rules(self, path: str, function: Function) -> tuple[list[str], list[str]]:
-        """A stub has to be in the module that gives it a rule, which may be one that imports this."""
+        """A stub has to be in the module that gives it a rule, which may import this one."""
         attached = [attribute for attribute in function.attributes if attribute.name in RULES]
         given = self._index.given.get(function.name, {})
         homes = {
@@ -150,7 +150,9 @@ class Marking:
                 inner, step = made[chain[: end - 1]], chain[end - 1]
                 made[chain[:end]], text = shells.derivative(inner, step, self._index.is_real)
                 found.append(text)
-        return found + [shells.shell(x, f"{k}f" in made or f"{k}b" in made) for k, x in made.items()]
+        return found + [
+            shells.shell(x, f"{k}f" in made or f"{k}b" in made) for k, x in made.items()
+        ]
 
 
 def _with_library_callers(files: dict[str, Declarations]) -> dict[str, Declarations]:

@@ -60,7 +60,7 @@ class Index:
         if use.name not in self.by_name:
             raise CompileError(
                 f"{path}:{self._files[path].outline.line(use.start)}: error: There is no function "
-                f"'{use.name}' to differentiate. For a lambda, or for one of Slang's own functions, "
+                f"'{use.name}' to differentiate. For a lambda, or one of Slang's own functions, "
                 "write a function that calls it."
             )
         if use.rule:

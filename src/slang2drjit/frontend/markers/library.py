@@ -1,4 +1,4 @@
-"""Slang's own functions as the targets of `fwd_diff` and `bwd_diff`: each gets one that calls it."""
+"""Slang's own functions as the targets of `fwd_diff` and `bwd_diff`: each gets a caller."""
 
 # In a signature, S is a scalar, V a vector, M a matrix, and E each of those in turn.
 _SIGNATURES = {

@@ -28,7 +28,7 @@ def uses(outline: Outline) -> Iterator[Use]:
         declares = word in (*OPERATORS, "__apply") and _follows_extension(outline, index)
         if (word not in OPERATORS and not declares) or index in seen:
             continue
-        inner, dropped = "", []
+        inner, dropped = "", list[int]()
         if words[index - 1] in _SEPARATORS:  # as in `f.fwd_diff`
             start, end, after = outline.place_start(index), index - 1, index + 1
         else:

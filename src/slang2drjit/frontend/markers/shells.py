@@ -157,18 +157,20 @@ def _left(port: int, value: str, type_: str, no_diff: bool) -> str:
 def widening(function: Function, is_interface: Callable[[str], bool]) -> str:
     """Slang narrows a parameter of an interface type to what it is given, but a probe takes any."""
     ports = ((PROBE + port, p) for port, p in _ports(function) if p.direction != "out")
-    kept = " ".join(f"s2d_keep<{k}, {p.type} >({p.name});" for k, p in ports if is_interface(p.type))
+    kept = " ".join(
+        f"s2d_keep<{k}, {p.type} >({p.name});" for k, p in ports if is_interface(p.type)
+    )
     return f"if (s2d_rule({WIDENING})) {{ {kept} s2d_rule_end(); }}" * bool(kept)
 
 
 def keeper(function: Function, rules: Sequence[int]) -> tuple[str, str]:
-    """The probes for these rules and the type that asks for them; and the statement that names it."""
+    """The probes for these rules and the type that asks for them; and a statement to name it."""
     name = f"{function.identifier}_s2dkeeper{2 * function.number + min(rules)}"
     probes, requests = zip(*(probe(function, rule) for rule in rules), strict=True)
     generics = f"<{function.generics} >" * bool(function.generics)
     return (
-        f"{' '.join(probes)} struct {name}{generics} : IS2DKeeper {function.constraints} {{ int unused;"
-        f" void s2d_rules() {{ s2d_keeper<This>(); {' '.join(requests)} }} }};",
+        f"{' '.join(probes)} struct {name}{generics} : IS2DKeeper {function.constraints} "
+        f"{{ int unused; void s2d_rules() {{ s2d_keeper<This>(); {' '.join(requests)} }} }};",
         f"s2d_has_rules<{name}{function.generic_arguments} >();",
     )
 

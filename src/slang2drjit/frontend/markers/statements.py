@@ -104,7 +104,7 @@ def no_diff_variables(outline: Outline, body: range) -> Iterator[Edit]:
 
 
 def loop_bounds(outline: Outline) -> Iterator[Edit]:
-    """Start the body of each loop that has `[MaxIters(n)]` with `s2d_bound(n)`, if it is a block."""
+    """Start the body of each loop that has `[MaxIters(n)]` with `s2d_bound(n)`."""
     words, tokens = outline.words, outline.tokens
     for index, word in enumerate(words):
         if word == "MaxIters" and words[index + 1] == "(":
@@ -112,5 +112,21 @@ def loop_bounds(outline: Outline) -> Iterator[Edit]:
             while words[index] not in ("for", "while", "do", ";"):
                 index = outline.after(index)
             body = index + 1 if words[index] == "do" else outline.after(index + 1)
-            if words[index] != ";" and words[body] == "{":
-                yield tokens[body].end, tokens[body].end, f" s2d_bound(int{bound});"
+            if words[index] != ";":
+                start, end = tokens[body].start, tokens[_statement_end(outline, body) - 1].end
+                yield start, start, f"{{ s2d_bound(int{bound}); "
+                yield end, end, " }"
+
+
+def _statement_end(outline: Outline, index: int) -> int:
+    words, last = outline.words, len(outline.words) - 1
+    word = words[index := min(index, last)]
+    if word == "[":
+        return _statement_end(outline, outline.after(index))
+    if word in ("for", "while", "switch", "if"):
+        end = _statement_end(outline, outline.after(index + 1))
+        return _statement_end(outline, end + 1) if (word, words[end]) == ("if", "else") else end
+    index = _statement_end(outline, index + 1) if word == "do" else index
+    while word != "{" and words[index] != ";":
+        index = outline.after(index)
+    return min(outline.after(index), last)

@@ -10,7 +10,8 @@ _MAX_LINES = 120
 _OUR_NAMES = re.compile(r", ?S2DGradient<\w+>|\bS2D(?=[A-Z])|" + OVERLOAD_MARK + r"\d+\w*")
 _OUR_SUFFIXES = re.compile(r"_s2d(?:(?:call|probe|keeper|asm|link)\d+|rule|[fbm]*)")
 _QUOTE = re.compile(
-    r"^(?P<place>(?: *--> )?(?P<path>\S.*?):(?P<line>\d+):\d+\b.*\n *\|\n *(?P=line) \| )(?P<code>.*)"
+    r"^(?P<place>(?: *--> )?(?P<path>\S.*?):(?P<line>\d+):\d+\b.*\n *\|\n *(?P=line) \| )"
+    r"(?P<code>.*)"
     r"(?P<marks>(?:\n *\|.*)*)",
     re.M,
 )

@@ -38,6 +38,14 @@ class Overload:
         if key not in self._passes:
             if mode != "primal" and not self.kernel.has_derivatives:
                 raise GradientError(f"{self.kernel.name}() ({self.place}): {OLD_BUNDLE}.")
+            leaves = (*self.layout.views, *self.layout.scalars * scalar_derivatives)
+            if mode != "primal" and not (
+                self.kernel.differentiable or any(x.differentiable for x in leaves)
+            ):
+                raise GradientError(
+                    f"{self.kernel.name}() ({self.place}) has no derivatives, since it takes no "
+                    "DiffTensorView."
+                )
             try:
                 self._passes[key] = Pass(self.store, self.index, *key, self.options.bounds_check)
             except CompileError as error:

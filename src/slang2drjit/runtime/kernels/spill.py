@@ -22,9 +22,10 @@ class Spill:
         length = 2 + (self._words * self._threads + 1) // 2
         if length >> 32 or 16 * length > self._device.memory_bytes:
             raise GradientError(
-                f"{self._pass.facts.spills[0]}: reverse mode has to record {8 * length / 2**30:.1f} "
-                "GiB of what this loop loads from memory that changes later, or gets from other "
-                "threads. Launch fewer threads at a time, or give it a [BackwardDerivative]."
+                f"{self._pass.facts.spills[0]}: reverse mode has to record "
+                f"{8 * length / 2**30:.1f} GiB of what this loop loads from memory that changes "
+                "later, or gets from other threads. Launch fewer threads at a time, or give it a "
+                "[BackwardDerivative]."
             )
         memory = dr.opaque(self._types.UInt64, 0, length)
         with core.unmasked(memory):

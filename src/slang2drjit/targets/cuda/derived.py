@@ -95,10 +95,8 @@ class _Unit:
             abi.Refusal(tuple(slots[x] for x in sources), message) for sources, message in refusals
         )
         for tangent, scalar_ in zip(function.inputs[len(inputs) :], wrt, strict=False):
-            number = -1 - slots[scalar_]
-            before.append(
-                f"{c_type(tangent.type)} s2d_t{number} = s2d_scalar_tangent<{c_type(tangent.type)}>(s2d, {number});"
-            )
+            number, kind = -1 - slots[scalar_], c_type(tangent.type)
+            before.append(f"{kind} s2d_t{number} = s2d_scalar_tangent<{kind}>(s2d, {number});")
             names[tangent] = f"s2d_t{number}"
         if context := self._program.context:
             before.append(f"{context} s2d_context; {context} * {STATICS} = &s2d_context;")
@@ -137,7 +135,8 @@ class _Unit:
 
     def _kept(self, start: int, end: int, edits: list[tuple[int, int, str]]) -> str:
         """Slang's text, in which what follows each edit is still on its own line."""
-        pieces, position = [], start
+        pieces: list[str] = []
+        position = start
         for first, last, text in sorted(edits):
             pieces += self._code.text[position : start + first], text
             pieces.append(self._code.line_directive(position := start + last))

@@ -68,10 +68,9 @@ class Globals:
         return self._words(self.spilled[:-1])
 
     def _words(self, memories: Sequence[Value]) -> str:
-        sizes = [int(x.type[1:]) if x.type in SCALARS - {"bool"} else 0 for x in memories]
-        others = (x for x in memories if x.type not in SCALARS)
-        opaque = "".join(f" + s2d_words<{x.type} >" for x in others)
-        return f"{sum(1 + (n == 64) for n, x in zip(sizes, memories, strict=True) if x.type in SCALARS)}{opaque}"
+        words = sum(1 + x.type.endswith("64") for x in memories if x.type in SCALARS)
+        others = (f"s2d_words<{x.type} >" for x in memories if x.type not in SCALARS)
+        return " + ".join((str(words), *others))
 
     def declarations(self) -> Iterator[str]:
         for memory, name in self.shared.items():
