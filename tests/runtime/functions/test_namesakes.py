@@ -144,9 +144,6 @@ def test_a_differential_with_fields_of_its_own(cpu, fields):
         """.format(*fields)
     )
     check(lambda a, b: m.f(m.S(a, b)), lambda a, b: np.sin(a) + 30 * b, cpu.Float(1), cpu.Float(2))
-    check(
-        lambda a, b: m.k(s=m.S(a, b), y=cpu.Float(0)).launchRaw(**ONE_THREAD),
-        lambda a, b: np.sin(a) + 30 * b,
-        cpu.Float(1),
-        cpu.Float(2),
-    )
+    a, b = tracked(cpu.Float(1)), tracked(cpu.Float(2))
+    dr.backward(m.k(s=m.S(a, b), y=cpu.Float(0)).launchRaw(**ONE_THREAD))
+    assert (dr.grad(a)[0], dr.grad(b)[0]) == pytest.approx((np.cos(1), 30))
