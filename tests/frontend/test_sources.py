@@ -20,6 +20,7 @@ SAVED = {
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "utf-16-be": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
     "utf-16 with no mark": lambda text: text.encode("utf-16-le"),
+    "utf-16-be with no mark": lambda text: text.encode("utf-16-be"),
     "utf-32": lambda text: text.encode("utf-32"),
     "windows-1252": lambda text: text.encode("cp1252"),
     "no final newline": lambda text: text.rstrip().encode(),
@@ -33,6 +34,23 @@ FOLDERS = ["-o my café 光 v1.2", 'it\'s "q" \\n ??/ $(x) %s */', os.fsdecode(b
 def test_every_way_of_saving_gives_the_same_text(tmp_path, form):
     (tmp_path / "a.slang").write_bytes(SAVED[form](TEXT))
     assert sources.read(str(tmp_path / "a.slang")) == TEXT
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_an_accented_include_in_every_encoding(tmp_path, form):
+    (tmp_path / "déjà-ü.h").write_text("static const int N = 7;")
+    (tmp_path / "main.slang").write_bytes(SAVED[form]('#include "déjà-ü.h"\n'))
+    assert loadModule(tmp_path / "main.slang").N == 7
+
+
+@pytest.mark.fast
+@pytest.mark.parametrize(
+    ("comment", "read"),
+    [(b"\x82\xa0\x81@", "‚ \ufffd@"), (b"\xb0\xb1\xb2\xd7\xf7\xa7", "°±²×÷§")],
+)
+def test_odd_bytes_in_a_comment_are_read_as_windows_1252(tmp_path, comment, read):
+    (tmp_path / "a.slang").write_bytes(b"// " + comment + b"\nint a;")
+    assert sources.read(str(tmp_path / "a.slang")) == f"// {read}\nint a;\n"
 
 
 def project(folder, name, part="return x * x;"):

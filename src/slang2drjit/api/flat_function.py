@@ -21,7 +21,7 @@ def _numbers(array: Any) -> Numbers:
     return np.array((array.array if dr.is_tensor_v(array) else array).numpy(), np.float64).ravel()
 
 
-class Leaf:
+class RealArray:
     """One floating-point array among the inputs or outputs."""
 
     def __init__(self, name: str, array: Any) -> None:
@@ -48,7 +48,9 @@ class FlatFunction:
 
     def __init__(self, fn: Callable[..., Any], inputs: tuple[Any, ...]) -> None:
         self._fn, self._arguments = fn, list(zip(_names(fn, len(inputs)), inputs, strict=True))
-        self.inputs = [Leaf(*x) for name, tree in self._arguments for x in real_arrays(tree, name)]
+        self.inputs = [
+            RealArray(*x) for name, tree in self._arguments for x in real_arrays(tree, name)
+        ]
         for leaf in self.inputs:
             if not dr.is_diff_v(leaf.type):
                 raise ArgumentError(
@@ -60,7 +62,7 @@ class FlatFunction:
         self._starts = [leaf.array(leaf.values) for leaf in self.inputs]
         if not any(leaf.values.size for leaf in self.inputs):
             raise ArgumentError("gradcheck(): no input holds a floating-point Dr.Jit value.")
-        self.outputs = [Leaf(*x) for x in self._call(self._starts)]
+        self.outputs = [RealArray(*x) for x in self._call(self._starts)]
         if not any(leaf.values.size for leaf in self.outputs):
             raise ArgumentError("gradcheck(): 'fn' returned no floating-point Dr.Jit value.")
         self.value = np.concatenate([leaf.values for leaf in self.outputs])

@@ -1,8 +1,9 @@
 """Source files as editors save them, and the snapshot that a module is built from."""
 
-import codecs
+import contextlib
 import functools
 import hashlib
+import math
 import os
 import re
 from dataclasses import dataclass
@@ -11,12 +12,7 @@ from ..model.errors import CompileError
 from ..model.limits import MAX_SOURCE_BYTES
 from ..model.signature import record, to_json
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_NARROW, _WIDE = ["utf_8", "cp1252"], ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 # In Slang the directive sits inside a string, where its quotes may be escaped.
 _CUDA_INCLUDE = re.compile(r'#[ \t]*include[ \t]*\\?["<]([^"<>\\\n]+)\\?[">]')
 _AWKWARD = '"?\\'.replace(os.sep, "")
@@ -82,16 +78,17 @@ def normalise(text: str) -> str:
 
 
 def _decode(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return data.decode(encoding, "replace")
-    # UTF-16 with no mark: source starts with an ASCII character, so one of two bytes is zero.
-    if len(data) >= 2 and (data[0] == 0) != (data[1] == 0):
-        return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le", "replace")
-    try:
-        return data.decode("utf-8")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", "replace")
+    is_wide = b"\0" in data  # as any source in UTF-16 or UTF-32 is, since it has ASCII in it
+    if not is_wide:
+        with contextlib.suppress(UnicodeDecodeError):  # the usual file need not wait for the import
+            return data.decode("utf-8")
+    from charset_normalizer import from_bytes
+
+    # Source code may look like noise to it, so no threshold rules an encoding out.
+    found = from_bytes(
+        data, cp_isolation=_NARROW + _WIDE * is_wide, threshold=math.inf, preemptive_behaviour=False
+    ).best()
+    return data.decode("cp1252", "replace") if found is None else str(found)
 
 
 def cuda_headers(unit: Unit, files: Snapshot, *, record: bool = False) -> dict[str, str]:

@@ -127,13 +127,6 @@ def _conversion(_: Make, type_: str, x: Value) -> Value | None:
 
 _VIEW_OPERATIONS = ("view_load", "view_store", "view_add", "tangent", "set_tangent", "accumulate")
 _IDENTITIES: dict[str, Callable[..., Value | None]] = {
-<<<<<<< HEAD
-    **{"select": _select, "and": _logical(TRUE), "or": _logical(FALSE), "not": _not, "neg": _neg},
-    **{"add": _add, "mul": _mul, "sum": _sum, "scale": _product, "chain": _product, "stop": _stop},
-    **dict.fromkeys(("cast", "bitcast"), lambda _, type_, x: x if x.type == type_ else None),
-    **dict.fromkeys((*_VIEW_OPERATIONS, "take"), _null),
-    "check": lambda _, type_, failed, index: constant(type_, 0) if failed is FALSE else None,
-=======
     "select": _select,
     "and": _logical(TRUE),
     "or": _logical(FALSE),
@@ -147,7 +140,7 @@ _IDENTITIES: dict[str, Callable[..., Value | None]] = {
     "stop": _stop,
     "cast": _conversion,
     "bitcast": _conversion,
->>>>>>> compiler
+    "check": lambda _, type_, failed, index: constant(type_, 0) if failed is FALSE else None,
     "carry": lambda make, _, x, y: make("stop", x) if y.op in ("const", "undefined") else None,
 }
 _IDENTITIES |= dict.fromkeys((*_VIEW_OPERATIONS, "take"), _null)

@@ -20,7 +20,7 @@ TYPE_NAMES = {"bool": "Bool", "i32": "Int", "u32": "UInt", "i64": "Int64", "u64"
 TYPE_NAMES |= {"f16": "Float16", "f32": "Float", "f64": "Float64"}
 
 
-class Leaf(NamedTuple):
+class FunctionLeaf(NamedTuple):
     path: str  # such as material.albedo[1]
     type: sig.Scalar | sig.View
     differentiable: bool
@@ -60,7 +60,7 @@ def parts(type_: sig.Type) -> list[tuple[str, sig.Type]]:
     return [(f"[{i}]", type_.element) for i in range(type_.length)]
 
 
-def leaves(function: sig.Function, variable: sig.Variable) -> list[Leaf]:
+def leaves(function: sig.Function, variable: sig.Variable) -> list[FunctionLeaf]:
     # The first release's bundles hold Slang's derivatives of marked functions. Those reach only
     # into `IDifferentiable` structs.
     is_slangs = function.differentiable and not function.needs_no_marks
@@ -70,18 +70,18 @@ def leaves(function: sig.Function, variable: sig.Variable) -> list[Leaf]:
             f"{function.location}: {function.full_name}() cannot be called from Python: {problem}."
         )
 
-    def visit(path: str, type_: sig.Type, reached: bool, waived: bool) -> Iterator[Leaf]:
+    def visit(path: str, type_: sig.Type, reached: bool, waived: bool) -> Iterator[FunctionLeaf]:
         if isinstance(type_, sig.Scalar | sig.Enum):
             scalar = type_.base if isinstance(type_, sig.Enum) else type_
-            yield Leaf(path, scalar, scalar.is_float and reached and not waived, waived)
+            yield FunctionLeaf(path, scalar, scalar.is_float and reached and not waived, waived)
         elif isinstance(type_, sig.Buffer) and type_.kind == "pointer":
             raise refuse(f"'{path}' is a pointer. Declare it as a StructuredBuffer")
         elif isinstance(type_, sig.Buffer):
             has_floats = element_of(type_)[0].is_float or (type_.raw and function.needs_no_marks)
             reached = type_.paired or (has_floats and not is_slangs)
-            yield Leaf(path, type_, reached and not waived, waived)
+            yield FunctionLeaf(path, type_, reached and not waived, waived)
         elif isinstance(type_, sig.View) and isinstance(type_.element, sig.Scalar | sig.Vector):
-            yield Leaf(path, type_, type_.differentiable and not waived, waived)
+            yield FunctionLeaf(path, type_, type_.differentiable and not waived, waived)
         elif isinstance(type_, sig.Struct):
             reached &= type_.differentiable or not is_slangs
             for field in type_.fields:

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import importlib.util
 import os
 import pickle
 import signal
@@ -23,15 +24,21 @@ from .install import find_slang
 _MALLOC = "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=33554432:glibc.malloc.arena_max=1"
 
 
+def _dependencies() -> list[str]:
+    """Where the packages that the worker imports are. It starts without `site`, to save time."""
+    found = importlib.util.find_spec("charset_normalizer")
+    return [str(Path(found.origin).parents[1])] if found and found.origin else []
+
+
 class _Worker:
     def __init__(self, library: Path) -> None:
         self.library = library
         here = Path(__file__).absolute()
-        arguments = here.with_name("worker.py"), here.parents[3], library, os.getpid()
+        arguments = here.with_name("worker.py"), library, os.getpid(), here.parents[3]
         self.log = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the process)
         try:
             self.process = subprocess.Popen(
-                [sys.executable, "-S", *map(str, arguments)],
+                [sys.executable, "-S", *map(str, arguments), *_dependencies()],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self.log,

@@ -14,8 +14,8 @@ import time
 _STACK_BYTES = 64 << 20
 
 
-def main(packages: str, library: str, parent: str) -> None:
-    sys.path[:] = [*(p for p in sys.path if p != os.path.dirname(__file__)), packages]
+def main(library: str, parent: str, *packages: str) -> None:
+    sys.path[:] = [*(p for p in sys.path if p != os.path.dirname(__file__)), *packages]
     if hasattr(os, "setpgrp"):
         os.setpgrp()  # a terminal's Ctrl-C is for the parent to act on
     replies = os.dup(1)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...model import signature as sig
 from ...model.errors import ArgumentError, suggest
-from ...model.leaves import TYPE_NAMES, Leaf, parts
+from ...model.leaves import TYPE_NAMES, FunctionLeaf, parts
 from ..devices.select import device_getter
 from ..values.dtypes import array_type_of, array_types, backend_of, type_name
 from ..values.resources import SAMPLER_FIELDS, sampler_fields
@@ -111,7 +111,9 @@ def family_of(title: str, values: list[Any], backend: str | None) -> Any:
     return array_types(backend or backends[0], differentiable)
 
 
-def converter(title: str, leaf: Leaf, family: Any, value: Any) -> Callable[[Any], Any] | None:
+def converter(
+    title: str, leaf: FunctionLeaf, family: Any, value: Any
+) -> Callable[[Any], Any] | None:
     """What makes an input out of anything that has the type of `value`; None if it is one."""
     subject = f"{title}: '{leaf.path}'"
     if isinstance(leaf.type, sig.View):

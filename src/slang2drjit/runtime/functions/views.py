@@ -10,7 +10,7 @@ import numpy as np
 from ...model import abi
 from ...model import signature as sig
 from ...model.errors import ArgumentError, BoundsWarning, warn
-from ...model.leaves import KINDS, TYPE_NAMES, Leaf
+from ...model.leaves import KINDS, TYPE_NAMES, FunctionLeaf
 from ..values.dtypes import DTYPES, type_name
 from ..values.views import check_shape, form_of
 
@@ -74,7 +74,7 @@ class View:
             )
 
 
-def view_maker(title: str, leaf: Leaf, family: Any, kind: type) -> Callable[[Any], View]:
+def view_maker(title: str, leaf: FunctionLeaf, family: Any, kind: type) -> Callable[[Any], View]:
     """What makes a View of any value of the Python type `kind`."""
     assert isinstance(leaf.type, sig.View)
     scalar, length = abi.element_of(leaf.type)

@@ -12,7 +12,7 @@ from ...ir.simplify import simplify
 from ...model import signature as sig
 from ...model.abi import element_of
 from ...model.errors import GradientError
-from ...model.leaves import Leaf, inputs, leaves, outputs
+from ...model.leaves import FunctionLeaf, inputs, leaves, outputs
 from . import limits
 from .accesses import ViewInput
 from .entry import FIRST_OUTPUT
@@ -29,7 +29,7 @@ _MOST_FORWARD_PASSES = 16
 @dataclass
 class Flat:
     function: Function
-    leaves: list[Leaf]  # of the inputs
+    leaves: list[FunctionLeaf]  # of the inputs
     given: list[Value]  # for each leaf, its input
     views: dict[Value, ViewInput]
     seeds: list[Value] = field(default_factory=list)
