@@ -15,6 +15,7 @@ from support import ONE_THREAD, assert_close, tracked
 import slang2drjit
 from slang2drjit import ArgumentError, CompileError, loadModule, loadSource
 from slang2drjit.frontend.slang import install
+from slang2drjit.model import toolkits
 from slang2drjit.targets.cpu import host
 
 KERNEL = (
@@ -328,8 +329,8 @@ def test_a_missing_nvrtc(monkeypatch):
         return compile_cuda(source, target="sm_90", headers={}, flags=(), fast_math=False)
 
     with monkeypatch.context() as patch:
-        patch.setitem(sys.modules, "cuda.bindings", None)
-        with pytest.raises(CompileError, match=r'pip install "slang2drjit\[cuda\]"'):
+        patch.setattr(toolkits, "installed", list)
+        with pytest.raises(CompileError, match=r'pip install "slang2drjit\[cuda(12)?\]"'):
             build()
     assert build().startswith(b"\x7fELF")
 
@@ -361,7 +362,7 @@ def test_a_warm_start_runs_and_imports_no_compiler(save, backend):
         module, x = slang2drjit.loadModule({str(path)!r}), Float(3)
         dr.enable_grad(x)
         dr.backward(module.scale(module.k(x=x).autoLaunch()))
-        heavy = "cuda.bindings", ".targets.cuda", ".targets.drjit", ".frontend.slang.client"
+        heavy = ".targets.cuda", ".targets.drjit", ".frontend.slang.client"
         print(x.grad[0], bool(started), any(part in name for name in sys.modules for part in heavy))
         """
     assert python(program).split() == ["4.0", "True", "True"]

@@ -20,6 +20,7 @@ import pytest
 from slang2drjit import ArgumentError, loadModule
 from slang2drjit.build.store import cache, source
 from slang2drjit.frontend.sources import Unit
+from slang2drjit.model import toolkits
 from slang2drjit.targets.cpu import host
 
 KEY, OTHER_KEY = "a" * 40, "b" * 40
@@ -93,8 +94,10 @@ def test_the_key_covers_options_target_and_versions(tmp_path, monkeypatch):
     ask("library")
     monkeypatch.setattr(host, "identity", lambda: "another compiler")
     ask("library")
+    another_nvrtc = toolkits.choose()._replace(nvrtc=Path(__file__))
+    monkeypatch.setattr(toolkits, "choose", lambda _: another_nvrtc)
+    ask()
     for name, version in (
-        ("installed_version", "another NVRTC"),
         ("_package_identity", "another release"),
         ("_file_identity", "another Slang"),
     ):

@@ -6,7 +6,6 @@ import itertools
 import signal
 import subprocess
 import sys
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,10 +15,12 @@ import pytest
 
 from slang2drjit.frontend.slang.client import request
 from slang2drjit.model.errors import CompileError, UnsupportedCapability
+from slang2drjit.model.platforms import WINDOWS, find_library
+from slang2drjit.runtime.devices.libraries import load_library as load
 from slang2drjit.targets.cpu import host
 
 OK, DEADLOCK, FAULT = 0, 1, 3
-POOL = ctypes.CDLL(str(Path(dr.__file__).parent / "libnanothread.so"))
+POOL = ctypes.CDLL(str(find_library("nanothread", Path(dr.__file__).parent)))
 START = r"""
 #define SLANG_CUDA_ENABLE_HALF 1
 #include "slang-cuda-prelude.h"
@@ -145,13 +146,6 @@ def build(source, compiler=None, headers=(), flags=(), **options):
         compiler=compiler,
         **{"fast_math": False, "cooperative": False, **options},
     )
-
-
-def load(code):
-    with tempfile.NamedTemporaryFile(suffix=".so") as file:
-        file.write(code)
-        file.flush()
-        return ctypes.CDLL(file.name)
 
 
 def run(entry, *arrays, grid=None, block=(64, 1, 1), workers=4):
@@ -393,7 +387,8 @@ def test_a_fault_ends_only_the_launch(plain, fibers, workers):
     launch = functools.partial(run, grid=(4, 1, 1), block=(4, 1, 1), workers=workers)
     for library in (plain, fibers):
         assert launch(library.wild, np.int32([8])) == FAULT
-        assert launch(library.deep, np.int32([1 << 30]), out) == FAULT
+        for _ in range(3):  # on Windows, each overflow uses up guard pages
+            assert launch(library.deep, np.int32([1 << 30]), out) == FAULT
         assert launch(library.big_array, np.int32([119000]), out) == OK
         np.testing.assert_array_equal(out, 119000 + np.arange(16))
 
@@ -401,17 +396,21 @@ def test_a_fault_ends_only_the_launch(plain, fibers, workers):
 def test_a_fault_outside_a_kernel_still_ends_the_process(tmp_path):
     (tmp_path / "a.so").write_bytes(build(FAULTS))
     script = f"""
-import ctypes, faulthandler, resource
-resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+import ctypes, faulthandler, os
+if os.name == "posix":
+    import resource
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 entry, address = ctypes.CDLL({str(tmp_path / "a.so")!r}).wild, ctypes.c_int(8)
 sizes = (ctypes.c_uint * 6)(*[1] * 6)
 for switch in (faulthandler.enable, faulthandler.disable):
     switch()
     print(entry((ctypes.c_void_p * 3)(ctypes.addressof(address)), sizes, 1, None, None), flush=True)
-ctypes.string_at(8)
+# On Windows, ctypes would turn the fault into an exception.
+faulthandler._read_null() if os.name == "nt" else ctypes.string_at(8)
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)
-    assert (result.stdout.split(), result.returncode) == ([b"3", b"3"], -signal.SIGSEGV)
+    crashed = 0xC0000005 if WINDOWS else -signal.SIGSEGV
+    assert (result.stdout.split(), result.returncode) == ([b"3", b"3"], crashed)
 
 
 def test_headers_flags_and_printf(tmp_path, capfd):

@@ -34,7 +34,6 @@ void everything(Settings settings, DiffTensorView<double> w, DiffTensorView x, T
     ],
 )
 def test_every_kind_of_access_builds(mode, checks, target):
-    pytest.importorskip("cuda.bindings", reason="the [cuda] extra is not installed")
     overload = load(SOURCE).everything._overloads[0]
     derived = mode != "primal"
     variant = abi.Variant(
@@ -45,7 +44,6 @@ def test_every_kind_of_access_builds(mode, checks, target):
 
 
 def build(body):
-    pytest.importorskip("cuda.bindings", reason="the [cuda] extra is not installed")
     source = f'extern "C" __global__ void k(int* p) {{ {body} }}'
     return compile_cuda(source, target="sm_90", headers={}, flags=(), fast_math=False)
 

@@ -2,8 +2,10 @@
 
 import drjit as dr
 
+from ..model import toolkits
 from ..model.abi import TENSOR_CORE_TARGET
 from ..model.errors import ArgumentError, Error
+from ..model.strict import refuse_if_strict
 
 _FUNCTIONS = {"functions", "half", "double", "buffers", "bindless", "textures"}
 _KERNELS = {"kernels", "pointers", "atomics", "shared_memory", "wave_operations"}
@@ -25,10 +27,9 @@ def capabilities(backend: str) -> set[str]:
 
 
 def _has_nvrtc() -> bool:
-    from ..targets.cuda import nvrtc
-
     try:
-        nvrtc.load()
+        refuse_if_strict("Building GPU code")
+        toolkits.choose(f"sm_{dr.detail.cuda_compute_capability()}")
     except Error:
         return False
     return True

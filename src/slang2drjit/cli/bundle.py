@@ -1,6 +1,7 @@
 """`slang2drjit bundle`."""
 
 import argparse
+import contextlib
 import re
 import sys
 import textwrap
@@ -13,7 +14,8 @@ from ..build.store.bundle_file import BundleEntry, BundleManifest
 from ..build.store.bundle_paths import Relocation
 from ..build.store.source import SourceStore
 from ..model import signature as sig
-from ..model.errors import ArgumentError, Error, warn
+from ..model import toolkits
+from ..model.errors import ArgumentError, CompileError, Error, UnsupportedCapability, warn
 from ..model.version import __version__
 from ..targets.cpu import host
 from ..targets.cuda import nvrtc
@@ -23,7 +25,7 @@ from .main import DEFAULT_TARGETS
 
 
 def run(arguments: argparse.Namespace) -> None:
-    targets = _targets(",".join(arguments.target or [DEFAULT_TARGETS]))
+    targets = _targets(",".join(arguments.target)) if arguments.target else _default_targets()
     origin = loading.load(arguments)
     path = loading.output_path(arguments, ".s2d")
     assert isinstance(origin.store, SourceStore)
@@ -50,6 +52,17 @@ def run(arguments: argparse.Namespace) -> None:
     content = _pack(contents, origin.options, targets, moved.strip)
     loading.write(path, content)
     print(f"Wrote {path}: {len(content) / 1024:.0f} KiB, for {', '.join(targets)}")
+
+
+def _default_targets() -> tuple[str, ...]:
+    """Before 12.8, NVRTC cannot build for sm_120, and the PTX has to serve it."""
+    targets = DEFAULT_TARGETS.split(",")
+    with contextlib.suppress(CompileError):  # with no NVRTC, functions can still be bundled
+        try:
+            toolkits.choose("sm_120")
+        except UnsupportedCapability:
+            targets.remove("sm_120")
+    return tuple(targets)
 
 
 def _targets(text: str) -> tuple[str, ...]:

@@ -4,7 +4,6 @@ import argparse
 import json
 import os
 import platform
-import signal
 import subprocess
 import sys
 import tempfile
@@ -14,6 +13,8 @@ from typing import NamedTuple
 
 from ..build.store import cache
 from ..model import limits, strict
+from ..model.processes import crash_of
+from ..model.remedies import install_driver, install_extra, install_llvm
 from ..model.version import DRJIT, SLANGPY, __version__
 
 _SECONDS = 300
@@ -21,7 +22,6 @@ _START = (
     "import runpy, sys; sys.path[:] = [*filter(None, sys.path), sys.argv.pop()];"
     "runpy.run_module('slang2drjit.cli.probes', run_name='__main__')"
 )
-_DRIVER = "Install an NVIDIA driver for CUDA 13 (580 or later), and check that nvidia-smi works."
 
 
 class Check(NamedTuple):
@@ -29,7 +29,7 @@ class Check(NamedTuple):
     title: str
     backend: str | None
     needs: tuple[str, ...]
-    fix: str
+    fix: str  # empty if it depends on the driver, so that only the probe can give it
 
 
 _CHECKS = (
@@ -42,17 +42,11 @@ _CHECKS = (
         ("drjit",),
         f"Unset SLANGC_PATH if it is set, and run: pip install --force-reinstall {SLANGPY}",
     ),
-    Check(
-        "llvm",
-        "LLVM",
-        "llvm",
-        ("drjit",),
-        "sudo apt-get install libllvm19, or set DRJIT_LIBLLVM_PATH to LLVM 19's library or later.",
-    ),
-    Check("host", "C++ compiler", "llvm", ("slang", "llvm"), 'pip install "slang2drjit[cpu]"'),
-    Check("driver", "GPU driver", "cuda", ("drjit",), _DRIVER),
-    Check("nvrtc", "NVRTC", "cuda", (), 'pip install "slang2drjit[cuda]"'),
-    Check("gpu", "GPU", "cuda", ("slang", "driver", "nvrtc"), _DRIVER),
+    Check("llvm", "LLVM", "llvm", ("drjit",), install_llvm()),
+    Check("host", "C++ compiler", "llvm", ("slang", "llvm"), install_extra("cpu")),
+    Check("driver", "GPU driver", "cuda", ("drjit",), install_driver()),
+    Check("nvrtc", "NVRTC", "cuda", ("drjit",), ""),
+    Check("gpu", "GPU", "cuda", ("slang", "driver", "nvrtc"), install_driver()),
 )
 
 
@@ -73,7 +67,7 @@ def run(arguments: argparse.Namespace) -> int:
             state = "failed"
         elif state == "failed" and check.probe == "nvrtc" and states["driver"] == "absent":
             state = "absent"  # with no GPU, only bundles need it
-        if state in ("failed", "absent"):
+        if state in ("failed", "absent") and check.fix not in text:
             text += f"\n{'Fix' if state == 'failed' else 'To get it'}: {check.fix}"
         states[check.probe] = state
         print(f"{state:<9}{textwrap.indent(text, ' ' * 23).lstrip()}", flush=True)
@@ -102,6 +96,6 @@ def _probe(name: str) -> tuple[str, str]:
         state, text = json.loads(verdict.partition("\n")[0])
         return state, text
     status = done.returncode
-    cause = signal.strsignal(-status) if status < 0 else f"status {status}"
+    cause = crash_of(status) or f"status {status}"
     last_words = "\n".join(done.stderr.strip().splitlines()[-3:])[-600:]
     return "failed", f"The check crashed ({cause}).\n{last_words}".strip()

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import os
 import sys
 import warnings
@@ -9,10 +10,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..model.errors import Error
+from ..model.platforms import WINDOWS
 from ..model.version import __version__
 from .loading import add_load_options
 
-DEFAULT_TARGETS = "cpu,sm_80,sm_90"
+# The cubin for sm_80 also serves sm_86 and sm_89, and the PTX serves any other recent GPU.
+DEFAULT_TARGETS = "cpu,sm_75,sm_80,sm_90,sm_120,compute_90"
 _MODES = ("primal", "forward", "backward")
 
 
@@ -74,6 +77,8 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def main(words: Sequence[str] | None = None) -> int:
+    if WINDOWS and isinstance(sys.stdout, io.TextIOWrapper):  # whose pipes take only one code page
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = make_parser()
     arguments, rest = parser.parse_known_args(words)
     # Before Python 3.12, argparse does not collect positional arguments that follow an option.

@@ -3,10 +3,11 @@
 import json
 import sys
 import tempfile
-import warnings
 from typing import Any
 
+from ..model import toolkits
 from ..model.errors import Error
+from ..model.remedies import OLDEST_CUDA
 
 _SOURCE = """
 [CUDAKernel] [Differentiable]
@@ -51,9 +52,7 @@ def llvm() -> str:
 
     from ..runtime.devices.select import device_getter
 
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")  # an LLVM that is too old only warns
-        device_getter("llvm")
+    device_getter("llvm")
     _expect(dr.maximum(dr.llvm.Float(1, 3), 2), [2, 3])
     return ".".join(map(str, dr.detail.llvm_version()))
 
@@ -74,13 +73,12 @@ def driver() -> str:
 
     from ..model.platforms import CUDA_DRIVER
 
-    try:
-        library, version = ctypes.CDLL(CUDA_DRIVER), ctypes.c_int()
-    except OSError:
-        raise Absent("no NVIDIA driver is installed") from None
-    library.cuDriverGetVersion(ctypes.byref(version))
-    found = f"CUDA {version.value // 1000}.{version.value % 1000 // 10}"
-    if library.cuInit(0) == 100:  # CUDA_ERROR_NO_DEVICE
+    if not (version := toolkits.driver_version()):
+        raise Absent("no NVIDIA driver is installed")
+    found = f"CUDA {toolkits.spelled(version)}"
+    if version < OLDEST_CUDA:
+        raise Error(f"The driver ({found}) is too old.")
+    if ctypes.CDLL(CUDA_DRIVER).cuInit(0) == 100:  # CUDA_ERROR_NO_DEVICE
         raise Absent(f"the driver ({found}) sees no GPU")
     if not dr.has_backend(dr.JitBackend.CUDA):
         raise Error(f"There is a driver ({found}), but Dr.Jit cannot use it.")
@@ -89,11 +87,16 @@ def driver() -> str:
 
 
 def nvrtc() -> str:
+    import drjit as dr
+
     from ..targets.cuda import nvrtc
 
+    has_gpu = dr.has_backend(dr.JitBackend.CUDA)
+    target = f"sm_{dr.detail.cuda_compute_capability() if has_gpu else 80}"
     source = '#include <cuda_fp16.h>\nextern "C" __global__ void k(__half* x) { *x = 1; }'
-    nvrtc.compile_cuda(source, target="sm_80", headers={}, flags=(), fast_math=False)
-    return ".".join(map(str, nvrtc.load().nvrtcVersion()[1:]))
+    nvrtc.compile_cuda(source, target=target, headers={}, flags=(), fast_math=False)
+    toolkit = toolkits.choose(target)
+    return f"{toolkits.spelled(toolkit.version)}, {toolkit.nvrtc}"
 
 
 def gpu() -> str:
@@ -131,5 +134,5 @@ if __name__ == "__main__":
     except Absent as error:
         verdict = "absent", str(error)
     except Exception as error:
-        verdict = "failed", str(error) if isinstance(error, Error | Warning) else repr(error)
+        verdict = "failed", str(error) if isinstance(error, Error) else repr(error)
     print(f"\nverdict {json.dumps(verdict)}", flush=True)

@@ -16,6 +16,7 @@ _NARROW, _WIDE = ["utf_8", "cp1252"], ["utf_16", "utf_16_le", "utf_16_be", "utf_
 # In Slang the directive sits inside a string, where its quotes may be escaped.
 _CUDA_INCLUDE = re.compile(r'#[ \t]*include[ \t]*\\?["<]([^"<>\\\n]+)\\?[">]')
 _AWKWARD = '"?\\'.replace(os.sep, "")
+_WINDOWS_PLACE = re.compile(r"(?:(?<!\S)[A-Za-z]:|^/|(?<=--> )/)[/\\][^:\n]*(?=:\d)", re.M)
 _STAND_INS = 0xF000  # Unicode's private use area
 
 # The text of every path that the compiler asked for. None records that nothing was there, so
@@ -133,10 +134,19 @@ def _strings(text: str) -> str:
 
 def disguise(path: str) -> str:
     """A path as Slang is told it, which splits at backslashes and pastes paths into `#line`."""
-    return path.translate({ord(c): _STAND_INS + ord(c) for c in _AWKWARD})
+    return path.replace(os.sep, "/").translate({ord(c): _STAND_INS + ord(c) for c in _AWKWARD})
 
 
-def reveal(text: str) -> str:
+def reveal(path: str) -> str:
+    return _restored(path).replace("/", os.sep)
+
+
+def reveal_places(messages: str) -> str:
+    """A compiler's messages, with the paths in them as the user knows them."""
+    return _WINDOWS_PLACE.sub(lambda path: path[0].replace("/", os.sep), _restored(messages))
+
+
+def _restored(text: str) -> str:
     if text.isascii():
         return text
     return text.translate({_STAND_INS + ord(c): ord(c) for c in _AWKWARD})

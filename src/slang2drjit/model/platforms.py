@@ -1,5 +1,6 @@
 """Where things are: library file names for each system, and installed packages."""
 
+import ctypes
 import glob
 import importlib.util
 import os
@@ -12,6 +13,7 @@ _LIBRARIES = {
         "drjit-core": ("libdrjit-core.so",),
         "drjit-extra": ("libdrjit-extra.so",),
         "nanothread": ("libnanothread.so",),
+        "nvrtc": ("libnvrtc.so.[0-9][0-9]",),
         "nvrtc-builtins": ("libnvrtc-builtins.so.*",),
     },
     "darwin": {
@@ -25,18 +27,29 @@ _LIBRARIES = {
         "drjit-core": ("drjit-core.dll",),
         "drjit-extra": ("drjit-extra.dll",),
         "nanothread": ("nanothread.dll",),
+        "nvrtc": ("nvrtc64_*_0.dll",),
         "nvrtc-builtins": ("nvrtc-builtins64_*.dll",),
     },
 }
-CUDA_DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+WINDOWS = sys.platform == "win32"
+CUDA_DRIVER = "nvcuda.dll" if WINDOWS else "libcuda.so.1"
 
 
 def find_library(name: str, *folders: Path) -> Path | None:
-    for pattern in _LIBRARIES.get(sys.platform, _LIBRARIES["linux"])[name]:
+    for pattern in _LIBRARIES.get(sys.platform, _LIBRARIES["linux"]).get(name, ()):
         for folder in folders:
             if found := sorted(folder.glob(pattern)):
                 return found[-1]
     return None
+
+
+def physical_memory() -> int:
+    """In bytes."""
+    if sys.platform == "win32":
+        status = (ctypes.c_uint64 * 8)(64)  # a MEMORYSTATUSEX, which starts with its size
+        ctypes.CDLL("kernel32").GlobalMemoryStatusEx(status)
+        return status[1]
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def package_folder(name: str) -> Path | None:

@@ -1,6 +1,5 @@
 """A module loaded from source: a snapshot, and what is built from it through the cache."""
 
-import contextlib
 import functools
 import importlib
 import os
@@ -13,6 +12,7 @@ from typing import Any
 
 from ...frontend.slang.install import find_slang
 from ...frontend.sources import Snapshot, Unit, digest
+from ...model import toolkits
 from ...model.errors import CompileError
 from ...model.platforms import installed_version
 from ...model.signature import ModuleSignature
@@ -39,7 +39,6 @@ PRODUCTS = {
     "instance": ("functions", "build_instance"),
 }
 _COMPILER = ("model", "ir", "autodiff", "frontend", "targets", "build")
-_GPU_DEVICE = "/dev/nvidiactl"
 
 
 @dataclass(frozen=True)
@@ -103,14 +102,8 @@ class SourceStore(Store):
 
     def _get_ready(self) -> None:
         """Load what the first launch will need, in the time that Slang takes to start."""
-        if "cudakernel" not in (self._reader.read(self.path) or "").lower():
-            return
-        from ...targets.cuda import nvrtc
-        from .. import kernels  # noqa: F401
-
-        if os.path.exists(_GPU_DEVICE):
-            with contextlib.suppress(CompileError):
-                nvrtc.load()
+        if "cudakernel" in (self._reader.read(self.path) or "").lower():
+            from .. import kernels  # noqa: F401
 
     def slang(self, subject: str, name: str, *arguments: Any) -> Any:
         """Ask the Slang compiler about the snapshot; see `frontend.slang.session.Session`."""
@@ -120,7 +113,7 @@ class SourceStore(Store):
 
     def fetch(self, product: str, *arguments: object) -> bytes:
         origin = self._compilers if product == "prelude" else self._identity
-        key = digest((origin, product, arguments, _toolchain(product)))
+        key = digest((origin, product, arguments, _toolchain(product, arguments)))
         data = self._fetched.get(key) or cache.read(key)
         if data is None:
             module, function = PRODUCTS[product]
@@ -137,12 +130,14 @@ class SourceStore(Store):
             print(f"slang2drjit: {self.path}: {message}", file=sys.stderr)
 
 
-def _toolchain(product: str) -> str:
+def _toolchain(product: str, arguments: tuple[object, ...]) -> object:
     if product == "library":
         from ...targets.cpu import host
 
         return host.identity()
-    return installed_version("nvidia-cuda-nvrtc") if product == "cubin" else ""
+    if product == "cubin":
+        return [*map(_file_identity, toolkits.choose(str(arguments[-1])).files())]
+    return ""
 
 
 def _file_identity(path: Path | str) -> tuple[str, int, int]:

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import errno
 import importlib.util
 import os
 import pickle
@@ -16,12 +17,14 @@ from typing import Any
 
 from ...model.errors import CompileError
 from ...model.limits import compile_timeout
+from ...model.processes import NO_CONSOLE, crash_of
 from ...model.strict import refuse_if_strict
 from ...model.version import SLANGPY
 from .install import find_slang
 
 # Slang's start fills 200 MB. With huge pages, that takes a third less time.
 _MALLOC = "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=33554432:glibc.malloc.arena_max=1"
+_CLOSED_PIPE = (errno.EPIPE, errno.EINVAL)  # the second is how Windows says it
 
 
 def _dependencies() -> list[str]:
@@ -43,6 +46,7 @@ class _Worker:
                 stdout=subprocess.PIPE,
                 stderr=self.log,
                 env={"GLIBC_TUNABLES": _MALLOC, **os.environ},
+                creationflags=NO_CONSOLE,
             )
         except OSError:
             self.log.close()
@@ -64,7 +68,9 @@ class _Worker:
             self.process.stdin.flush()
             meanwhile()
             return pickle.load(self.process.stdout)
-        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+        except (EOFError, OSError, pickle.UnpicklingError) as error:
+            if isinstance(error, OSError) and error.errno not in _CLOSED_PIPE:
+                raise
             cause = self._cause_of_death()
             if late.is_set():
                 cause = (
@@ -79,15 +85,15 @@ class _Worker:
         status = self.process.wait()
         self.log.seek(max(os.fstat(self.log.fileno()).st_size - 1500, 0))
         last_words = self.log.read().decode(errors="replace").strip()
-        if status >= 0:
+        if not (crash := crash_of(status)):
             return (
                 f"The Slang compiler ({self.library}) could not run. Unset SLANGC_PATH if it is "
                 f"set, or run: pip install --force-reinstall {SLANGPY}\n{last_words}"
             )
-        if -status in (signal.SIGKILL, signal.SIGTERM):
+        if sys.platform != "win32" and -status in (signal.SIGKILL, signal.SIGTERM):
             return "The Slang compiler was killed, perhaps for lack of memory. Try again."
         return (
-            f"The Slang compiler crashed ({signal.strsignal(-status)}). This is a fault in Slang; "
+            f"The Slang compiler crashed ({crash}). This is a fault in Slang; "
             f"writing the code another way usually avoids it.\n{last_words}"
         ).strip()
 

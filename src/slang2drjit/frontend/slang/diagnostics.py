@@ -4,7 +4,7 @@ import re
 
 from ..expansion import COPY
 from ..prepare import OVERLOAD_MARK
-from ..sources import Snapshot, Unit, reveal
+from ..sources import Snapshot, Unit, reveal_places
 
 _MAX_LINES = 120
 _OUR_NAMES = re.compile(r", ?S2DGradient<\w+>|\bS2D(?=[A-Z])|" + OVERLOAD_MARK + r"\d+\w*")
@@ -25,7 +25,7 @@ _ADVERTS = ("For assistance, file an issue", "---'", "--'", "----'")
 
 def tidy(output: str, unit: Unit) -> str:
     """Each message as `file:line:column: error...`, errors before warnings."""
-    text = _HEADING.sub(r"\2: \1", _OUR_NAMES.sub("", reveal(output)))
+    text = _HEADING.sub(r"\2: \1", _OUR_NAMES.sub("", reveal_places(output)))
     messages = re.split(r"\n(?=\S.*\b(?:error|warning)\[\w+\]: )", text)
     messages.sort(key=lambda message: "warning[" in message.partition("\n")[0])
     lines = [line for line in "\n".join(messages).splitlines() if not line.startswith(_ADVERTS)]

@@ -8,7 +8,6 @@ import ctypes
 import os
 import sys
 import threading
-import time
 
 # Slang recurses once for each term of a sum, and generated sources have thousands.
 _STACK_BYTES = 64 << 20
@@ -20,6 +19,8 @@ def main(library: str, parent: str, *packages: str) -> None:
         os.setpgrp()  # a terminal's Ctrl-C is for the parent to act on
     replies = os.dup(1)
     os.dup2(2, 1)  # whatever Slang prints must not end up among the replies
+    if sys.platform == "win32":  # Slang loads its other DLLs by name
+        ctypes.CDLL("kernel32").SetDllDirectoryW(os.path.dirname(library))
     create = ctypes.CDLL(library).spCreateSession
     create.restype = ctypes.c_void_p
     imported = threading.Event()
@@ -40,11 +41,10 @@ def main(library: str, parent: str, *packages: str) -> None:
     import pickle  # noqa: F401
 
     import slang2drjit.frontend.slang.session  # noqa: F401
+    from slang2drjit.model.processes import wait_while_alive
 
     imported.set()
-    # A busy or hung compiler would not notice that its input has closed.
-    while os.getppid() == int(parent):
-        time.sleep(0.25)
+    wait_while_alive(int(parent))
     os._exit(0)
 
 

@@ -14,11 +14,28 @@ from typing import Any
 import drjit as dr
 
 from ...model.errors import UnsupportedCapability
-from ...model.platforms import find_library
+from ...model.platforms import WINDOWS, find_library
 from ...model.version import DRJIT
+
+# What Microsoft's compiler calls each function that others know by the name on the left.
+_ON_WINDOWS = {
+    "_Z12jit_var_infoj": "?jit_var_info@@YA?AUVarInfo@@I@Z",
+    "_Z7ad_predjj": "?ad_pred@@YAIII@Z",
+    "_Z9jit_flagsv": "?jit_flags@@YAIXZ",
+    "_Z11jit_var_refj": "?jit_var_ref@@YAII@Z",
+    "_Z15jit_cuda_streamv": "?jit_cuda_stream@@YAPEAXXZ",
+    "_Z21jit_cuda_device_countv": "?jit_cuda_device_count@@YAHXZ",
+    "_Z16jit_cuda_contextv": "?jit_cuda_context@@YAPEAXXZ",
+    "_Z17jit_var_mask_peek10JitBackend": "?jit_var_mask_peek@@YAIW4JitBackend@@@Z",
+    "_Z16jit_var_mask_pop10JitBackend": "?jit_var_mask_pop@@YAXW4JitBackend@@@Z",
+    "_Z17jit_var_mask_push10JitBackendj": "?jit_var_mask_push@@YAXW4JitBackend@@I@Z",
+    "_Z20jit_var_dec_ref_implj": "?jit_var_dec_ref_impl@@YAXI@Z",
+}
 
 
 def _function(library: str, symbol: str, result: Any) -> Any:
+    if WINDOWS and symbol.startswith("_Z"):
+        symbol = _ON_WINDOWS[symbol]
     path = find_library(library, Path(dr.__file__).parent)
     if (
         not dr.__version__.startswith("1.5.")

@@ -1,6 +1,6 @@
 """Run kernels on Dr.Jit's CUDA stream, so that they are ordered with its work and nothing waits.
 
-This uses ctypes, not cuda-bindings, so that a bundle needs nothing but the driver.
+This uses ctypes, so that a bundle needs nothing but the driver.
 """
 
 import ctypes
@@ -12,6 +12,8 @@ import drjit as dr
 
 from ...model.errors import LaunchError
 from ...model.platforms import CUDA_DRIVER
+from ...model.remedies import install_extra
+from ...model.toolkits import driver_version, spelled
 from . import core
 from .base import Device, Program, Triple
 
@@ -19,12 +21,21 @@ _MAX_THREADS_PER_BLOCK = 0  # CUfunction_attribute
 _PORTABLE_AND_MAPPED = 3  # flags of cuMemHostAlloc
 _PINNED_BYTES = 1 << 16
 _FAULTS = range(700, 720)  # after any of these, CUDA refuses all further work
+_REJECTIONS = (200, 209, 218, 221, 222, 223)  # of a cubin or of PTX, when it is loaded
 _ADVICE = {
     2: "The GPU is out of memory.",
-    200: "The driver may be older than the NVRTC that built the code; update the driver.",
-    209: "The driver may be older than the NVRTC that built the code; update the driver.",
     701: "Its block needs more registers or shared memory than there are; use a smaller blockSize.",
 }
+
+
+def rejection_advice(target: str) -> str:
+    driver = driver_version() or (12, 0)
+    older = f", using NVRTC 12 ({install_extra('cuda12')}, and set SLANG2DRJIT_NVRTC=12)"
+    return (
+        f"The driver supports CUDA {spelled(driver)}, and rejects PTX from any newer NVRTC, and "
+        "cubins from a newer series. Update the driver, or rebuild the bundle with --target "
+        f"{target}{older * (driver[0] == 12)}."
+    )
 
 
 class _LaunchConfig(ctypes.Structure):
@@ -80,7 +91,8 @@ class Gpu(Device):
                 f"The GPU faulted in or before {self.last_kernel or kernel}(): {problem}. CUDA "
                 'cannot be used again in this process. boundsCheck="raise" finds the very launch.'
             )
-        raise LaunchError(f"{kernel}() could not run: {problem}. {_ADVICE.get(status, '')}".strip())
+        advice = rejection_advice(self.target) if status in _REJECTIONS else _ADVICE.get(status, "")
+        raise LaunchError(f"{kernel}() could not run: {problem}. {advice}".strip())
 
     def load(self, code: bytes, kernel: str) -> Program:
         return GpuProgram(self, code, kernel)

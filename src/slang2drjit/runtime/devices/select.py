@@ -6,6 +6,8 @@ from collections.abc import Callable
 import drjit as dr
 
 from ...model.errors import LaunchError
+from ...model.remedies import OLDEST_CUDA, install_driver
+from ...model.toolkits import driver_version, spelled
 from . import core
 from .base import Device
 from .cpu import Cpu
@@ -30,10 +32,10 @@ def device_getter(backend: str) -> Callable[[], Device]:
         _cpu()
         return _cpu
     if not dr.has_backend(dr.JitBackend.CUDA):
-        raise LaunchError(
-            "Dr.Jit found no NVIDIA GPU or driver. Install a driver for CUDA 13 (580 or later), "
-            "or use drjit.llvm arrays to run on the CPU."
-        )
+        driver, problem = driver_version(), "Dr.Jit found no NVIDIA GPU or driver."
+        if driver and driver < OLDEST_CUDA:
+            problem = f"The NVIDIA driver supports only CUDA {spelled(driver)}, which is too old."
+        raise LaunchError(f"{problem} {install_driver()} Or use drjit.llvm arrays, on the CPU.")
     return _current_gpu if core.gpu_count() > 1 else functools.cache(_current_gpu)
 
 

@@ -105,8 +105,7 @@ def family_of(title: str, values: list[Any], backend: str | None) -> Any:
             f"{title} has no Dr.Jit array among its arguments to choose a device by. "
             "Pass one, or load the module with backend='cuda' or backend='llvm'."
         )
-    if not backends:
-        device_getter(str(backend))  # says what to install, if that device is missing
+    device_getter(backend or backends[0])  # says what to install, if that device is not usable
     differentiable = not arrays or any(map(dr.is_diff_v, arrays))
     return array_types(backend or backends[0], differentiable)
 

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import drjit as dr
 
+from ...model.errors import UnsupportedCapability
+
 
 class DType(NamedTuple):
     slang: str
@@ -54,9 +56,17 @@ def array_type_of(type_: type) -> type:
 
 
 def backend_of(type_: type) -> str | None:
-    """None for anything but a Dr.Jit array or texture on the GPU or the CPU."""
+    """None for anything but one of Dr.Jit's traced arrays or textures."""
     type_ = array_type_of(type_)
-    return _BACKENDS.get(dr.backend_v(type_)) if dr.is_array_v(type_) else None
+    if not dr.is_jit_v(type_):
+        return None
+    if (backend := dr.backend_v(type_)) not in _BACKENDS:
+        raise UnsupportedCapability(
+            f"{type_name(type_)} is an array of Dr.Jit's {backend.name} back end, which "
+            "slang2drjit does not support. Import array types from drjit.llvm.ad, not drjit.auto; "
+            "in Mitsuba, choose an llvm_ad variant."
+        )
+    return _BACKENDS[backend]
 
 
 @functools.cache

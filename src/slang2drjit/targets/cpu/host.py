@@ -20,20 +20,27 @@ from typing import NamedTuple
 
 from ...model.errors import CompileError, UnsupportedCapability
 from ...model.limits import compile_timeout
+from ...model.platforms import WINDOWS
+from ...model.processes import NO_CONSOLE
+from ...model.remedies import install_extra
 from ...model.strict import refuse_if_strict
 from .host_source import PRELUDE, explain, write_unit
 
 SHIM_FOLDER = Path(__file__).parent / "include"
-
+_SYSTEMS = {("linux", "x86_64"), ("linux", "aarch64"), ("win32", "AMD64")}
 
 _FLAGS = (
-    "-std=c++17 -O2 -fPIC -w -nostdinc -fvisibility=hidden -fno-exceptions -fno-rtti "
-    "-fno-threadsafe-statics -fno-asynchronous-unwind-tables -fno-stack-protector "
-    "-fcf-protection=none -fstack-clash-protection -fno-delete-null-pointer-checks "
+    "-std=c++17 -O2 -w -nostdinc -fvisibility=hidden -fno-exceptions -fno-rtti "
+    "-fno-threadsafe-statics -fno-stack-protector -fcf-protection=none "
+    "-fno-delete-null-pointer-checks "
     # What CUDA code takes for granted:
     "-fsigned-char -fwrapv -fno-strict-aliasing -ffp-contract=fast -fno-math-errno "
     "-fno-trapping-math"
 )
+_LINUX_FLAGS = "-fPIC -fno-asynchronous-unwind-tables -fstack-clash-protection"
+# MinGW's flavour of Windows, which lays out structs as Linux does. trace_calls() needs the tables.
+_WINDOWS_FLAGS = "--target=x86_64-pc-windows-gnu -mno-ms-bitfields -funwind-tables"
+_WINDOWS_DLLS = ("ucrtbase.dll", "ntdll.dll", "kernel32.dll")
 _CLANG_FLAGS = (
     "-fno-strict-float-cast-overflow -fno-strict-return -fno-finite-loops -Wno-c++11-narrowing "
     "-fdelayed-template-parsing -fno-caret-diagnostics -fno-spell-checking -ferror-limit=5 "
@@ -76,11 +83,9 @@ def find_compilers() -> list[Compiler]:
     """The compilers that are installed, best first."""
     package = importlib.util.find_spec("ziglang")
     folder = os.path.dirname(package.origin) if package and package.origin else None
-    paths = {
-        "zig": folder and shutil.which("zig", path=folder),
-        "clang++": shutil.which("clang++"),
-        "g++": shutil.which("g++"),
-    }
+    # With a folder in the name, since Windows would try the current folder before any other.
+    zig = folder and shutil.which(os.path.join(folder, "zig.exe" if WINDOWS else "zig"))
+    paths = {"zig": zig} | {name: shutil.which(name) for name in ("clang++", "g++") if not WINDOWS}
     return [Compiler(kind, path, _version(kind, path)) for kind, path in paths.items() if path]
 
 
@@ -148,26 +153,40 @@ def _build(compiler: Compiler, options: list[str], cooperative: bool, folder: Pa
         return
     build = [compiler.path, "clang", *options, "-c", "kernel.cpp", "-o", "kernel.o"]
     link = [compiler.path, "ld.lld", "-shared", "-znodelete", "kernel.o", "-o", "out"]
+    tuned_links = [link + _TUNED_LINK.split()]
+    if WINDOWS:  # its linker takes no list of passes, so Linux's runs them and links nothing
+        optimise = [*tuned_links[0], "--lto-emit-llvm", "-o", "tuned.bc"]
+        tuned_links = [optimise, _windows_link(compiler, "tuned.bc")]
+        link = _windows_link(compiler, "kernel.o")
     if not cooperative and compiler.version.startswith(_TUNED_ZIG):
         _run(build + _TUNED_BUILD.split(), folder)
         # The linker's errors name no line, so leave it to the plain build to report them.
-        if _run(link + _TUNED_LINK.split(), folder, check=False):
+        if all(_run(command, folder, check=False) for command in tuned_links):
             return
     _run(build, folder)
     _run(link, folder)
 
 
+def _windows_link(zig: Compiler, code: str) -> list[str]:
+    """MinGW's mode links straight to the system's DLLs, so no SDK is needed."""
+    system = Path(os.environ["SYSTEMROOT"], "System32")
+    options = "-lldmingw -dll -entry:s2d_start -nodefaultlib -noimplib -brepro -out:out"
+    already_optimised = "-opt:lldlto=0,lldltocgo=2"
+    dlls = (str(system / name) for name in _WINDOWS_DLLS)
+    return [zig.path, "lld-link", *options.split(), already_optimised, code, *dlls]
+
+
 def best_compiler() -> Compiler:
-    if sys.platform != "linux" or platform.machine() not in ("x86_64", "aarch64"):
+    if (sys.platform, platform.machine()) not in _SYSTEMS:
         raise UnsupportedCapability(
-            "Kernels run on the CPU only under Linux on x86-64 or AArch64, "
-            f"and this is {sys.platform} on {platform.machine()}."
+            "Kernels run on the CPU only under Linux on x86-64 or AArch64, and Windows on x86-64. "
+            f"This is {sys.platform} on {platform.machine()}."
         )
     compilers = find_compilers()
     if not compilers:
         raise CompileError(
             "Running a kernel on the CPU needs a C++ compiler, and none was found. "
-            'Run `pip install "slang2drjit[cpu]"`, or install clang++ or g++.'
+            f"Run `{install_extra('cpu')}`{'' if WINDOWS else ', or install clang++ or g++'}."
         )
     return compilers[0]
 
@@ -183,7 +202,7 @@ def _machine() -> str:
             for line in iter(lambda: lines.readline().strip(), ""):
                 features += line if line.startswith(wanted) else ""
     except OSError:
-        features = platform.node()
+        features = platform.node() + platform.processor()
     shim = b"".join(path.read_bytes() for path in sorted(SHIM_FOLDER.glob("*.h")))
     return f"{platform.machine()} {zlib.crc32(features.encode()):08x}; shim {zlib.crc32(shim):08x}"
 
@@ -191,7 +210,8 @@ def _machine() -> str:
 def _code_flags(compiler: Compiler, fast_math: bool, converges: bool, portable: bool) -> list[str]:
     gcc = compiler.kind == "g++"
     flags = [*_FLAGS.split(), *(_GCC_FLAGS if gcc else _CLANG_FLAGS).split()]
-    if platform.machine() == "x86_64":
+    flags += (_WINDOWS_FLAGS if WINDOWS else _LINUX_FLAGS).split()
+    if platform.machine() != "aarch64":
         flags += ["-march=x86-64-v2" if portable else "-march=native"]
     else:
         # The plain baseline: switch_context() does not save SVE registers.
@@ -231,6 +251,7 @@ def _run(command: list[str], folder: Path, check: bool = True) -> bool:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=limit,
+            creationflags=NO_CONSOLE,
         )
     except subprocess.TimeoutExpired:
         raise CompileError(

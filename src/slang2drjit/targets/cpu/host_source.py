@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from ...frontend.sources import reveal_places
 from ...model.errors import CompileError, UnsupportedCapability
 from .host_ptx import emulate
 
@@ -62,7 +63,7 @@ def write_unit(folder: Path, source: str, headers: Mapping[str, str]) -> None:
         label = re.sub(r'[\0-\x1f"\\]', "_", name)
         texts[files[name]] = f'#line 1 "{label}"\n{code}'
     for file, text in texts.items():
-        (folder / file).write_text(text, encoding="utf-8", errors="surrogateescape")
+        (folder / file).write_bytes(text.encode("utf-8", "surrogateescape"))
 
 
 def defer_operators(prelude: str) -> str:
@@ -80,6 +81,7 @@ def _adapt_prelude(text: str) -> str:
 
 def explain(log: str, compiler: str, status: int) -> Exception:
     """The exception for a failed build: is the code wrong, or does it need a GPU?"""
+    log = reveal_places(log.replace("\r\n", "\n"))
     errors = re.findall(r"^(?:(.*?:\d+)(?::\d+)?: )?(?:fatal )?error: (.*)$", log, re.MULTILINE)
     for place, message in errors:
         if feature := _gpu_only_feature(message):

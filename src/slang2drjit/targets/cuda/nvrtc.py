@@ -3,36 +3,24 @@
 import marshal
 import os
 import re
-import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ...frontend.sources import reveal_places
+from ...model import toolkits
 from ...model.errors import CompileError, UnsupportedCapability
 from ...model.limits import compile_timeout
-from ...model.platforms import find_library
+from ...model.processes import NO_CONSOLE, crash_of
 from ...model.strict import refuse_if_strict
 from ..cpu.host_source import PRELUDE, defer_operators
 
-_INSTALL = 'Install it with: pip install "slang2drjit[cuda]"'
 # These need no contents, but CUDA's other headers include them.
 _EMPTY_HEADERS = {"cuda.h": "", "cuda_runtime.h": ""}
+_MISSING_HEADER = re.compile(r'open source file "(crt/[^"]*|cuda_(?:fp|bf)\d+\.h)"')
 _NEEDS_TOOLKIT = re.compile(r"#define SLANG_CUDA_ENABLE_|#[ \t]*include[ \t]*<")
-
-
-def load() -> Any:
-    refuse_if_strict("Building GPU code")
-    try:
-        from cuda.bindings import nvrtc
-
-        nvrtc.nvrtcVersion()
-    except (ImportError, RuntimeError, OSError) as error:
-        raise CompileError(
-            f"NVRTC, which builds GPU code, is missing ({error}). {_INSTALL}"
-        ) from None
-    return nvrtc
 
 
 def compile_cuda(
@@ -42,20 +30,22 @@ def compile_cuda(
 
     Cubins are preferred, since a driver rejects the PTX of any NVRTC newer than itself.
     """
-    nvrtc = load()
+    refuse_if_strict("Building GPU code")
+    toolkit = toolkits.choose(target)
     options = ["-std=c++17", f"-arch={target}", "-w", *["--use_fast_math"] * fast_math]
-    if tuple(nvrtc.nvrtcVersion()[1:]) == (13, 0):
+    if toolkit.version == (13, 0):
         # It merges local arrays and keeps their old lifetimes, so live arrays come to overlap.
         options += ["-Xnvvm=-Xopt", "-Xnvvm=-disable-reuse-local-memory"]
     own_headers = (text for name, text in headers.items() if name != PRELUDE)
     if any(map(_NEEDS_TOOLKIT.search, (source, *own_headers))):
-        options += _toolkit_includes()
+        options += [f"-I{x}" for folder in toolkit.includes for x in (folder, folder / "cccl")]
     # NVRTC always optimises, and rejects the levels that are passed to nvcc.
     options += [flag for flag in flags if not re.fullmatch(r"-O\d", flag)]
     headers = {**_EMPTY_HEADERS, **headers}
     if PRELUDE in headers:
         headers[PRELUDE] = defer_operators(headers[PRELUDE])
     succeeded, output = _run(
+        toolkit,
         _encode(source),
         {_encode(name): _encode(text) for name, text in headers.items()},
         list(map(_encode, options)),
@@ -65,27 +55,28 @@ def compile_cuda(
         return output
     log = output.rstrip(b"\0").decode(errors="replace")[:4000]
     if "gpu-architecture" in log:
-        raise UnsupportedCapability(f"The installed NVRTC cannot build for {target}.")
-    if 'cannot open source file "crt/' in log:
-        raise CompileError(f"CUDA's crt headers, which this kernel needs, are missing. {_INSTALL}")
-    raise CompileError(re.sub(r"^(.+)\((\d+)\): ", r"\1:\2: ", log, flags=re.MULTILINE).strip())
+        raise UnsupportedCapability(f"{toolkit} cannot build for {target}.")
+    if header := _MISSING_HEADER.search(log):
+        raise CompileError(
+            f"CUDA's header {header[1]}, which this kernel needs, is missing for {toolkit}. "
+            f"Install it with: {toolkit.install}"
+        )
+    log = re.sub(r"^(.+)\((\d+)\): ", r"\1:\2: ", log, flags=re.MULTILINE)
+    raise CompileError(reveal_places(log).strip())
 
 
-def _run(*request: Any) -> tuple[bool, bytes]:
+def _run(toolkit: toolkits.Toolkit, *request: Any) -> tuple[bool, bytes]:
     """See nvrtc_process.py."""
-    from cuda.pathfinder import load_nvidia_dynamic_lib
-
-    library = str(load_nvidia_dynamic_lib("nvrtc").abs_path)
-    # NVRTC 13.0 asks for this by name, and does not look beside itself.
-    builtins = find_library("nvrtc-builtins", Path(library).parent)
-    libraries = [str(builtins), library] if builtins else [library]
+    # NVRTC asks for its builtins by name, and does not always look beside itself.
+    libraries = [str(toolkit.builtins), str(toolkit.nvrtc)]
     script, limit = Path(__file__).with_name("nvrtc_process.py"), compile_timeout()
     try:
         result = subprocess.run(
-            [sys.executable, "-I", "-S", str(script), str(os.getpid())],
+            [sys.executable, "-I", "-S", str(script), str(os.getpid()), str(script.parents[3])],
             input=marshal.dumps((libraries, *request)),
             capture_output=True,
             timeout=limit,
+            creationflags=NO_CONSOLE,
         )
     except subprocess.TimeoutExpired:
         raise CompileError(
@@ -94,26 +85,15 @@ def _run(*request: Any) -> tuple[bool, bytes]:
         ) from None
     except OSError as error:
         raise CompileError(f"NVRTC's process could not start: {error}") from None
-    if result.returncode < 0:
+    if crash := crash_of(result.returncode):
         raise CompileError(
-            f"NVRTC crashed or was killed ({signal.strsignal(-result.returncode)}). Writing the "
+            f"NVRTC crashed or was killed ({crash}). Writing the "
             "code another way, as with fewer nested loops, usually avoids that."
         )
     if result.returncode:
         last_words = result.stderr.decode(errors="replace")[-1500:]
-        raise CompileError(f"NVRTC could not run. {_INSTALL}\n{last_words}")
+        raise CompileError(f"{toolkit.nvrtc} could not run. Try: {toolkit.install}\n{last_words}")
     return marshal.loads(result.stdout)
-
-
-def _toolkit_includes() -> list[str]:
-    from cuda.pathfinder import find_nvidia_header_directory
-
-    if (folder := find_nvidia_header_directory("cudart")) is None:
-        raise CompileError(f"CUDA's headers, which this kernel needs, are missing. {_INSTALL}")
-    # PyTorch brings the runtime's headers but not crt's, which a toolkit may then supply.
-    others = filter(None, (os.environ.get("CUDA_HOME"), "/usr/local/cuda"))
-    spare = [] if Path(folder, "crt").is_dir() else [Path(root, "include") for root in others]
-    return [f"-I{folder}", f"-I{folder}/cccl", *(f"-I{x}" for x in spare if x.is_dir())]
 
 
 def _encode(text: str) -> bytes:

@@ -34,20 +34,26 @@ def build(
     return succeeded, data.raw
 
 
-def main(parent: str) -> None:
+def main(parent: str, packages: str) -> None:
     replies = os.dup(1)
     os.dup2(2, 1)  # whatever NVRTC prints must not end up in the reply
 
     def run() -> None:
-        reply = build(*marshal.loads(sys.stdin.buffer.read()))
-        with open(replies, "wb") as file:
-            file.write(marshal.dumps(reply))
+        try:
+            reply = build(*marshal.loads(sys.stdin.buffer.read()))
+            with open(replies, "wb") as file:
+                file.write(marshal.dumps(reply))
+        except BaseException:
+            sys.excepthook(*sys.exc_info())
+            os._exit(1)
         os._exit(0)
 
     threading.stack_size(_STACK_BYTES)
-    (thread := threading.Thread(target=run, daemon=True)).start()
-    while thread.is_alive() and os.getppid() == int(parent):
-        thread.join(0.25)
+    threading.Thread(target=run, daemon=True).start()
+    sys.path.append(packages)
+    from slang2drjit.model.processes import wait_while_alive
+
+    wait_while_alive(int(parent))
     os._exit(1)
 
 

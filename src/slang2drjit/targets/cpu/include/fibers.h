@@ -11,7 +11,10 @@
 
 namespace s2d {
 
-struct Context { void *stack, *resume, *frame; };
+struct Context {
+    void *stack, *resume, *frame;
+    [[no_unique_address]] StackBounds bounds;
+};
 
 struct Fiber {
     Context context;
@@ -42,6 +45,7 @@ static thread_local Block* running;
 
 // Declaring every register clobbered makes the compiler save just the ones in use.
 S2D_INLINE void switch_context(Context* from, Context* to) {
+    switch_bounds(from->bounds, to->bounds);
 #ifdef __x86_64__
     __asm__ volatile(
         "leaq 1f(%%rip), %%rax\n movq %%rsp, (%0)\n movq %%rax, 8(%0)\n movq %%rbp, 16(%0)\n"
@@ -214,10 +218,7 @@ S2D_INLINE unsigned barrier(bool vote) {
 static __device__ __noinline__ unsigned converge() {
     Block& block = *running;
     Path path;
-    path.depth = 0;
-    for (void** frame = (void**)__builtin_frame_address(0); *frame && path.depth < 32;
-         frame = (void**)*frame)
-        path.calls[path.depth++] = size_t(frame[1]);
+    path.depth = trace_calls(path.calls, 32);
     Fiber& self = *block.fiber;
     self.value = u64(&path);
     block.warp->converging |= self.bit;
@@ -242,25 +243,6 @@ template <class Args, auto body> static void fiber_main() {
     __builtin_trap();
 }
 
-// Stacks belong to the OS thread, and serve every kernel that it runs.
-static inline bool prepare_stacks(Thread& thread, unsigned count) {
-    constexpr size_t guard_bytes = 1 << 16;
-    constexpr int install_guard = 102;  // Linux 6.13 and later
-    // The older way splits the mapping, and Linux allows a process about 65,000 pieces. Past this
-    // many, stacks go without a guard rather than starve the rest of the program.
-    constexpr unsigned max_guard_pages = 16384;
-    if (!thread.stacks) thread.stacks = reserve(max_block * stack_bytes);
-    if (!thread.stacks || count > max_block) return false;
-    for (; thread.usable_stacks < count; thread.usable_stacks++) {
-        char* bottom = thread.stacks + thread.usable_stacks * stack_bytes;
-        if (libc::madvise(bottom, guard_bytes, install_guard) == 0) continue;
-        thread.guard_pages++;
-        if (__atomic_fetch_add(&process.guard_pages, 1, __ATOMIC_RELAXED) < max_guard_pages)
-            libc::mprotect(bottom, guard_bytes, 0);
-    }
-    return true;
-}
-
 static __noinline__ Status run_fibers(const Launch& launch, Thread& thread, unsigned worker,
                                       const uint3& first, unsigned count, void (*start)()) {
     const uint3 size = launch.block;
@@ -279,12 +261,11 @@ static __noinline__ Status run_fibers(const Launch& launch, Thread& thread, unsi
     for (unsigned b = 0; b < count; b++) {
         block.index = {first.x + b, first.y, first.z};
         for (unsigned i = 0; i < threads; i++) {
-            // Staggered, or the tops of all stacks would compete for the same few cache sets.
-            char* top = thread.stacks + (i + 1) * stack_bytes - i % 199 * 320 - 64;
+            char* top = stack_top(thread.stacks, i);
 #ifdef __x86_64__
             top -= 8;  // where a call would have put its return address
 #endif
-            block.fibers[i].context = {top, (void*)start, nullptr};
+            block.fibers[i].context = {top, (void*)start, nullptr, stack_bounds(thread.stacks, i)};
         }
         for (unsigned i = 0; i < block.warp_count; i++) {
             const unsigned lanes = ~0u >> (warpSize - min(threads - i * warpSize, warpSize));

@@ -60,13 +60,6 @@ static __noinline__ Status take_blocks(Launch& launch, Thread& thread, unsigned 
     return ok;
 }
 
-static __noinline__ Status take_blocks_guarded(Launch& launch, Thread& thread, unsigned worker) {
-    u64 place[64];  // a sigjmp_buf
-    if (const int status = libc::save_place(place, 0)) return Status(status);
-    thread.escape = place;
-    return take_blocks(launch, thread, worker);
-}
-
 // A thread's first use of a library's thread_local variables allocates them, which can overwrite
 // vector registers that LLVM takes to be safe (xmm16 and up). So that happens here, with none live.
 static __noinline__ void allocate_thread_locals() {
@@ -81,8 +74,7 @@ static __noinline__ void work(unsigned worker, void* payload) {
     if (Thread* thread = this_thread()) {
         const u64 mode = swap_float_mode(kernel_float_mode);
         const long long start = nanoseconds();
-        status = take_blocks_guarded(launch, *thread, worker);
-        thread->escape = nullptr;
+        status = run_guarded(*thread, [&] { return take_blocks(launch, *thread, worker); });
         __atomic_fetch_add(&launch.busy_nanoseconds, nanoseconds() - start, __ATOMIC_RELAXED);
         swap_float_mode(mode);
     }
@@ -99,7 +91,8 @@ static __noinline__ int run_grid(decltype(Launch::run_blocks) run_blocks, const 
     launch.blocks = u64(grid.x) * grid.y * grid.z;
     const double threads = double(launch.blocks) * block.x * block.y * block.z;
     if (threads == 0) return ok;
-    if (block.x > max_block || !prepare_process()) return out_of_memory;
+    const FaultHandler handler;
+    if (block.x > max_block || !handler.is_ready()) return out_of_memory;
 
     u64 tasks = min(workers, launch.blocks);
     if (const u64 known = __atomic_load_n(&pace, __ATOMIC_RELAXED))
@@ -112,7 +105,7 @@ static __noinline__ int run_grid(decltype(Launch::run_blocks) run_blocks, const 
         work(0, &launch);
     }
     __atomic_store_n(&pace, u64(launch.busy_nanoseconds * 1e3 / threads) + 1, __ATOMIC_RELAXED);
-    if (S2D_PRINTS) libc::fflush(nullptr);
+    if (S2D_PRINTS) fflush(nullptr);
     return launch.status;
 }
 

@@ -46,8 +46,7 @@ template <class... T> static inline const Registers& offer(T... registers) {
     // The first lane to go on moves the turn, before any can come to the next instruction.
     const unsigned char turn = turns[thread / warpSize];
     if (__ballot_sync(~0u, 1) != ~0u) {
-        const Thread* worker = (Thread*)libc::pthread_getspecific(process.thread_key);
-        libc::return_to(worker->escape, partial_warp);
+        abandon(partial_warp);
     }
     turns[thread / warpSize] = turn + 1;
     return all;

@@ -1,7 +1,7 @@
 // Makes CUDA C++ compile as host C++. It is included before everything else.
 //
 // No system header or library is used, so a bare compiler is enough. The few C library functions
-// that we call are declared here and found in the Python process when the library is loaded.
+// that we call are declared here and found in the Python process or the system's own DLLs.
 #pragma once
 
 #define S2D_HOST 1
@@ -41,7 +41,11 @@
 // An OS thread runs one block at a time, so its own storage is that block's shared memory.
 #define __shared__ thread_local
 
+#ifdef _WIN32
+#define S2D_EXPORT extern "C" __attribute__((dllexport, used))
+#else
 #define S2D_EXPORT extern "C" __attribute__((visibility("default"), used, externally_visible))
+#endif
 #define S2D_INLINE static inline __attribute__((always_inline)) S2D_CONVENTION
 // A call to such a function is an error only if an entry reaches it. host_source.py looks for the tag.
 #define S2D_MISSING(what) __attribute__((error("s2d-missing: " what)))
@@ -53,6 +57,7 @@ typedef __PTRDIFF_TYPE__ ptrdiff_t;
 
 extern "C" {
 int printf(const char*, ...);
+int fflush(void*);
 void* memcpy(void*, const void*, size_t);
 void* memset(void*, int, size_t);
 }
