@@ -1,6 +1,7 @@
 """Each part of the package imports only the parts before it, and the compiler never loads Dr.Jit."""
 
 import ast
+import graphlib
 import importlib.util
 from pathlib import Path
 
@@ -59,6 +60,14 @@ def test_a_part_imports_only_the_parts_before_it():
         and part_of(imported) not in ORDER[: ORDER.index(part_of(module)) + 1]
     ]
     assert not backwards
+
+
+def test_no_imports_go_in_a_circle():
+    modules = {module for module, _ in imports()}
+    order = graphlib.TopologicalSorter()
+    for module, imported in imports():
+        order.add(module, imported if imported in modules else imported.rpartition(".")[0])
+    assert len([*order.static_order()]) >= len(modules)
 
 
 def test_only_the_runtime_and_later_parts_import_drjit():

@@ -12,6 +12,7 @@ from collections import deque
 from dataclasses import asdict
 from typing import Any
 
+from .api.namespace import build_module
 from .build.options import CallOptions
 from .build.store.base import Store
 from .build.store.bundle import BundleStore
@@ -30,11 +31,10 @@ _arrived: "deque[Origin]" = deque(maxlen=64)  # keeps their code loaded from one
 class Origin(Members):
     """The members of a module, each of which pickles as the way to find it again."""
 
-    module: Any
-
     def __init__(self, store: Store, options: CallOptions, token: str = "") -> None:
         super().__init__(store, options)
         self._token = token or uuid.uuid4().hex
+        self.module = build_module(self, self._label)
 
     def __reduce__(self) -> tuple[Any, ...]:
         _by_token[self._token] = self
@@ -48,7 +48,7 @@ class Origin(Members):
     def __deepcopy__(self, _: object) -> "Origin":
         return self
 
-    def label(self, path: tuple[str, ...], value: Any) -> None:
+    def _label(self, path: tuple[str, ...], value: Any) -> None:
         if not isinstance(value, type):
             pickles_as(value, restore_member, self, path)
 
@@ -71,8 +71,6 @@ class Origin(Members):
 
 
 def restore_origin(token: str, code: dict[str, Any], options: dict[str, Any]) -> Origin:
-    from .api.module import build_module
-
     if (origin := _by_token.get(token)) is None:
         store = (
             SourceStore(Unit(**code["unit"]), snapshot=code["files"])
@@ -80,7 +78,6 @@ def restore_origin(token: str, code: dict[str, Any], options: dict[str, Any]) ->
             else BundleStore(**code)
         )
         origin = Origin(store, CallOptions(**options), token)
-        build_module(origin)
         _by_token[token] = origin
         _arrived.append(origin)
     return origin

@@ -1,7 +1,5 @@
 """Compare both modes with slopes that were worked out by hand, for many cases in one build."""
 
-import re
-from contextlib import contextmanager
 from typing import NamedTuple
 
 import drjit as dr
@@ -9,10 +7,10 @@ import numpy as np
 import pytest
 from support import to_numpy, tracked
 
-from slang2drjit import Error, GradientError
+from slang2drjit import GradientError
 
 both_ways = pytest.mark.parametrize("way", ["kernel", "function"])
-both_kernels = pytest.mark.parametrize("way", ["kernel", "unmarked kernel"])
+all_ways = pytest.mark.parametrize("way", ["kernel", "unmarked kernel", "function", "unmarked"])
 
 
 class Case(NamedTuple):
@@ -83,15 +81,3 @@ def refusal(action, *arguments):
     error = caught.value if isinstance(caught.value, GradientError) else caught.value.__cause__
     assert isinstance(error, GradientError)
     return str(error)
-
-
-@contextmanager
-def functions_refuse(way, message, kind=GradientError):
-    """Goes around a check that kernels pass, where Slang cannot differentiate a function."""
-    if "kernel" in way:
-        yield
-        return
-    with pytest.raises((kind, RuntimeError)) as caught:
-        yield
-    error = caught.value if isinstance(caught.value, Error) else caught.value.__cause__
-    assert isinstance(error, kind) and re.search(message, str(error)), caught.value

@@ -9,7 +9,7 @@ import warnings
 import drjit as dr
 import numpy as np
 import pytest
-from autodiff.checks import Case, both_kernels, check_cases, check_rows
+from autodiff.checks import Case, all_ways, check_cases, check_rows
 from support import ONE_THREAD, THREAD, check, load, tracked
 
 import slang2drjit
@@ -84,7 +84,7 @@ CARRIED = [
 ]
 
 
-@both_kernels
+@all_ways
 def test_it_reaches_every_value_that_depends_on_an_input(batch, way):
     check_cases(batch, way, CARRIED, CARRIERS)
 
@@ -140,7 +140,7 @@ STOPPED = [
 ]
 
 
-@both_kernels
+@all_ways
 def test_it_stops_where_the_user_says_so(batch, way):
     check_cases(batch, way, STOPPED, STOPPERS)
 

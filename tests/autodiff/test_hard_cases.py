@@ -1,15 +1,16 @@
 """Small programs for which stock Slang gives a wrong derivative, or none, as kernels and functions."""
 
 import warnings
+from contextlib import nullcontext
 
 import drjit as dr
 import numpy as np
 import pytest
-from autodiff.checks import both_ways, check_rows, functions_refuse, refusal
+from autodiff.checks import both_ways, check_rows, refusal
 from support import ONE_THREAD, assert_close, check, load, tracked
 
 import slang2drjit
-from slang2drjit import BoundsError, BoundsWarning, CompileError, GradientError
+from slang2drjit import BoundsWarning, CompileError, GradientError
 
 pytestmark = pytest.mark.parity
 
@@ -203,29 +204,26 @@ def test_a_neural_layer_has_no_forward_mode(ad):
 
 @both_ways
 @pytest.mark.parametrize(
-    ("body", "helpers", "expected", "refused"),
+    ("body", "helpers", "expected"),
     [
-        ("return x[0] % x[1];", "", (1, 1, -1), "Write fmod"),
+        ("return x[0] % x[1];", "", (1, 1, -1)),
         (
             "return read(x);",
             "float read(DiffTensorView v) { return v[0]; }",
             (3, 1, 0),
-            "'read' .* uses 'v'",
         ),
         (
             "float v = x[0]; g(v); return v;",
             "void g(inout float a) { a *= a; }",
             (9, 6, 0),
-            "'g' .* writes 'a'",
         ),
     ],
     ids=["remainder", "view", "inout"],
 )
-def test_what_slang_has_no_derivative_for(ad, way, body, helpers, expected, refused):
+def test_what_slang_has_no_derivative_for(ad, way, body, helpers, expected):
     function = program(ad, way, body, helpers)
     for mode in ("forward", "backward"):
-        with functions_refuse(way, refused):
-            check_rows(function, ad.Float(3, 2), {body: expected}, [mode])
+        check_rows(function, ad.Float(3, 2), {body: expected}, [mode])
 
 
 def test_no_diff_says_that_a_loss_is_meant(ad):
@@ -272,7 +270,11 @@ def test_an_overrun_loop_is_right_or_reported(ad, way, loop):
 def test_an_overrun_loop_is_right_or_raises(ad, way):
     body = f"float p = 1; {LOOPS['product']} return p;"
     function = program(ad, way, body, boundsCheck="raise")
-    with functions_refuse(way, r"\[MaxIters", BoundsError):
+    with (
+        pytest.raises(slang2drjit.BoundsError, match="MaxIters")
+        if way == "function"
+        else nullcontext()
+    ):
         found = gradient(function, ad.Float(2, 3, 4, 5, 6))
         slang2drjit.synchronize()
         assert_close(found, [360, 240, 180, 144, 120])
@@ -371,5 +373,4 @@ def test_an_inner_derivative_is_not_mixed_with_the_outer(cpu, way, inner):
     body = "return no_diff slope(x, 2) > 0 ? x[0] * x[1] : x[0];"
     function = program(cpu, way, body, slope_of_a_view(inner, ""))
     assert list(function(cpu.Float(2, 3))) == [6]
-    with functions_refuse(way, r"fwd_diff .* bwd_diff"):
-        check_rows(function, cpu.Float(2, 3), {body: (6, 3, 2)}, ["backward", "forward"])
+    check_rows(function, cpu.Float(2, 3), {body: (6, 3, 2)}, ["backward", "forward"])

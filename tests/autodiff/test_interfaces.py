@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from autodiff.checks import both_ways, functions_refuse
+from autodiff.checks import both_ways
 from support import THREAD, check, load
 
 pytestmark = pytest.mark.parity
@@ -62,8 +62,7 @@ def test_a_kernel_with_types_of_two_sizes(ad, types):
 def test_unmarked_code_with_a_double_among_the_fields(cpu, way):
     module = lobes(ONE, DOUBLE, mark="")
     call = module.f if way == "function" else lambda x, y: module.k(x=x, y=y).autoLaunch()
-    with functions_refuse(way, r"slang:\d+: a half or double loses"):
-        check(call, exact, cpu.Float(X), cpu.Float(Y))
+    check(call, exact, cpu.Float(X), cpu.Float(Y))
 
 
 def test_the_bits_of_a_float_carry_its_derivative(ad):
@@ -71,6 +70,6 @@ def test_the_bits_of_a_float_carry_its_derivative(ad):
         float f(ByteAddressBuffer words, float x)
         {
             uint bits = x > 0.5 ? words.Load(4) : uint(asint(x * x));
-            return x * asfloat(bits) + float(bits >> 31);
+            return x * asfloat(bits) + float(asuint(detach(asfloat(bits))) >> 31);
         }""")
     check(module.f, lambda w, x: x * np.where(x > 0.5, w[1], x * x), ad.Float(2, 3), ad.Float(X))

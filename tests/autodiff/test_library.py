@@ -1,15 +1,11 @@
 """Every function of Slang's arithmetic library, against differences of a float64 NumPy oracle."""
 
 import itertools
-import re
 
 import drjit as dr
 import numpy as np
 import pytest
-from autodiff.checks import functions_refuse
 from support import check, load
-
-from slang2drjit import CompileError
 
 pytestmark = pytest.mark.parity
 
@@ -207,20 +203,6 @@ def lanes(chosen, dtype):
                 yield which, *(np.pad(x, (0, 3 - len(point))) for x in (point, slopes, noise))
 
 
-# Unmarked code follows Dr.Jit, which takes one side of a kink where Slang takes the middle.
-ONE_SIDED = {
-    "abs": lambda a, b: [1, 0, 0] if a == 0 else None,
-    "min": lambda a, b: [1, 0, 0] if a == b else None,
-    "max": lambda a, b: [1, 0, 0] if a == b else None,
-}
-
-
-def take_one_side(bodies, points, expected):
-    for lane, (body, point) in enumerate(zip(bodies, points, strict=True)):
-        if found := re.match(r"(?:return|let r =) f?(abs|min|max)\(", body):
-            expected[lane] = ONE_SIDED[found[1]](*point[:2]) or expected[lane]
-
-
 @pytest.mark.parametrize(
     ("way", "real", "forms"),
     [
@@ -239,8 +221,6 @@ def test_slopes(batch, way, real, forms):
     with np.errstate(all="ignore"):
         which, points, expected, noise = map(np.array, zip(*lanes(chosen, dtype), strict=True))
     assert set(which) == set(range(len(chosen)))
-    if way == "unmarked":
-        take_one_side([chosen[n][0] for n in which], points, expected)
     helpers = WAVES if way == "unmarked" else f"[Differentiable] {WAVES}"
     built = batch(way, real, [body for body, _, _ in chosen], helpers)
     # A vector's slopes are sums of terms as large as the largest of them.
@@ -288,7 +268,9 @@ NOT_IN_SLANG = {
     ("way", "calls"),
     [
         pytest.param("kernel", list(NOT_IN_SLANG), id="kernel"),
-        *(pytest.param("function", [call], id=f"function-{call}") for call in NOT_IN_SLANG),
+        pytest.param(
+            "function", [call for call in NOT_IN_SLANG if "Wave" not in call], id="function"
+        ),
     ],
 )
 def test_functions_that_slang_has_no_derivative_for(ad, way, calls):
@@ -305,13 +287,11 @@ def test_functions_that_slang_has_no_derivative_for(ad, way, calls):
 
     def run(a, b):
         if way == "function":
-            return load(source).f0(a, b, 3)
+            return dr.concat([getattr(load(source), f"f{n}")(a, b, 3) for n in range(len(calls))])
         launch = load(source).k(a=a, b=b, y=dr.zeros(ad.Float, 4 * len(calls)))
         return launch.launchRaw((4, 1, 1), (1, 1, 1))
 
     def oracle(a, b):
         return np.concatenate([a + NOT_IN_SLANG[call](a, b) for call in calls])
 
-    refused = f"non-backward-differentiable function `{calls[0].partition('(')[0]}`"
-    with functions_refuse(way, refused, CompileError):
-        check(run, oracle, ad.Float(0.7, -1.3, 2.6, 1.1), ad.Float(0.4, 0.6, -0.3, 0.8))
+    check(run, oracle, ad.Float(0.7, -1.3, 2.6, 1.1), ad.Float(0.4, 0.6, -0.3, 0.8))

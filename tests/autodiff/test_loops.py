@@ -5,7 +5,7 @@ import re
 import drjit as dr
 import numpy as np
 import pytest
-from autodiff.checks import Case, both_kernels, check_cases
+from autodiff.checks import Case, all_ways, check_cases
 from support import THREAD, check, load
 
 from slang2drjit.runtime.kernels.spill import Spill
@@ -43,7 +43,7 @@ LOOPS = [
 ]
 
 
-@both_kernels
+@all_ways
 def test_loops_with_no_bound_or_past_it(batch, way):
     check_cases(batch, way, LOOPS)
 

@@ -3,7 +3,7 @@
 import drjit as dr
 import numpy as np
 import pytest
-from autodiff.checks import both_ways, functions_refuse
+from autodiff.checks import both_ways
 from support import THREAD, check, load, tracked
 
 import slang2drjit
@@ -122,8 +122,7 @@ def called(module, way):
 
 @both_ways
 def test_a_callee_whose_mark_the_preprocessor_removes(cpu, way):
-    with functions_refuse(way, ":14: 'square' is not differentiable"):
-        check(called(load(LOSSES + KERNEL), way), np.square, cpu.Float(2))
+    check(called(load(LOSSES + KERNEL), way), np.square, cpu.Float(2))
 
 
 @both_ways
@@ -137,8 +136,7 @@ def test_an_unmarked_callee_in_a_second_reading_of_a_header(cpu, way, tmp_path):
         #include "step.h"
         [Differentiable] float f(float x) {{ return second(x); }} {KERNEL}""")
     module = slang2drjit.loadModule(tmp_path / "main.slang")
-    with functions_refuse(way, r"step\.h:2: 'second' is not differentiable"):
-        check(called(module, way), lambda x: x, cpu.Float(2))
+    check(called(module, way), lambda x: x, cpu.Float(2))
 
 
 def test_atomics_in_macros_are_replayed_in_step(ad):
@@ -174,14 +172,12 @@ def test_overloaded_kernels_keep_their_names(cpu):
 
 
 @pytest.mark.parametrize("mark", ["[Differentiable]", ""])
-def test_a_bound_from_a_macro_is_checked(cpu, mark):
+def test_a_loop_may_pass_a_bound_from_a_macro(cpu, mark):
     module = load(f"""#define REPEAT(n) [MaxIters(2)] for (int i = 0; i < n; i++)
     {mark} float power(float x, int n) {{ float r = 1; REPEAT(n) r *= x; return r; }}""")
     x = tracked(cpu.Float(3, 3))
-    with pytest.warns(slang2drjit.BoundsWarning, match="MaxIters"):
-        dr.backward(module.power(x, cpu.Int(2, 3)))
-        slang2drjit.synchronize()
-    assert dr.grad(x)[0] == 6 and np.isnan(dr.grad(x)[1])
+    dr.backward(module.power(x, cpu.Int(2, 3)))
+    assert list(dr.grad(x)) == [6, 27]
 
 
 def test_unmarked_code_honours_what_a_macro_says_of_a_callee(cpu):

@@ -3,10 +3,8 @@
 import drjit as dr
 import numpy as np
 import pytest
-from autodiff.checks import both_ways, check_rows, functions_refuse
+from autodiff.checks import both_ways, check_rows
 from support import ONE_THREAD, THREAD, check, load
-
-from slang2drjit import CompileError
 
 pytestmark = pytest.mark.parity
 
@@ -52,8 +50,7 @@ def test_no_diff_on_a_mutating_method_stops_what_it_writes(ad, way):
     call = module.f if way == "function" else lambda x: module.k(x=x).autoLaunch()
 
     def oracle(moved):
-        held = moved if way == "function" else x  # Slang leaves the old derivative in place
-        return (np.sin(held) + np.exp(held)) ** 2 * np.cos(moved) + 3 * moved
+        return (np.sin(x) + np.exp(x)) ** 2 * np.cos(moved) + 3 * moved
 
     check(call, oracle, ad.Float(x))
 
@@ -155,10 +152,9 @@ def test_a_marked_property_loads_and_unmarked_code_differentiates_it(cpu):
 
 @both_ways
 def test_marked_code_differentiates_a_property(cpu, way):
-    with functions_refuse(way, r"(?s):3:.*Make 'v' a \[Differentiable\] method", CompileError):
-        module = load(PROPERTY % "[Differentiable]" + KERNEL)
-        call = module.f if way == "function" else lambda x: module.k(x=x).autoLaunch()
-        check(call, np.sin, cpu.Float(0.3, 2))
+    module = load(PROPERTY % "[Differentiable]" + KERNEL)
+    call = module.f if way == "function" else lambda x: module.k(x=x).autoLaunch()
+    check(call, np.sin, cpu.Float(0.3, 2))
 
 
 HELPERS = """float g(float x) { return sin(x); }

@@ -1,7 +1,7 @@
 """`fwd_diff` and `bwd_diff` within code that is differentiated in turn."""
 
 import pytest
-from autodiff.checks import Case, both_kernels, check_cases
+from autodiff.checks import Case, all_ways, check_cases
 
 pytestmark = pytest.mark.parity
 
@@ -46,12 +46,12 @@ CASES = [
 ]
 
 
-@both_kernels
+@all_ways
 def test_derivatives_nest_in_any_order(batch, way):
     check_cases(batch, way, CASES, HELPERS)
 
 
-@both_kernels
+@all_ways
 def test_a_derivative_of_a_derivative_in_one_expression(batch, way):
     body = "return fwd_diff(fwd_diff(fifth))(diffPair(diffPair(a, 1.0), diffPair(1.0, 0.0))).d.d;"
     check_cases(batch, way, [Case(body, 540, (540,))], HELPERS)

@@ -5,7 +5,7 @@ import functools
 import drjit as dr
 import numpy as np
 import pytest
-from autodiff.checks import both_kernels
+from autodiff.checks import all_ways
 from autodiff.ordinary_code import CASES
 from support import THREAD, load, to_numpy, tracked
 
@@ -15,13 +15,14 @@ WHICH = np.array([n for n, (_, points) in enumerate(CASES.values()) for _ in poi
 
 
 def source(way):
-    """One kernel runs them all. Each has a namespace, and a lane for each of its points."""
+    """One call runs them all. Each has a namespace, and a lane for each of its points."""
     spaces = (f"namespace {name} {{\n{code}\n}}" for name, (code, _) in CASES.items())
-    calls = (f"case {n}: y[i] = {name}::f(x[i]); break;" for n, name in enumerate(CASES))
+    calls = (f"case {n}: return {name}::f(x);" for n, name in enumerate(CASES))
     text = f"""{" ".join(spaces)}
+        [Differentiable] float f(uint which, float x) {{ switch (which) {{ {" ".join(calls)} }} return 0; }}
         [CUDAKernel] [Differentiable] void k(TensorView<uint> which, DiffTensorView x, DiffTensorView y)
-        {{ {THREAD} if (i < y.size(0)) switch (which[i]) {{ {" ".join(calls)} }} }}"""
-    return text.replace("[Differentiable]", "") if way == "unmarked kernel" else text
+        {{ {THREAD} if (i < y.size(0)) y[i] = f(which[i], x[i]); }}"""
+    return text.replace("[Differentiable]", "") if "unmarked" in way else text
 
 
 @functools.cache
@@ -29,13 +30,14 @@ def results(ad, way):
     found = {}
     for mode in ("forward", "backward"):
         x = tracked(ad.Float([x for _, points in CASES.values() for x in points]))
-        y = load(source(way)).k(which=ad.UInt(WHICH), x=x).autoLaunch()
+        module, which = load(source(way)), ad.UInt(WHICH)
+        y = module.k(which=which, x=x).autoLaunch() if "kernel" in way else module.f(which, x)
         dr.forward_from(x) if mode == "forward" else dr.backward_from(y)
         found |= {"value": to_numpy(y), mode: to_numpy(dr.grad(y if mode == "forward" else x))}
     return found
 
 
-@both_kernels
+@all_ways
 @pytest.mark.parametrize("name", CASES)
 def test_value_and_slope(ad, way, name):
     lanes = list(CASES).index(name) == WHICH

@@ -10,7 +10,7 @@ import random
 import drjit as dr
 import numpy as np
 import pytest
-from autodiff.checks import both_ways, functions_refuse
+from autodiff.checks import both_ways
 from support import ONE_THREAD, check, load
 
 pytestmark = pytest.mark.parity
@@ -113,5 +113,4 @@ def test_an_assignment_that_is_hidden_in_a_condition(cpu, way):
             return module.k(v=v, i=0).launchRaw(**ONE_THREAD)
         return dr.ravel(module.hidden(dr.unravel(cpu.Array3f, v), cpu.Int(0)))
 
-    with functions_refuse(way, ":2: 'hidden': Slang would differentiate this wrong"):
-        check(call, lambda v: [v[1], 2 * v[1], 2 * v[2]], cpu.Float(1, 2, 3))
+    check(call, lambda v: [v[1], 2 * v[1], 2 * v[2]], cpu.Float(1, 2, 3))

@@ -35,7 +35,7 @@ void everything(Settings settings, DiffTensorView<double> w, DiffTensorView x, T
 )
 def test_every_kind_of_access_builds(mode, checks, target):
     pytest.importorskip("cuda.bindings", reason="the [cuda] extra is not installed")
-    overload = load(SOURCE).everything._overloads[0]
+    overload = load(SOURCE).everything._declarations[0]
     derived = mode != "primal"
     variant = abi.Variant(
         overload.index, mode, derived, checks, True, derived, True, False, None, None

@@ -6,56 +6,53 @@ import json
 import pickle
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from ..model import signature as sig
 from ..model.abi import Mode
 from ..model.errors import CompileError, UnsupportedCapability
 from ..model.leaves import leaves
 from ..targets.cuda.wrapper import NEEDS_SHADER, SHADER
-from ..targets.drjit import entry, flat
+from ..targets.drjit import caller, flat
 from ..targets.drjit.constants import evaluate
 from ..targets.drjit.limits import Refusal
 from ..targets.drjit.lower import check_nesting, check_size, to_python
 from ..targets.drjit.reading import CallSpy, Reader
-
-if TYPE_CHECKING:
-    from .store.source import SourceStore
+from .store.base import Source
 
 Subject = sig.Function | sig.Constant
 _MAX_PYTHON_DEPTH = 8000
 _RECURSION = re.compile(r"^(.*):(\d+):\d+: error\[E55201\]", re.MULTILINE)
 
 
-def build_function(source: SourceStore, function: sig.Function, mode: Mode) -> bytes:
+def build_function(source: Source, function: sig.Function, mode: Mode) -> bytes:
     """A method has `this` as its first parameter."""
     with refusing_by_name(function):
         return to_python(flat_function(source, function, mode), mode).encode()
 
 
-def flat_function(source: SourceStore, function: sig.Function, mode: Mode) -> flat.Flat:
+def flat_function(source: Source, function: sig.Function, mode: Mode) -> flat.Flat:
     called = replace(function, gradients=())
-    reader = _reader(source, called, entry.call_of(called), checks=mode == "primal")
+    reader = _reader(source, called, caller.call_of(called), checks=mode == "primal")
     found = flat.read(reader, function, differentiated=mode != "primal")
     check_size(found.function)
     check_nesting(found.function.body)
     return found if mode == "primal" else flat.derivative(found, mode)
 
 
-def build_constant(source: SourceStore, constant: sig.Constant) -> bytes:
+def build_constant(source: Source, constant: sig.Constant) -> bytes:
     """The scalars of a `static const`, as JSON."""
     with refusing_by_name(constant):
-        reader = _reader(source, constant, entry.kept([_name(constant)]))
+        reader = _reader(source, constant, caller.kept([_name(constant)]))
         lowering = reader.lowering(False)
         lowering.run(reader.entry, [])
-        outputs = list(lowering.kept[entry.FIRST_OUTPUT].leaves)
+        outputs = list(lowering.kept[caller.FIRST_OUTPUT].leaves)
         return json.dumps(evaluate(lowering.finish([], outputs, reader.entry, []))).encode()
 
 
-def build_defaults(source: SourceStore, function: sig.Function) -> bytes:
+def build_defaults(source: Source, function: sig.Function) -> bytes:
     """The scalars of all of a function's default values, as JSON.
 
     Reflection does not give them, so this calls the function and looks at what arrives.
@@ -63,7 +60,7 @@ def build_defaults(source: SourceStore, function: sig.Function) -> bytes:
     function = replace(function, gradients=())
     count = sum(len(leaves(function, p)) for p in function.parameters if p.has_default)
     with refusing_by_name(function):
-        reader = _reader(source, function, entry.call_of(function, use_defaults=True))
+        reader = _reader(source, function, caller.call_of(function, use_defaults=True))
         spy = CallSpy(reader, has_result=bool(function.result))
         spy.run(reader.entry, [])
         if len(spy.passed) < count:
@@ -72,17 +69,15 @@ def build_defaults(source: SourceStore, function: sig.Function) -> bytes:
         return json.dumps(evaluate(passed)).encode()
 
 
-def build_instance(source: SourceStore, name: str, types: tuple[str, ...] | None) -> bytes:
+def build_instance(source: Source, name: str, types: tuple[str, ...] | None) -> bytes:
     """The signature of a generic function or struct with its arguments, such as `mix<float>`."""
     return sig.to_json(source.slang(name, "instantiate", name, types))
 
 
-def build_function_cuda(
-    source: SourceStore, subject: Subject, statements: tuple[str, ...]
-) -> bytes:
+def build_function_cuda(source: Source, subject: Subject, statements: tuple[str, ...]) -> bytes:
     """Slang's code for the marked source, and its fields. Every mode starts from the same."""
     title = f"{subject.location}: '{_name(subject)}'"
-    appended = {subject.module_path: entry.write_entry(subject, statements, for_shader=False)}
+    appended = {subject.module_path: caller.write_entry(subject, statements, for_shader=False)}
     try:
         code, fields = source.slang(title, "kernel", appended, True)
     except CompileError as error:
@@ -90,14 +85,14 @@ def build_function_cuda(
             raise Refusal("it is recursive", sig.Location(found[1], int(found[2]))) from None
         raise
     if NEEDS_SHADER in code:
-        appended = {subject.module_path: entry.write_entry(subject, statements, for_shader=True)}
+        appended = {subject.module_path: caller.write_entry(subject, statements, for_shader=True)}
         appended[source.path] = appended.get(source.path, "") + SHADER
         code, fields = source.slang(title, "kernel", appended, True)
     return pickle.dumps((code, fields))
 
 
 def _reader(
-    source: SourceStore, subject: Subject, statements: list[str], checks: bool = False
+    source: Source, subject: Subject, statements: list[str], checks: bool = False
 ) -> Reader:
     code, fields = pickle.loads(source.fetch("function_cuda", subject, tuple(statements)))
     return Reader(code.decode(errors="surrogateescape"), source.files.keys(), fields, checks)
@@ -121,3 +116,12 @@ def refusing_by_name(subject: Subject) -> Iterator[None]:
             f"{refusal.where or subject.location}: '{_name(subject)}' cannot be inlined into "
             f"Dr.Jit code: {refusal}. See docs/functions.md for what a function may do."
         ) from None
+
+
+PRODUCTS: dict[str, Callable[..., bytes]] = {
+    "function": build_function,
+    "function_cuda": build_function_cuda,
+    "defaults": build_defaults,
+    "constant": build_constant,
+    "instance": build_instance,
+}

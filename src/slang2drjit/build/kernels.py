@@ -4,10 +4,9 @@ import functools
 import pickle
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ..frontend.sources import cuda_headers
 from ..model import abi
@@ -18,15 +17,13 @@ from ..targets.cuda.analysis import Analysis
 from ..targets.cuda.derived import with_derivatives
 from ..targets.cuda.unit import write_unit
 from ..targets.cuda.wrapper import NEEDS_SHADER, SHADER, write_wrapper
-
-if TYPE_CHECKING:
-    from .store.source import SourceStore
+from .store.base import Source
 
 _INCLUDE = Path(__file__).parents[1] / "targets" / "cuda" / "include"
 _MAX_PYTHON_DEPTH = 8000
 
 
-def build_slang_cuda(source: "SourceStore", kernel: int, derivative: bool) -> bytes:
+def build_slang_cuda(source: Source, kernel: int, derivative: bool) -> bytes:
     """Slang's code for a kernel, and its fields if it has markers. Both modes share it."""
     function = source.signature.functions[kernel]
     generate = functools.partial(source.slang, _subject(function, "primal"), "kernel")
@@ -38,27 +35,27 @@ def build_slang_cuda(source: "SourceStore", kernel: int, derivative: bool) -> by
     return pickle.dumps((code, fields))
 
 
-def build_generated(source: "SourceStore", kernel: int, mode: abi.Mode, scalars: bool) -> bytes:
+def build_generated(source: Source, kernel: int, mode: abi.Mode, scalars: bool) -> bytes:
     function = source.signature.functions[kernel]
     code, fields = pickle.loads(source.fetch("slang_cuda", kernel, mode != "primal"))
     if fields is None:
         return code
-    with _deep_recursion(function, mode):
+    with deep_recursion(function, mode):
         text = code.decode(errors="surrogateescape")
         text = with_derivatives(text, source.files.keys(), fields, function, mode, scalars)
     return text.encode(errors="surrogateescape")
 
 
-def build_prelude(source: "SourceStore") -> bytes:
+def build_prelude(source: Source) -> bytes:
     return source.slang(source.path, "cuda_prelude")
 
 
-def build_facts(source: "SourceStore", kernel: int, mode: abi.Mode, scalars: bool) -> bytes:
+def build_facts(source: Source, kernel: int, mode: abi.Mode, scalars: bool) -> bytes:
     with _analysis(source, kernel, mode, scalars) as analysis:
         return to_json(analysis.facts())
 
 
-def build_cubin(source: "SourceStore", variant: abi.Variant, target: str) -> bytes:
+def build_cubin(source: Source, variant: abi.Variant, target: str) -> bytes:
     from ..targets.cuda.nvrtc import compile_cuda
 
     unit = source.unit
@@ -74,7 +71,7 @@ def build_cubin(source: "SourceStore", variant: abi.Variant, target: str) -> byt
     )
 
 
-def build_library(source: "SourceStore", variant: abi.Variant, target: str) -> bytes:
+def build_library(source: Source, variant: abi.Variant, target: str) -> bytes:
     """`target` is "native" for this machine's CPU, or "cpu" for any of its architecture."""
     from ..targets.cpu.host import compile_library
 
@@ -90,7 +87,7 @@ def build_library(source: "SourceStore", variant: abi.Variant, target: str) -> b
 
 
 def _translation_unit(
-    source: "SourceStore", variant: abi.Variant
+    source: Source, variant: abi.Variant
 ) -> tuple[str, dict[str, str], abi.Facts]:
     which = (variant.kernel, variant.mode, variant.scalar_derivatives)
     facts = from_json(source.fetch("facts", *which))
@@ -103,18 +100,16 @@ def _translation_unit(
 
 
 @contextmanager
-def _analysis(
-    source: "SourceStore", kernel: int, mode: abi.Mode, scalars: bool
-) -> Iterator[Analysis]:
+def _analysis(source: Source, kernel: int, mode: abi.Mode, scalars: bool) -> Iterator[Analysis]:
     function = source.signature.functions[kernel]
     text = source.fetch("generated", kernel, mode, scalars).decode(errors="surrogateescape")
     headers = tuple(cuda_headers(source.unit, source.files).items())
-    with _deep_recursion(function, mode):
+    with deep_recursion(function, mode):
         yield _analyse(text, function, headers)
 
 
 @contextmanager
-def _deep_recursion(function: Function, mode: abi.Mode) -> Iterator[None]:
+def deep_recursion(function: Function, mode: abi.Mode) -> Iterator[None]:
     # Not lowered again afterwards, since another thread may be deep in a build by then.
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _MAX_PYTHON_DEPTH))
     try:
@@ -131,3 +126,13 @@ def _analyse(text: str, function: Function, headers: tuple[tuple[str, str], ...]
 def _subject(function: Function, mode: abi.Mode) -> str:
     derivative = "" if mode == "primal" else f"the {mode} derivative of "
     return f"{function.location}: {derivative}{function.name}()"
+
+
+PRODUCTS: dict[str, Callable[..., bytes]] = {
+    "slang_cuda": build_slang_cuda,
+    "generated": build_generated,
+    "prelude": build_prelude,
+    "facts": build_facts,
+    "cubin": build_cubin,
+    "library": build_library,
+}

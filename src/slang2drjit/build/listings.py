@@ -1,7 +1,7 @@
 """The IR of a kernel or a function as text, for `inspect --ir`."""
 
 import pickle
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 from ..autodiff.derive import derive
 from ..autodiff.request import Request
@@ -12,22 +12,20 @@ from ..model import signature as sig
 from ..model.abi import Mode
 from ..targets.cuda.wrapper import ENTRY
 from .functions import flat_function, refusing_by_name
-from .kernels import _deep_recursion
-
-if TYPE_CHECKING:
-    from .store.source import SourceStore
+from .kernels import deep_recursion
+from .store.base import Source
 
 
-def build_function_ir(source: "SourceStore", function: sig.Function, mode: Mode) -> bytes:
+def build_function_ir(source: Source, function: sig.Function, mode: Mode) -> bytes:
     with refusing_by_name(function):
         return show(flat_function(source, function, mode).function).encode()
 
 
-def build_kernel_ir(source: "SourceStore", index: int, mode: Mode) -> bytes:
+def build_kernel_ir(source: Source, index: int, mode: Mode) -> bytes:
     """The primal is what gets differentiated. A launch runs Slang's own code instead."""
     kernel = source.signature.functions[index]
     code, fields = pickle.loads(source.fetch("slang_cuda", index, True))
-    with _deep_recursion(kernel, mode):
+    with deep_recursion(kernel, mode):
         program = Program(code.decode(errors="surrogateescape"), source.files.keys(), fields)
         entry, lowering = program.code.functions[ENTRY], Functions(program).lowering(True)
         lowering.build.where = kernel.location
@@ -40,3 +38,9 @@ def build_kernel_ir(source: "SourceStore", index: int, mode: Mode) -> bytes:
             request = Request(mode, [], views, kernel=True, own_rule=lowering.own_rule)
             function = derive(function, request).function
         return show(function).encode()
+
+
+PRODUCTS: dict[str, Callable[..., bytes]] = {
+    "function_ir": build_function_ir,
+    "kernel_ir": build_kernel_ir,
+}

@@ -27,12 +27,9 @@ def returned_views(origin: Origin, kernel: sig.Function) -> list[str] | None:
     """What a launch returns, or None if the kernel cannot be launched."""
     member = restore_member(origin, (*kernel.scope, kernel.name))
     try:
-        for overload in member._overloads if isinstance(member, Kernel) else ():
-            if overload.kernel == kernel:
-                slots = overload.outputs.returned(
-                    overload.layout, overload.pass_for("primal").facts
-                )
-                return [overload.layout.views[slot].name for slot in slots]
+        for declaration in member._declarations if isinstance(member, Kernel) else ():
+            if declaration.kernel == kernel:
+                return [declaration.layout.views[slot].name for slot in declaration.returned()]
     except Error:
         pass
     return None

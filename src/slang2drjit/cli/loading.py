@@ -33,7 +33,6 @@ def add_load_options(parser: argparse.ArgumentParser) -> None:
 
 def load(arguments: argparse.Namespace, *, bundles: bool = False) -> "Origin":
     """The members of the module in `arguments.file`, which may be a bundle if `bundles`."""
-    from ..api.module import build_module
     from ..build.options import make_call_options, make_unit
     from ..build.store import bundle_file
     from ..build.store.bundle import BundleStore
@@ -61,7 +60,6 @@ def load(arguments: argparse.Namespace, *, bundles: bool = False) -> "Origin":
             *_output_rules(arguments), None, arguments.backend, arguments.bounds_check
         )
         origin = Origin(SourceStore(unit, arguments.verbose), options)
-    build_module(origin)
     return origin
 
 

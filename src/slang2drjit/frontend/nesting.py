@@ -4,24 +4,16 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from itertools import takewhile
 from typing import NamedTuple
 
 from ..model.errors import CompileError
 from ..model.limits import MAX_EXPANSION, MAX_FILES, MAX_NESTING
 from .sources import Unit
-from .tokens import line_of
+from .tokens import line_of, tokenize
 
-# Much quicker than tokens. Comments and literals are matched so that their contents are not.
-_MARKS = re.compile(
-    r"""(?=[][(){}\#/"'Ri_]) (?:
-        (?P<open> [([{] ) | (?P<close> [])}] )
-      | \#[ \t]*(?P<directive>\w*) (?P<rest> (?:\\\n|[^\n])* )
-      | \b(?:import|__import|__include)[ \t]+ "?(?P<module> [\w./-]+ )"? (?=[ \t]*;)
-      | //(?:\\\n|[^\n])* | /\*.*?(?:\*/|\Z)
-      | \bR"(?P<fence>[^\s()\\"]{0,16})\(.*?(?:\)(?P=fence)"|\Z)
-      | "(?:\\.|[^"\\\n])*"? | '(?:\\.|[^'\\\n])*'? )""",
-    re.VERBOSE | re.DOTALL,
-)
+_DIRECTIVE = re.compile(r"#[ \t]*(\w*)(.*)", re.DOTALL)
+_IMPORTS = ("import", "__import", "__include")
 _WORD = re.compile(r"\w+|\S")
 
 
@@ -70,15 +62,23 @@ def _scan(
     """Check the brackets. Yields the names that each used file may have, and if it is pasted in."""
     depth = 0
     conditions: list[int] = []  # the depth at each open #if, from which its #else starts again
-    for mark in _MARKS.finditer(text):
-        kind, directive = mark.lastgroup, mark["directive"] or ""
-        if kind == "close":
+    tokens = tokenize(text)
+    for number, token in enumerate(tokens):
+        parts = _DIRECTIVE.match(token.text) if token.kind == "directive" else None
+        directive, rest = parts.groups() if parts else ("", "")
+        if token.text in (")", "]", "}"):
             depth = max(depth - 1, 0)
-        elif kind == "open" and (depth := depth + 1) > MAX_NESTING:
-            place = f"{path}:{line_of(text, mark.start())}"
+        elif token.text in ("(", "[", "{") and (depth := depth + 1) > MAX_NESTING:
+            place = f"{path}:{line_of(text, token.start)}"
             raise CompileError(f"{place}: error: Brackets may nest at most {MAX_NESTING} deep.")
-        elif kind == "module":
-            name = mark["module"].removesuffix(".slang").replace(".", "/") + ".slang"
+        elif token.text in _IMPORTS:
+            parts_of_name = takewhile(
+                ";".__ne__, (x.text for x in tokens[number + 1 : number + 64])
+            )
+            name = (
+                "".join(parts_of_name).strip('"').removesuffix(".slang").replace(".", "/")
+                + ".slang"
+            )
             yield (name, name.replace("_", "-")), 0
         elif directive.startswith("if"):
             conditions.append(depth)
@@ -86,12 +86,12 @@ def _scan(
             depth = conditions[-1]
         elif directive == "endif" and conditions:
             conditions.pop()
-        elif directive == "pragma" and "once" in mark["rest"]:
+        elif directive == "pragma" and "once" in rest:
             once.add(path)
-        elif directive == "include" and (found := re.match(r'\s*["<]([^">]+)', mark["rest"])):
+        elif directive == "include" and (found := re.match(r'\s*["<]([^">]+)', rest)):
             yield (found[1],), not conditions
-        elif directive == "define" and (words := _WORD.findall(mark["rest"].partition("//")[0])):
-            place = f"{path}:{line_of(text, mark.start())}"
+        elif directive == "define" and (words := _WORD.findall(rest.partition("//")[0])):
+            place = f"{path}:{line_of(text, token.start)}"
             macros.setdefault(words[0], _Node(place, len(words), Counter(words[1:])))
 
 

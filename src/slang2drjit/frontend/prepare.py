@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ..model import signature as sig
 from ..model.errors import CompileError
-from .entry_points import EntryParser, kind_of
+from .host_code import EntryParser, kind_of
 from .sources import Snapshot, Unit
 from .tokens import Edit, Token, apply_edits, match_brackets, tokenize
 

@@ -1,10 +1,12 @@
 """The Slang modules that come with the package, and the source that gets them unasked."""
 
+import functools
 import os
 import re
 from pathlib import Path
 
 from .sources import Unit
+from .tokens import tokenize
 
 FOLDER = str(Path(__file__).absolute().parent / "modules")
 
@@ -14,7 +16,6 @@ STOCK_TEXTURES = os.path.join(os.sep, "<stock textures>")
 # These are macros for the user's source only.
 _OWN_NAMES = "#undef fwd_diff\n#undef bwd_diff\n#line 1\n"
 _TEXTURES = re.compile(r"\b(?:Texture[123]D|SamplerState)\b")
-_COMMENT = re.compile(r"//.*|/\*[\s\S]*?\*/")
 
 
 def is_shipped(path: str) -> bool:
@@ -28,8 +29,11 @@ def read(path: str, unit: Unit) -> bytes | None:
     return unit.without_defines(_OWN_NAMES + Path(path).read_text(encoding="utf-8")).encode()
 
 
+@functools.lru_cache(maxsize=64)
 def has_textures(text: str | None) -> bool:
-    return bool(text and _TEXTURES.search(text) and _TEXTURES.search(_COMMENT.sub("", text)))
+    if not text or not _TEXTURES.search(text):
+        return False
+    return any(_TEXTURES.search(token.text) for token in tokenize(text) if token.kind != "string")
 
 
 def implied_imports(text: str, textures: bool) -> str:

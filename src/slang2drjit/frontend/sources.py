@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from ..model.errors import CompileError
 from ..model.limits import MAX_SOURCE_BYTES
 from ..model.signature import record, to_json
+from .tokens import tokenize
 
 _NARROW, _WIDE = ["utf_8", "cp1252"], ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 # In Slang the directive sits inside a string, where its quotes may be escaped.
@@ -125,8 +126,6 @@ def cuda_headers(unit: Unit, files: Snapshot, *, record: bool = False) -> dict[s
 @functools.lru_cache(maxsize=64)
 def _strings(text: str) -> str:
     """The parts of a Slang file where inline CUDA can be: not Slang's own includes."""
-    from .tokens import tokenize
-
     tokens = (token.text for token in tokenize(text) if token.kind in ("string", "directive"))
     return "\n".join(token for token in tokens if not _CUDA_INCLUDE.match(token))
 

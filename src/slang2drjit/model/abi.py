@@ -1,18 +1,19 @@
 """What the kernel compiler and the launcher agree on. `targets/cuda/include/view.h` is its twin.
 
 A kernel's parameters are flattened into views and scalars. View number `slot` has two buffers,
-each named by a *handle*: `2 * slot` for its values and `2 * slot + 1` for its gradient. One more
-slot, the last, holds the derivatives of the scalars.
+its values and its gradient, each named by a `Handle`. One more slot, the last, holds the
+derivatives of the scalars.
 """
 
 from __future__ import annotations
 
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import zip_longest
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from . import signature as sig
 from .errors import UnsupportedCapability
@@ -22,6 +23,7 @@ MERGED_BLOCKS = 4
 TENSOR_CORE_TARGET = 80  # the first GPUs with `mma` of the shape that Slang uses
 MAX_PARAMETER_BYTES = 32764  # CUDA's own limit
 
+_T = TypeVar("_T")
 Mode = Literal["primal", "forward", "backward"]
 Path = tuple[str | int, ...]  # a parameter's name, then field names and indices
 
@@ -38,6 +40,35 @@ GRADIENT_FLAGS_SHIFT = 3
 # S2DReport: ready, kind, slot or site, number of indices, the indices, rank, sizes.
 REPORT = struct.Struct("<15I")
 OUT_OF_RANGE, TOO_FEW_INDICES, REPEATED, LOCAL_ARRAY, MAX_ITERS = range(1, 6)
+
+
+class Handle(int):
+    """The number of a buffer, in generated code and in `Facts.uses`."""
+
+    __slots__ = ()
+
+    @property
+    def slot(self) -> int:
+        return self >> 1
+
+    @property
+    def is_gradient(self) -> bool:
+        return bool(self & 1)
+
+
+@cache
+def values_of(slot: int) -> Handle:
+    return Handle(2 * slot)
+
+
+@cache
+def gradient_of(slot: int) -> Handle:
+    return Handle(2 * slot + 1)
+
+
+def by_handle(items: Iterable[_T]) -> Iterator[tuple[Handle, _T]]:
+    """`enumerate`, for what has an item for each buffer."""
+    return ((Handle(number), item) for number, item in enumerate(items))
 
 
 class Leaf(NamedTuple):
@@ -78,6 +109,10 @@ class Layout:
     @property
     def slots(self) -> int:
         return len(self.views) + 1
+
+    @property
+    def handles(self) -> list[Handle]:
+        return [*map(Handle, range(2 * self.slots))]
 
     @property
     def mask_words(self) -> int:
@@ -180,6 +215,11 @@ class Use:
         return self.does(STORE, ATOMIC, ACCUMULATE, TAKE)
 
     @property
+    def may_change(self) -> bool:
+        """Code that takes an address may write through it."""
+        return self.written or self.does(ADDRESS)
+
+    @property
     def replayable(self) -> bool:
         """Written but never read, so a derivative pass need not write it again."""
         return self.written and self.only(STORE, ATOMIC)
@@ -227,18 +267,24 @@ class Facts:
     # The loops whose logs are spilled, to the buffer of the last slot's values. See derived.h.
     spills: tuple[sig.Location, ...] = ()
 
+    def values(self, slot: int) -> Use:
+        return self.uses[values_of(slot)]
+
+    def gradient(self, slot: int) -> Use:
+        return self.uses[gradient_of(slot)]
+
     def least_sizes(self, slot: int) -> list[int]:
         """For the values and the gradient of one view together."""
-        values, gradient = self.uses[2 * slot : 2 * slot + 2]
+        values, gradient = self.values(slot), self.gradient(slot)
         return [max(pair) for pair in zip_longest(values.least, gradient.least, fillvalue=0)]
 
     def parallel_axes(self) -> list[list[tuple[int, int]]]:
         """By axis of the grid, the slots and axes of views that a thread's position indexes."""
         places: dict[int, set[tuple[int, int]]] = {axis: set() for axis in range(3)}
-        for handle, use in enumerate(self.uses):
+        for handle, use in by_handle(self.uses):
             for place, axis in enumerate(use.ownership.axes if use.ownership else ()):
                 if axis >= 0:
-                    places[axis].add((handle // 2, place))
+                    places[axis].add((handle.slot, place))
         return [sorted(found) for found in places.values() if found]
 
 
@@ -265,16 +311,16 @@ class Variant:
     merged: bool = False  # each block does the work of MERGED_BLOCKS, with all loads first
 
 
-def dropped_handles(variant: Variant, facts: Facts, primal: Facts) -> set[int]:
+def dropped_handles(variant: Variant, facts: Facts, primal: Facts) -> set[Handle]:
     """The buffers whose stores a derivative pass leaves out.
 
     They hold their final values, or the reverse sweep needs the first ones and nothing the others.
     """
-    pairs = enumerate(zip(primal.uses, facts.uses, strict=True)) if variant.replay else ()
+    pairs = by_handle(zip(primal.uses, facts.uses, strict=True)) if variant.replay else ()
     return {
         handle
         for handle, (launched, use) in pairs
-        if handle % 2 == 0
+        if not handle.is_gradient
         and not use.does(ADDRESS)
         and (
             launched.replayable or (launched.overwritten and use.reread and not launched.read_back)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, Literal, TypeVar
 
@@ -106,7 +105,7 @@ class Struct:
     name: str  # with namespaces and generic arguments
     fields: tuple[Variable, ...]
     differentiable: bool = False
-    rearranged: bool = False  # its Differential has the fields by other names, or in another order
+    rearranged: bool = False  # never set, but format 1 of bundles and pickles has it
 
 
 @record
@@ -180,18 +179,6 @@ def is_differentiable(type_: Type) -> bool:
     if isinstance(type_, Scalar):
         return type_.is_float
     return isinstance(type_, Struct) and type_.differentiable
-
-
-def find_rearranged(types: Iterable[Type]) -> Struct | None:
-    """Among these and their parts."""
-    for type_ in types:
-        parts = [type_.element] if isinstance(type_, Array) else []
-        if isinstance(type_, Struct) and type_.rearranged:
-            return type_
-        parts += (field.type for field in type_.fields) if isinstance(type_, Struct) else ()
-        if found := find_rearranged(parts):
-            return found
-    return None
 
 
 @record
@@ -283,7 +270,7 @@ class Constant:
 @record
 @dataclass(frozen=True)
 class Step:
-    """A statement of an entry point. `frontend/entry_points.py` describes the expressions."""
+    """A statement of an entry point. `frontend/host_code.py` describes the expressions."""
 
     kind: Literal["set", "dispatch", "return"]
     name: str  # of the local, or of the kernel

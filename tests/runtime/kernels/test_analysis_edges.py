@@ -57,7 +57,7 @@ static const bool DEBUG = false;
 
 
 def facts(kernel):
-    return kernel._overloads[0].pass_for("primal").facts
+    return kernel._declarations[0].pass_for("primal").facts
 
 
 def test_an_index_from_a_struct_filled_at_run_time_is_not_the_threads_own(ad):
@@ -101,7 +101,7 @@ def test_a_store_that_is_compiled_out_does_not_make_an_output(cpu):
 
 def test_divergent_calls_with_constant_indices_do_not_share_a_sum(ad):
     kernel = load(SOURCE).diverge
-    backward = kernel._overloads[0].pass_for("backward")
+    backward = kernel._declarations[0].pass_for("backward")
     assert backward.facts.uses[1].uniform
     text = _translation_unit(backward.store, backward.variant)[0]
     assert sorted(re.findall(r"s2d_accumulate<.*s2d_index\((\d)u\)", text)) == ["0", "1"]

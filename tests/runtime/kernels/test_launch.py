@@ -202,13 +202,13 @@ def test_launches_stay_in_order_with_drjit(module, ad):
 def test_new_values_and_sizes_build_nothing(ad, capsys):
     module = slang2drjit.loadSource(SOURCE, verbose=True)
     module.scale(x=ad.Float(1, 2), factor=2.0, shift=0).autoLaunch()
-    programs = dict(module.scale._overloads[0].pass_for("primal")._programs)
+    programs = dict(module.scale._declarations[0].pass_for("primal")._programs)
     capsys.readouterr()
     for size, factor in ((1, 3), (1000, np.float32(0.5)), (70_000, np.array(4.0))):
         y = module.scale(x=dr.ones(ad.Float, size), factor=factor, shift=np.int64(-1)).autoLaunch()
         assert dr.all(y == float(factor) - 1)
     assert capsys.readouterr().err == ""
-    assert module.scale._overloads[0].pass_for("primal")._programs == programs
+    assert module.scale._declarations[0].pass_for("primal")._programs == programs
 
 
 @pytest.mark.parametrize(

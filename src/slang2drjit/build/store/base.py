@@ -1,8 +1,9 @@
 """What code that runs kernels and functions knows of where their code comes from."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
-from ...frontend.sources import digest
+from ...frontend.sources import Snapshot, Unit, digest
 from ...model.signature import ModuleSignature
 from . import cache
 
@@ -26,3 +27,14 @@ class Store(ABC):
 
     def recall(self, key: object) -> bytes | None:
         return cache.read(digest((self.identity(), "kept", key)))
+
+
+class Source(Store):
+    """What a product is built from."""
+
+    unit: Unit
+    files: Snapshot
+
+    @abstractmethod
+    def slang(self, subject: str, name: str, *arguments: Any) -> Any:
+        """Ask the Slang compiler about the snapshot; see `frontend.slang.session.Session`."""

@@ -2,11 +2,11 @@
 
 import contextlib
 import functools
-import importlib
 import os
 import pickle
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,25 +19,8 @@ from ...model.signature import ModuleSignature
 from ...model.strict import refuse_if_strict
 from ...model.version import __version__
 from . import cache
-from .base import Store
+from .base import Source
 
-# For each product, the module under `build/` and its function
-# `build(source: SourceStore, *arguments) -> bytes`. None is imported before a miss.
-PRODUCTS = {
-    "slang_cuda": ("kernels", "build_slang_cuda"),
-    "generated": ("kernels", "build_generated"),
-    "prelude": ("kernels", "build_prelude"),
-    "facts": ("kernels", "build_facts"),
-    "cubin": ("kernels", "build_cubin"),
-    "library": ("kernels", "build_library"),
-    "function_cuda": ("functions", "build_function_cuda"),
-    "function_ir": ("listings", "build_function_ir"),
-    "kernel_ir": ("listings", "build_kernel_ir"),
-    "function": ("functions", "build_function"),
-    "defaults": ("functions", "build_defaults"),
-    "constant": ("functions", "build_constant"),
-    "instance": ("functions", "build_instance"),
-}
 _COMPILER = ("model", "ir", "autodiff", "frontend", "targets", "build")
 _GPU_DEVICE = "/dev/nvidiactl"
 
@@ -52,13 +35,12 @@ class _SnapshotUnit(Unit):
         return self.files.get(path)
 
 
-class SourceStore(Store):
+class SourceStore(Source):
     def __init__(self, unit: Unit, verbose: bool = False, snapshot: Snapshot | None = None) -> None:
         refuse_if_strict(f"Loading {unit.path}")  # even if the cache could answer today
         self.unit = unit
         self._reader = unit if snapshot is None else _SnapshotUnit(**vars(unit), files=snapshot)
         self.path = unit.path
-        self.files: Snapshot
         self._verbose = verbose
         self._fetched: dict[str, bytes] = {}
         text = self._reader.read(unit.path)
@@ -113,7 +95,6 @@ class SourceStore(Store):
                 nvrtc.load()
 
     def slang(self, subject: str, name: str, *arguments: Any) -> Any:
-        """Ask the Slang compiler about the snapshot; see `frontend.slang.session.Session`."""
         from ...frontend.slang.client import request
 
         return request(subject, name, self.unit, self.files, *arguments, library=self.library)
@@ -123,9 +104,7 @@ class SourceStore(Store):
         key = digest((origin, product, arguments, _toolchain(product)))
         data = self._fetched.get(key) or cache.read(key)
         if data is None:
-            module, function = PRODUCTS[product]
-            build = getattr(importlib.import_module(f"..{module}", __package__), function)
-            start = time.perf_counter()
+            build, start = _builder(product), time.perf_counter()
             data = build(self, *arguments)
             self._say(f"built {product} in {time.perf_counter() - start:.2f} s")
             cache.write(key, data)
@@ -135,6 +114,17 @@ class SourceStore(Store):
     def _say(self, message: str) -> None:
         if self._verbose:
             print(f"slang2drjit: {self.path}: {message}", file=sys.stderr)
+
+
+def _builder(product: str) -> Callable[..., bytes]:
+    """Imported only now, so that a module that is in the cache loads at once."""
+    from .. import kernels
+
+    if product in kernels.PRODUCTS:
+        return kernels.PRODUCTS[product]
+    from .. import functions, listings
+
+    return (functions.PRODUCTS | listings.PRODUCTS)[product]
 
 
 def _toolchain(product: str) -> str:

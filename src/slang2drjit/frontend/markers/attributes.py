@@ -4,10 +4,10 @@ import functools
 import re
 from collections.abc import Collection, Iterator, Sequence
 
+from ..declarations import Attribute, Declared, declarations_of
 from ..outline import Outline
 from ..tokens import Edit, apply_edits
 from . import shells, statements
-from .declarations import Attribute, Declarations, Function
 
 RULES = {"ForwardDerivative": shells.FORWARD_RULE, "BackwardDerivative": shells.BACKWARD_RULE}
 GIVERS = {f"{name}Of": rule for name, rule in RULES.items()}
@@ -27,7 +27,7 @@ def without_marks(text: str) -> str:
     """For code that nothing differentiates. An attribute must not change a value, as some do."""
     if not _HAS_MARK.search(text):
         return text
-    declared = Declarations(text)
+    declared = declarations_of(text)
     outline = declared.outline
     edits = [*statements.without_no_diff(outline), *statements.detaches(outline)]
     names = {scope.path[-1] for scope in declared.scopes if scope.path}
@@ -38,7 +38,7 @@ def without_marks(text: str) -> str:
 
 def attribute_edits(
     outline: Outline,
-    function: Function,
+    function: Declared,
     dropped: Collection[str],
     interfaces: Collection[str],
     added: Sequence[Attribute] = (),

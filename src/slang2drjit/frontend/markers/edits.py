@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 from ...model.errors import CompileError
+from ..declarations import Attribute, Declarations, Declared, identifier
 from ..tokens import Edit, apply_edits
 from . import library, operators, setters, shells, statements
 from .attributes import DROPPED, GIVERS, RULES, attribute_edits
-from .declarations import Attribute, Declarations, Function, identifier
 from .fields import Fields
 from .index import Index, last_name
 
@@ -49,7 +49,7 @@ class Marking:
             edits += self._function_edits(path, function)
         return apply_edits(outline.text, edits)
 
-    def _function_edits(self, path: str, own: Function) -> Iterator[Edit]:
+    def _function_edits(self, path: str, own: Declared) -> Iterator[Edit]:
         outline = self._files[path].outline
         tokens, body = outline.tokens, outline.words[own.body : own.end] if own.body else []
         function = replace(own, attributes=self._index.attributes(own))
@@ -68,7 +68,7 @@ class Marking:
         if siblings:
             yield tokens[own.after].end, tokens[own.after].end, f" {' '.join(siblings)}"
 
-    def _of_stub(self, path: str, giver: Function, attribute: Attribute) -> Attribute:
+    def _of_stub(self, path: str, giver: Declared, attribute: Attribute) -> Attribute:
         """`[BackwardDerivativeOf(f)]` or its kin, for the stub of `f`."""
         name = last_name(attribute.argument)
         before, _, after = attribute.text.rpartition(name)
@@ -80,7 +80,7 @@ class Marking:
             )
         return attribute._replace(text=f"{before}{identifier(name)}{shells.STUB}{after}")
 
-    def _top(self, path: str, function: Function) -> tuple[list[str], list[str]]:
+    def _top(self, path: str, function: Declared) -> tuple[list[str], list[str]]:
         """The statements to start its body with, and the functions that those need."""
         top, siblings = self._rules(path, function)
         substitutes = [x.argument for x in function.attributes if x.name == "PrimalSubstitute"]
@@ -96,7 +96,7 @@ class Marking:
             top.insert(0, shells.head(function, flags))
         return top, siblings
 
-    def _rules(self, path: str, function: Function) -> tuple[list[str], list[str]]:
+    def _rules(self, path: str, function: Declared) -> tuple[list[str], list[str]]:
         """A stub has to be in the module that gives it a rule, which may import this one."""
         attached = [attribute for attribute in function.attributes if attribute.name in RULES]
         given = self._index.given.get(function.name, {})
@@ -124,7 +124,7 @@ class Marking:
             self._appended[home] += texts
         return top, siblings
 
-    def _is_far(self, path: str, giver: str, function: Function) -> bool:
+    def _is_far(self, path: str, giver: str, function: Declared) -> bool:
         if path == giver or self._index.module_of(path) == self._index.module_of(giver):
             return False
         if not (function.generics or function.scope.path):
@@ -138,7 +138,7 @@ class Marking:
             )
         return False
 
-    def _shells(self, function: Function) -> list[str]:
+    def _shells(self, function: Declared) -> list[str]:
         chains = self._index.targets.get(function.name, ())
         if not chains or (function.name in ("get", "set") and not function.is_plain):
             return []

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ...model.signature import Location
+from ..declarations import Declarations
 from ..expansion import COPY
-from .declarations import Declarations
 
 
 class _Struct(NamedTuple):

@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from ...model.errors import CompileError
+from ..declarations import Attribute, Declarations, Declared
 from . import operators, shells
 from .attributes import GIVERS, MARKS
-from .declarations import Attribute, Declarations, Function
 
 _NOT_REAL = re.compile(
     r"(?:vector<|matrix<|Array<)? ?(?:u?int|bool|void|\w*TensorView|\w*Buffer|Ptr\b)|.*\*"
@@ -24,7 +24,7 @@ class Index:
 
     def __init__(self, files: Mapping[str, Declarations]) -> None:
         self._files = files
-        self.by_name: dict[str, list[Function]] = defaultdict(list)
+        self.by_name: dict[str, list[Declared]] = defaultdict(list)
         self._bases: dict[str, set[str]] = defaultdict(set)
         self._prototypes: dict[tuple[object, ...], list[Attribute]] = defaultdict(list)
         self.targets: dict[str, set[str]] = defaultdict(set)  # the chains of `shells.derivative`
@@ -46,7 +46,7 @@ class Index:
             for use in operators.uses(declared.outline):
                 self._note_use(path, use)
 
-    def _note(self, path: str, function: Function) -> None:
+    def _note(self, path: str, function: Declared) -> None:
         self.by_name[function.name].append(function)
         if not function.body and function.scope.keyword != "interface":
             self._prototypes[_key(function)] += function.attributes
@@ -78,11 +78,11 @@ class Index:
         around = [f.scope.path for f in declared.functions if f.body < use.start < f.end and f.body]
         return "this" * any(f.has_this and [f.scope.path] == around for f in named)
 
-    def attributes(self, function: Function) -> list[Attribute]:
+    def attributes(self, function: Declared) -> list[Attribute]:
         """With those of its prototype."""
         return [*function.attributes, *self._prototypes.get(_key(function), ())]
 
-    def is_flat(self, function: Function) -> bool:
+    def is_flat(self, function: Declared) -> bool:
         """An interface can say it for the implementations that have no attribute of their own."""
         if function.has(*MARKS) or function.name in self.given:
             return function.has("TreatAsDifferentiable")
@@ -124,7 +124,7 @@ class Index:
         return self.module_of(includer) if includer else path
 
 
-def _key(function: Function) -> tuple[object, ...]:
+def _key(function: Declared) -> tuple[object, ...]:
     return function.scope.path, function.name, *(p.type for p in function.parameters)
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from ..declarations import identifier
 from ..outline import Outline
 from ..tokens import Edit
 from . import shells
-from .declarations import identifier
 
 OPERATORS = ("fwd_diff", "bwd_diff", "__fwd_diff", "__bwd_diff")
 _SEPARATORS = (".", "::")

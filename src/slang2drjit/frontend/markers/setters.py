@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from ..declarations import Declarations, Declared
 from ..tokens import Edit, apply_edits
 from . import shells
 from .attributes import RULES
-from .declarations import Declarations, Function
 
 _DESCRIBED = (*RULES, "TreatAsDifferentiable", "PrimalSubstitute", "NoDiffThis")
 
@@ -21,7 +21,7 @@ def as_methods(declared: Declarations) -> Declarations:
     return Declarations(apply_edits(declared.outline.text, edits)) if edits else declared
 
 
-def _moved(declared: Declarations, setter: Function) -> Iterator[Edit]:
+def _moved(declared: Declarations, setter: Declared) -> Iterator[Edit]:
     outline, name = declared.outline, f"set_s2dsetter{setter.body}"
     tokens, moved = outline.tokens, [x for x in setter.attributes if x.name in _DESCRIBED[:-1]]
     for bracket in dict.fromkeys(x.bracket for x in setter.attributes):

@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from .declarations import Attribute, Function, Parameter
+from ..declarations import Attribute, Declared, Parameter
 
 SHELL, STUB = "_s2d", "_s2drule"
 BOUND = "m"  # a step of `derivative`
@@ -25,7 +25,7 @@ FORWARD_RULE, BACKWARD_RULE, SUBSTITUTE, WIDENING = 1, 2, 3, 4
 RULES_HERE, ALL_RULES = "/* rules */", "if (s2d_rule(0)) s2d_all_rules();"
 
 
-def header(function: Function, name: str, defaults: bool = False, more: str = "") -> str:
+def header(function: Declared, name: str, defaults: bool = False, more: str = "") -> str:
     parameters = ", ".join(f"{p} {p.default * defaults}".strip() for p in function.parameters)
     generics = f"<{function.generics} >" * bool(function.generics)
     words = [more, function.visibility, "no_diff" * ("no_diff" in function.modifiers)]
@@ -38,18 +38,18 @@ def header(function: Function, name: str, defaults: bool = False, more: str = ""
     return " ".join(filter(None, words))
 
 
-def call(function: Function, name: str, arguments: Sequence[str] | None = None) -> str:
+def call(function: Declared, name: str, arguments: Sequence[str] | None = None) -> str:
     arguments = [p.name for p in function.parameters] if arguments is None else arguments
     return f"{name}{function.generic_arguments}({', '.join(arguments)})"
 
 
-def _ports(function: Function) -> list[tuple[int, Parameter]]:
+def _ports(function: Declared) -> list[tuple[int, Parameter]]:
     direction = "inout" if function.mutates else "in"
     this = Parameter("this", "This", direction, function.has("NoDiffThis"))
     return [(THIS, this)] * function.has_this + list(enumerate(function.parameters))
 
 
-def head(function: Function, flags: Sequence[str] = (), stops: bool = True) -> str:
+def head(function: Declared, flags: Sequence[str] = (), stops: bool = True) -> str:
     """The first statement of a function, which tells us how it was declared."""
     items = (
         f"{p.name} {p.direction}{' no_diff' * (p.no_diff and stops)}{' pointer' * p.is_pointer}"
@@ -60,11 +60,11 @@ def head(function: Function, flags: Sequence[str] = (), stops: bool = True) -> s
     return f's2d_head("{";".join((function.name, " ".join(flags), *items))}");'
 
 
-def _override(function: Function) -> str:
+def _override(function: Declared) -> str:
     return "override" * ("override" in function.modifiers)
 
 
-def shell(function: Function, has_derivative: bool) -> str:
+def shell(function: Declared, has_derivative: bool) -> str:
     name, number = function.identifier, function.number
     declared = f"[Differentiable] {header(function, name + SHELL, True, _override(function))}"
     if not function.body:
@@ -92,13 +92,13 @@ def shell(function: Function, has_derivative: bool) -> str:
     )
 
 
-def _own_shell(function: Function) -> str:
+def _own_shell(function: Declared) -> str:
     """The name of one that has no overloads, for `derivative` to apply an operator to."""
     is_unique = function.body and not function.scope.is_type
     return function.identifier + (f"_s2dshell{function.number}" if is_unique else SHELL)
 
 
-def _own(function: Function, object_: str = "this") -> str:
+def _own(function: Declared, object_: str = "this") -> str:
     name = "This" if function.name == "__init" else function.name
     return f"{object_}." * function.has_this + call(function, name)
 
@@ -111,7 +111,7 @@ def _entered(port: int, value: str, no_diff: bool) -> str:
     return value if no_diff else f"s2d_enter<{port}>({value})"
 
 
-def stub(function: Function, attributes: Sequence[Attribute], may_lack_rule: bool) -> str:
+def stub(function: Declared, attributes: Sequence[Attribute], may_lack_rule: bool) -> str:
     """A rule that is given by name may be for another overload. Then the body is differentiated."""
     no_diff = "no_diff " * may_lack_rule
     outs = (p for p in function.parameters if p.direction == "out")
@@ -123,7 +123,7 @@ def stub(function: Function, attributes: Sequence[Attribute], may_lack_rule: boo
     return f"{marks}{declared} {{ s2d_no_rule(); {' '.join(body)} }}"
 
 
-def probe(function: Function, rule: int) -> tuple[str, str]:
+def probe(function: Declared, rule: int) -> tuple[str, str]:
     """With the statement that asks for its derivative."""
     before, after, arguments = [], [], []
     for port, p in ((PROBE + port, p) for port, p in _ports(function)):
@@ -154,7 +154,7 @@ def _left(port: int, value: str, type_: str, no_diff: bool) -> str:
     return kept if no_diff else f"{kept} s2d_leave<{port}>({value});"
 
 
-def widening(function: Function, is_interface: Callable[[str], bool]) -> str:
+def widening(function: Declared, is_interface: Callable[[str], bool]) -> str:
     """Slang narrows a parameter of an interface type to what it is given, but a probe takes any."""
     ports = ((PROBE + port, p) for port, p in _ports(function) if p.direction != "out")
     kept = " ".join(
@@ -163,7 +163,7 @@ def widening(function: Function, is_interface: Callable[[str], bool]) -> str:
     return f"if (s2d_rule({WIDENING})) {{ {kept} s2d_rule_end(); }}" * bool(kept)
 
 
-def keeper(function: Function, rules: Sequence[int]) -> tuple[str, str]:
+def keeper(function: Declared, rules: Sequence[int]) -> tuple[str, str]:
     """The probes for these rules and the type that asks for them; and a statement to name it."""
     name = f"{function.identifier}_s2dkeeper{2 * function.number + min(rules)}"
     probes, requests = zip(*(probe(function, rule) for rule in rules), strict=True)
@@ -181,15 +181,15 @@ class Link(NamedTuple):
     call: str
 
 
-def link(function: Function, number: int, statement: str) -> Link:
+def link(function: Declared, number: int, statement: str) -> Link:
     """A function through which one module runs a statement in another that imports it."""
     name = f"{function.identifier}_s2dlink{2 * function.number + number}"
     return Link(f"extern void {name}();", f"export void {name}() {{ {statement} }}", f"{name}();")
 
 
 def derivative(
-    function: Function, step: str, is_real: Callable[[str], bool]
-) -> tuple[Function, str]:
+    function: Declared, step: str, is_real: Callable[[str], bool]
+) -> tuple[Declared, str]:
     """A plain function for an operator to be applied to, and its text.
 
     `step` is "f" for `fwd_diff` of the function, "b" for `bwd_diff`, or BOUND for the method with
@@ -212,7 +212,7 @@ def derivative(
 
 
 def _signature(
-    function: Function, step: str, is_real: Callable[[str], bool]
+    function: Declared, step: str, is_real: Callable[[str], bool]
 ) -> tuple[list[Parameter], str]:
     parameters, result, forward = [], function.result, step == "f"
     has_result = "no_diff" not in function.modifiers and is_real(result)

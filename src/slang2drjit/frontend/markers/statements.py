@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Iterator
 
+from ..declarations import declarators
 from ..outline import Outline, declared_name
 from ..tokens import Edit
-from .declarations import declarators
 
 
 def without_no_diff(outline: Outline) -> Iterator[Edit]:

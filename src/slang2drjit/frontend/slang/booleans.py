@@ -3,7 +3,7 @@
 import functools
 import re
 
-from ..outline import Outline
+from ..declarations import declarations_of
 from ..sources import Snapshot
 
 _PIECE = re.compile(r"(\w+)<|[,>]|(?<=[< ,])[01](?=[,>])")
@@ -33,11 +33,9 @@ class Booleans:
     def _positions(self) -> dict[str, set[int]]:
         """By name. Of namesakes, only what holds for them all."""
         found: dict[str, set[int]] = {}
-        for outline in map(Outline, filter(None, self._files.values())):
-            for at, word in enumerate(outline.words[:-3]):
-                if word == "struct" and outline.words[at + 2] == "<":
-                    items = outline.items(at + 3, (outline.after_angles(at + 2) or at) - 1)
-                    flags = {k for k, item in enumerate(items) if "bool" in item}
-                    name = outline.words[at + 1]
-                    found[name] = found.get(name, flags) & flags
+        for text in filter(None, self._files.values()):
+            for scope in declarations_of(text).scopes:
+                if scope.keyword == "struct" and scope.generics:
+                    flags = {k for k, item in enumerate(scope.generics) if "bool" in item}
+                    found[scope.path[-1]] = found.get(scope.path[-1], flags) & flags
         return found

@@ -68,7 +68,7 @@ class Instances(Reflection):
         in_struct = DECL_STRUCT in self._parent_kinds(function)
         found = self._function(decl, name, scope, in_struct, function)
         # Slang adds `no_diff` by itself where a generic type need not be differentiable.
-        written = self._written_no_diff(found.location)
+        written = self._written_no_diff(decl)
         parameters = tuple(
             replace(p, no_diff=p.no_diff and p.name in written) for p in found.parameters
         )

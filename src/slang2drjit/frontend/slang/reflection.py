@@ -1,18 +1,20 @@
 """Read a checked module's declarations through Slang's reflection API."""
 
 import ctypes
+import functools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Literal
 
 from ...model import signature as sig
 from ...model.errors import CompileError
 from ...model.limits import MAX_TYPE_DEPTH, MAX_TYPE_FIELDS
-from ..markers.declarations import Declarations
+from ..declarations import Declarations, Declared, declarations_of
+from ..expansion import COPY, PREPARED
 from ..markers.shells import GENERATED
-from ..prepare import OVERLOAD_MARK
+from ..prepare import OVERLOAD_MARK, prepare
 from ..sources import Snapshot, reveal
 from .binding import Binding, SourceLocation, decode, method, release, take_blob
 from .booleans import Booleans
@@ -28,10 +30,6 @@ _SCALARS |= dict(enumerate(("double", "int8_t", "uint8_t", "int16_t", "uint16_t"
 _MODULE_COUNT, _MODULE_AT, _DECL_LOCATION = 17, 18, 23
 _MODULE_PATH, _MODULE_DECL = 23, 28
 
-_HEAD = re.compile(r"(?://[^\n]*|/\*.*?\*/|[^{;])*", re.DOTALL)
-_EXTENSION = re.compile(r"\bextension\s+((?:\w+(?:\.|::))*\w+(?:<[^{;]*>)?)\s*[:{]")
-_MEMBER = re.compile(r"DerivativeMember\s*\([\w\s.:]*?(\w+)\s*\)\s*\][^;=\[]*?(\w+)\s*[;=\[]")
-
 
 def _holds_view(type_: sig.Type) -> bool:
     if isinstance(type_, sig.Struct):
@@ -42,7 +40,12 @@ def _holds_view(type_: sig.Type) -> bool:
 
 
 class Reflection:
-    def __init__(self, slang: Binding, request: int, files: Snapshot) -> None:
+    """`expanded` gives the files with no macros, for what only their text shows."""
+
+    def __init__(
+        self, slang: Binding, request: int, files: Snapshot, expanded: Callable[[], Snapshot]
+    ) -> None:
+        self._expanded = expanded
         self._slang = slang
         self._request = request
         self._files = files
@@ -53,12 +56,9 @@ class Reflection:
             "spReflection_FindTypeByName", self._layout, "IDifferentiable"
         )
         self._booleans = Booleans(files)
-        # The names of a field of a Differential, and of the field that it is declared to be for.
-        self._members = {pair for text in files.values() for pair in _MEMBER.findall(text or "")}
         self._known: dict[int, sig.Type] = {}
         self._pointed_to: set[int] = set()
         self._extents: dict[int, tuple[int, int]] = {}  # by id: a type's depth and fields
-        self._lines: dict[str, list[int]] = {}
         self._depth = 0
         self._path = ""
         self._functions: list[sig.Function] = []
@@ -126,20 +126,34 @@ class Reflection:
         """Last, since the struct may be declared further on, or in another file."""
         structs = {(*t.scope, t.name) for t in self._types if isinstance(t.type, sig.Struct)}
         for decl, scope, path in self._extensions:
-            self._path, name = path, self._extended(decl)
-            nearest_first = ((*scope[:depth], *name) for depth in range(len(scope), -1, -1))
-            if name and (owner := next((x for x in nearest_first if x in structs), None)):
-                self._walk(decl, owner, in_struct=True)
+            # Reflection has neither its name nor its place, so go by its first method.
+            self._path, methods = path, filter(self._is_function, self._children(decl))
+            method = next(filter(None, map(self._as_written, methods)), None)
+            if method and method.scope.keyword == "extension" and not method.scope.generics:
+                name = method.scope.path[len(scope) :]
+                nearest_first = ((*scope[:depth], *name) for depth in range(len(scope), -1, -1))
+                if owner := next((x for x in nearest_first if x in structs), None):
+                    self._walk(decl, owner, in_struct=True)
 
-    def _extended(self, extension: int) -> list[str]:
-        """Reflection has neither its name nor its place, so read back from its first method."""
-        for decl in filter(self._is_function, self._children(extension)):
-            text, end = self._line_start(self._location(decl))
-            end += self._place(decl).column
-            while (end := text.rfind("extension", 0, end)) >= 0:
-                if found := _EXTENSION.match(text, end):
-                    return re.split(r"\.|::", found[1])
-        return []
+    def _mentions(self, word: str) -> bool:
+        return any(word in text for text in filter(None, self._files.values()))
+
+    def _declarations(self, path: str) -> Declarations:
+        text = self._expanded().get(path) or self._files.get(COPY.sub("", path)) or ""
+        return declarations_of(text if PREPARED in text else prepare(text))
+
+    def _as_written(self, function: int) -> Declared | None:
+        location, column = self._location(function), self._place(function).column
+        declared = self._declarations(location.path)
+        name = self._slang.text("spReflectionDecl_getName", function)
+        outline = declared.outline
+
+        def distance(found: Declared) -> tuple[int, int]:
+            start = outline.tokens[found.name_at].start
+            own = start - outline.text.rfind("\n", 0, start)
+            return abs(outline.line(found.name_at) - location.line), abs(own - column)
+
+        return min(declared.named.get(name, ()), key=distance, default=None)
 
     def _is_function(self, decl: int) -> bool:
         """Generic or not, but with a name that Python can spell."""
@@ -226,7 +240,7 @@ class Reflection:
             for i in range(slang.integer("spReflectionFunction_GetParameterCount", function))
         )
         location = self._location(decl)
-        if marked := self._written_no_diff(location):
+        if any(_holds_view(p.type) for p in parameters) and (marked := self._written_no_diff(decl)):
             parameters = tuple(
                 replace(p, no_diff=True) if p.name in marked and _holds_view(p.type) else p
                 for p in parameters
@@ -288,21 +302,21 @@ class Reflection:
             )
         self._extents[id(type_)] = depth, fields
 
-    def _written_no_diff(self, location: sig.Location) -> set[str]:
-        """Among a function's parameters. Reflection cannot tell, as Slang adds some by itself."""
-        head = _HEAD.match(*self._line_start(location))
-        if not head or "no_diff" not in head[0]:
-            return set()
-        functions = Declarations(f"{head[0]};").functions
-        return {p.name for function in functions for p in function.parameters if p.no_diff}
+    def _written_no_diff(self, function: int) -> set[str]:
+        """Among its parameters. Reflection cannot tell, as Slang adds some by itself."""
+        found = self._as_written(function) if self._says_no_diff else None
+        return {p.name for p in found.parameters if p.no_diff} if found else set()
 
-    def _line_start(self, location: sig.Location) -> tuple[str, int]:
-        """A file's text, and an offset into it."""
-        text = self._files.get(location.path) or ""
-        if location.path not in self._lines:
-            self._lines[location.path] = [0, *(found.end() for found in re.finditer("\n", text))]
-        starts = self._lines[location.path]
-        return text, starts[min(max(location.line, 1), len(starts)) - 1]
+    @functools.cached_property
+    def _says_no_diff(self) -> bool:
+        return self._mentions("no_diff")
+
+    @functools.cached_property
+    def _members(self) -> set[tuple[str, str]]:
+        """Each field with a [DerivativeMember], and the field of the Differential that it names."""
+        paths = self._files if self._mentions("DerivativeMember") else ()
+        scopes = (scope for path in paths for scope in self._declarations(path).scopes)
+        return {pair for scope in scopes for pair in scope.members.items()}
 
     def _read_type(self, handle: int) -> sig.Type:
         slang = self._slang
@@ -376,18 +390,13 @@ class Reflection:
         )
         if not differential:
             return sig.Struct(name, tuple(fields), differentiable=True)
-        names = {field.name for field in fields}
-        kept = [
+        varying = {
             self._slang.text("spReflectionVariable_GetName", f) for f in self._fields(differential)
-        ]
-        renamed = {
-            ours for theirs, ours in self._members if theirs in kept and ours in names - {theirs}
         }
         # A field's `no_diff` shows only in its absence from the differential type.
-        varying = {*kept, *renamed}
+        varying |= {ours for ours, theirs in self._members if theirs in varying}
         fields = [
             replace(f, no_diff=sig.is_differentiable(f.type) and f.name not in varying)
             for f in fields
         ]
-        in_order = [f.name for f in fields if f.name in varying] == [k for k in kept if k in names]
-        return sig.Struct(name, tuple(fields), True, rearranged=bool(renamed) or not in_order)
+        return sig.Struct(name, tuple(fields), differentiable=True)

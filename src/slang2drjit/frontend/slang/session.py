@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
+from typing import TypeVar
 
 from ...model.errors import CompileError
 from ...model.signature import ModuleSignature
@@ -28,6 +29,7 @@ from .files import FileSystem, Writer
 from .instances import Instances
 from .reflection import Reflection
 
+_R = TypeVar("_R", bound=Reflection)
 _BUILTINS = Path(__file__).parent.parent / "builtins"
 _SLANG_LANGUAGE, _CUDA_LANGUAGE = 1, 6
 _SET_PRELUDE, _GET_PRELUDE = 11, 12
@@ -91,7 +93,7 @@ class Session:
             try:
                 with self._compile(unit, files, _CHECK_ONLY, shown, record=True) as request:
                     if shown or not _mentions(unit, files, HAS_RULE):
-                        signature = Reflection(self._slang, request, files).module()
+                        signature = self._reflect(Reflection, request, unit, files).module()
                         warnings = self._diagnostics(request, unit)
                         break
             except CompileError:
@@ -105,7 +107,10 @@ class Session:
         self, unit: Unit, files: Snapshot, name: str, argument_types: Sequence[str] | None
     ) -> ModuleSignature:
         with self._compile(unit, files, _CHECK_ONLY, self._checked(unit, files)) as request:
-            return Instances(self._slang, request, files).find(name, argument_types)
+            return self._reflect(Instances, request, unit, files).find(name, argument_types)
+
+    def _reflect(self, kind: type[_R], request: int, unit: Unit, files: Snapshot) -> _R:
+        return kind(self._slang, request, files, functools.cache(lambda: self.expand(unit, files)))
 
     def _checked(self, unit: Unit, files: Snapshot) -> Snapshot:
         """What to show Slang of a module, for it to check custom derivatives too."""

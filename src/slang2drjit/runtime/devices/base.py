@@ -8,7 +8,7 @@ from typing import Any
 Triple = tuple[int, int, int]
 
 
-class Program(ABC):
+class LoadedCode(ABC):
     """Built code that is loaded on a device."""
 
     max_block_threads = 1024
@@ -29,7 +29,7 @@ class Device(ABC):
     waits: bool  # a launch has finished when it returns
 
     @abstractmethod
-    def load(self, code: bytes, kernel: str) -> Program: ...
+    def load(self, code: bytes, kernel: str) -> LoadedCode: ...
 
     @abstractmethod
     def shared_words(self, count: int) -> "ctypes.Array[ctypes.c_uint32]":

@@ -11,7 +11,7 @@ import drjit as dr
 
 from ...model.errors import LaunchError, warn
 from . import core
-from .base import Device, Program, Triple
+from .base import Device, LoadedCode, Triple
 
 OLDEST_LLVM = 19  # with 15, `dr.maximum` ends the process; 16 to 18 are untried
 
@@ -24,7 +24,7 @@ _FAILURES = {
 _loads = itertools.count()
 
 
-class CpuProgram(Program):
+class CpuProgram(LoadedCode):
     def __init__(self, code: bytes, kernel: str) -> None:
         self._kernel = kernel
         try:
@@ -83,7 +83,7 @@ class Cpu(Device):
     def name(self) -> str:  # type: ignore[override]
         return f"{platform.machine()} CPU, {self.workers()} threads"
 
-    def load(self, code: bytes, kernel: str) -> Program:
+    def load(self, code: bytes, kernel: str) -> LoadedCode:
         return CpuProgram(code, kernel)
 
     def shared_words(self, count: int) -> "ctypes.Array[ctypes.c_uint32]":

@@ -13,7 +13,7 @@ import drjit as dr
 from ...model.errors import LaunchError
 from ...model.platforms import CUDA_DRIVER
 from . import core
-from .base import Device, Program, Triple
+from .base import Device, LoadedCode, Triple
 
 _MAX_THREADS_PER_BLOCK = 0  # CUfunction_attribute
 _PORTABLE_AND_MAPPED = 3  # flags of cuMemHostAlloc
@@ -82,7 +82,7 @@ class Gpu(Device):
             )
         raise LaunchError(f"{kernel}() could not run: {problem}. {_ADVICE.get(status, '')}".strip())
 
-    def load(self, code: bytes, kernel: str) -> Program:
+    def load(self, code: bytes, kernel: str) -> LoadedCode:
         return GpuProgram(self, code, kernel)
 
     def shared_words(self, count: int) -> "ctypes.Array[ctypes.c_uint32]":
@@ -104,7 +104,7 @@ class Gpu(Device):
             self.check(self.driver.cuStreamSynchronize(c_void_p(self.stream)), self.last_kernel)
 
 
-class GpuProgram(Program):
+class GpuProgram(LoadedCode):
     def __init__(self, gpu: Gpu, code: bytes, kernel: str) -> None:
         self._gpu, self._kernel = gpu, kernel
         self._module, limit = c_void_p(), c_int()

@@ -1,15 +1,14 @@
 """Which of a launch's arguments are, or hold, the same Python array."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import drjit as dr
 
+from ...model.abi import Handle
 from ...model.errors import ArgumentError
 from ..devices import core
 from ..values.views import components
-
-if TYPE_CHECKING:
-    from .plan import Plan
+from .plan import Plan
 
 
 class Aliases:
@@ -19,25 +18,25 @@ class Aliases:
     """
 
     @staticmethod
-    def among(plan: "Plan", views: list[Any], arrays: dict[int, Any]) -> "Aliases | None":
+    def among(plan: Plan, views: list[Any], arrays: dict[Handle, Any]) -> "Aliases | None":
         if not plan.packs and len({id(arrays[h]) for h in plan.changing}) == len(plan.changing):
             return None
         values = plan.by_handle(views)
         held = [(part, handle) for handle in plan.changing for part in components(values[handle])]
-        groups: dict[int, list[int]] = {}
+        groups: dict[int, list[Handle]] = {}
         for part, handle in held:
             groups.setdefault(id(part), []).append(handle)
         shared = [handles for handles in groups.values() if len(handles) > 1]
         return Aliases(plan, shared, arrays) if shared else None
 
-    def __init__(self, plan: "Plan", groups: list[list[int]], arrays: dict[int, Any]) -> None:
+    def __init__(self, plan: Plan, groups: list[list[Handle]], arrays: dict[Handle, Any]) -> None:
         self._plan, self._groups = plan, groups
         # These references also make the launch work on copies.
         self._starts = {h: core.untracked(arrays[h]) for handles in groups for h in handles}
         self._written = {h for h in self._starts if plan.pass_.facts.uses[h].written}
         self._refuse_two_of(self._written)
 
-    def to_write_back(self, changed: list[int], results: dict[int, Any]) -> list[int]:
+    def to_write_back(self, changed: list[Handle], results: dict[Handle, Any]) -> list[Handle]:
         """Leave out the aliases that the launch left as they were."""
         written = self._written | {
             handle
@@ -47,9 +46,9 @@ class Aliases:
         self._refuse_two_of(written)
         return [handle for handle in changed if handle in written or handle not in self._starts]
 
-    def _refuse_two_of(self, written: set[int]) -> None:
+    def _refuse_two_of(self, written: set[Handle]) -> None:
         for handles in self._groups:
-            names = [self._plan.leaves[h // 2].name for h in handles if h in written]
+            names = [self._plan.leaves[h.slot].name for h in handles if h in written]
             if len(names) > 1:
                 raise ArgumentError(
                     f"{self._plan.name}(): '{names[0]}' and '{names[1]}' are the same array, and "

@@ -1,22 +1,21 @@
 """A launch as one operation in Dr.Jit's AD graph."""
 
 import threading
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import drjit as dr
 
 from ...model import abi
+from ...model.abi import Handle, gradient_of, values_of
 from ...model.errors import GradientError
 from ..anchors import together
 from ..devices import core
 from ..values.views import Shape
 from .geometry import Sizes
 from .memo import remember
+from .plan import Plan
 from .setup import GIVEN, KEPT, LITERAL, ZEROS, Setup
 from .tracking import Tracking
-
-if TYPE_CHECKING:
-    from .plan import Plan
 
 # Atomics in a loop get this many words of tape between all threads, and at least this many each.
 _TAPE_WORDS, _LEAST_TAPE_DEPTH = 1 << 22, 16
@@ -26,9 +25,9 @@ _handover = threading.local()
 
 def launch(
     tracking: Tracking,
-    arrays: dict[int, Any],
+    arrays: dict[Handle, Any],
     indirect: list[Any],
-    buffers: dict[int, Any],
+    buffers: dict[Handle, Any],
     packed: bytes,
     held: list[Any],
     shapes: tuple[Shape, ...],
@@ -55,12 +54,12 @@ def launch(
     for handle in plan.borrowed:
         saved[handle] = dr.opaque(saved[handle])  # its owner may write to it before the derivative
 
-    inputs = [arrays[2 * slot] for slot in tracking.inputs]
+    inputs = [arrays[values_of(slot)] for slot in tracking.inputs]
     inputs += [indirect[place] for place in tracking.scalar_places]
-    results = [buffers[2 * slot] for slot in tracking.outputs]
+    results = [buffers[values_of(slot)] for slot in tracking.outputs]
     outputs = attach(inputs, results, Record(tracking, setup, saved, packed, held, tape))
     for slot, output in zip(tracking.outputs, together(outputs), strict=True):
-        buffers[2 * slot] = output
+        buffers[values_of(slot)] = output
     return setup
 
 
@@ -71,7 +70,7 @@ def attach(inputs: list[Any], results: list[Any], record: "Record") -> list[Any]
     return dr.custom(_Launch, inputs)
 
 
-def _new_tape(plan: "Plan", threads: int) -> Any:
+def _new_tape(plan: Plan, threads: int) -> Any:
     depth = plan.pass_.facts.draws_per_thread
     if depth < 0:
         depth = max(_TAPE_WORDS // threads, _LEAST_TAPE_DEPTH)
@@ -91,7 +90,7 @@ class Record:
         self,
         tracking: Tracking,
         setup: Setup,
-        saved: dict[int, Any],
+        saved: dict[Handle, Any],
         packed: bytes,
         indirect: list[Any],
         tape: Any,
@@ -108,7 +107,7 @@ class Record:
         key: tuple[Any, ...] = (self.setup, mode)  # then the slots whose seeds are literals
         core.leave_recordings(plan.jit_backend, plan.name)
         for place, slot in enumerate(slots):
-            seed = buffers[2 * slot + 1] = seeds[place]
+            seed = buffers[gradient_of(slot)] = seeds[place]
             key += (slot,) if seed.state is _LITERAL else ()
         setup = tracking.setups.get(key) or remember(
             tracking.setups, key, self._new_setup(mode, slots, key[2:], wanted)
@@ -121,19 +120,19 @@ class Record:
                 f"used more than {(len(self.tape) - 1) // setup.threads - 1}, or a custom "
                 "derivative repeats them."
             )
-        return [buffers[2 * slot + 1] for slot in wanted]
+        return [buffers[gradient_of(slot)] for slot in wanted]
 
     def _new_setup(
         self, mode: abi.Mode, seeds: list[int], literals: tuple[int, ...], wanted: list[int]
     ) -> Setup:
         tracking, roles = self.tracking, list(self.tracking.value_roles)
         for slot in seeds:
-            roles[2 * slot + 1] = LITERAL if slot in literals else GIVEN
+            roles[gradient_of(slot)] = LITERAL if slot in literals else GIVEN
         for slot in wanted:
-            roles[2 * slot + 1] = KEPT if slot in seeds else ZEROS
-        pass_ = tracking.plan.overload.pass_for(mode, True, bool(tracking.scalar_places))
+            roles[gradient_of(slot)] = KEPT if slot in seeds else ZEROS
+        pass_ = tracking.plan.declaration.pass_for(mode, True, bool(tracking.scalar_places))
         tracking.warn_of_pass(pass_)
-        return Setup(pass_, self.setup.request._replace(roles="".join(roles)))
+        return Setup(pass_, self.setup.circumstances._replace(roles="".join(roles)))
 
 
 class _Launch(dr.CustomOp):
@@ -147,7 +146,7 @@ class _Launch(dr.CustomOp):
         slots, seeds = tracking.inputs, self.grad_in("inputs")
         if tracking.scalar_places:
             types = tracking.plan.types
-            all_scalars = dr.zeros(types.Float64, len(tracking.plan.overload.layout.scalars))
+            all_scalars = dr.zeros(types.Float64, len(tracking.plan.declaration.layout.scalars))
             for number, tangent in zip(tracking.scalar_numbers, seeds[len(slots) :], strict=True):
                 with core.unmasked(all_scalars):
                     dr.scatter(all_scalars, types.Float64(tangent), types.UInt(number))

@@ -4,6 +4,7 @@ import math
 import numbers
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import drjit as dr
@@ -17,10 +18,11 @@ from ..values.dtypes import DTYPES, array_type_of, array_types, backend_of, is_t
 from ..values.scalars import ScalarPacker
 from ..values.views import Shape, check_shape, components, form_of, wrapper_of
 from . import geometry
+from .automatic import automatic_sizes
 from .kernel import Kernel, keyword_signature, refuse_positional
 from .launchable import KernelCall, Launchable
+from .launcher import SizeRule
 from .outputs import as_shape, listed
-from .plan import SizeRule
 
 
 def _divide(a: int, b: int) -> int:
@@ -144,7 +146,7 @@ class _EntryCall(Launchable):
         run = _Run(*self._call)
         if totalSize is None and not all(sizes for _, sizes in run.dispatches):
             totalSize = geometry.whole_size(run.deciding_shapes, self._name)
-        return run.launch(lambda plan, shapes: plan.automatic(totalSize, shapes))
+        return run.launch(partial(automatic_sizes, totalSize))
 
     def _launch(self, sizes: SizeRule) -> Any:
         return _Run(*self._call).launch(sizes)
@@ -288,11 +290,12 @@ class _Run:
         own, changed = set(map(id, self._allocated)), list[Any]()
         for call, own_sizes in self.dispatches:
             if changed:
-                call.plan.rehearse(call.views, call.scalars, own_sizes or sizes)
-            values = call.plan.by_handle(call.views)
-            changed += [values[h] for h in call.plan.changing if id(values[h]) not in own]
+                call.launcher.rehearse(call.views, call.scalars, own_sizes or sizes)
+            plan = call.launcher.plan
+            values = plan.by_handle(call.views)
+            changed += [values[h] for h in plan.changing if id(values[h]) not in own]
         # Keeping the old values costs a copy, which only this mode makes anyway.
-        if call.plan.overload.options.bounds_check != "raise":
+        if plan.declaration.options.bounds_check != "raise":
             return []
         return [(part, type(part)(part)) for value in changed for part in components(value)]
 

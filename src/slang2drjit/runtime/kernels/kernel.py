@@ -12,12 +12,11 @@ from ...model import abi
 from ...model import signature as sig
 from ...model.errors import ArgumentError
 from ..reduction import pickles_as
+from .declaration import Declaration
 from .launchable import KernelCall
+from .launcher import Binding
 from .outputs import OutputOptions
 from .overload import Overload
-from .plan import Plan
-
-_Binding = tuple[Plan, list[Any], list[Any]]
 
 
 def keyword_signature(overloads: Sequence[sig.Function]) -> inspect.Signature:
@@ -59,8 +58,8 @@ class Kernel:
             for kind in (sig.View, sig.Scalar)
         )
         # For calls that have nothing to take apart. Each keyword and then its type lead a level
-        # down, and None to the plan. That is quicker to follow than one key is to make.
-        self._plain_plans: dict[Any, Any] = {}
+        # down, and None to the launcher. That is quicker to follow than one key is to make.
+        self._plain_launchers: dict[Any, Any] = {}
         self.__name__ = self._functions[0].name
         self.__signature__ = keyword_signature(self._functions)
         self.__doc__ = "\n".join(
@@ -74,7 +73,11 @@ class Kernel:
     def _overloads(self) -> list[Overload]:
         """Made on first use, so that a kernel that cannot be called does not stop a load."""
         store, indices, options, outputs = self._made_from
-        return [Overload(store, index, self._mode, options, outputs) for index in indices]
+        return [Overload(Declaration(store, i, self._mode, options, outputs)) for i in indices]
+
+    @property
+    def _declarations(self) -> list[Declaration]:
+        return [overload.declaration for overload in self._overloads]
 
     @functools.cached_property
     def fwd(self) -> "Kernel":
@@ -95,57 +98,55 @@ class Kernel:
     def __call__(self, /, *positional: Any, **arguments: Any) -> KernelCall:
         if positional:
             raise refuse_positional(self.__name__, self._functions)
-        level = self._plain_plans
+        level = self._plain_launchers
         try:
             for name in arguments:
                 level = level[name][type(arguments[name])]
-            plan = level[None]
+            launcher = level[None]
         except KeyError:
             pass
         else:
             views = [arguments.get(name) for name in self._view_names]
             scalars = [arguments[name] for name in self._scalar_names] if self._scalar_names else []
-            return KernelCall(plan, views, scalars, arguments)
+            return KernelCall(launcher, views, scalars, arguments)
         if len(self._overloads) > 1:
             return KernelCall(*self._choose(lambda _: arguments), arguments)
-        plan, views, scalars = self._overloads[0].bind(arguments)
+        launcher, views, scalars = self._overloads[0].bind(arguments)
         plain = len(self._view_names) + len(self._scalar_names)
-        if plain == len(self._functions[0].parameters) and not plan.has_pairs:
-            level = self._plain_plans
+        if plain == len(self._functions[0].parameters) and not launcher.plan.has_pairs:
+            level = self._plain_launchers
             for name, value in arguments.items():
                 level = level.setdefault(name, {}).setdefault(type(value), {})
-            level[None] = plan
-        return KernelCall(plan, views, scalars, arguments)
+            level[None] = launcher
+        return KernelCall(launcher, views, scalars, arguments)
 
     def _dispatch(self, values: Sequence[Any]) -> KernelCall:
         """A call from an entry point, which passes arguments by position."""
 
-        def named(overload: Overload) -> dict[str, Any]:
-            names = [parameter.name for parameter in overload.kernel.parameters]
+        def named(kernel: sig.Function) -> dict[str, Any]:
+            names = [parameter.name for parameter in kernel.parameters]
             if len(names) != len(values):
-                raise ArgumentError(
-                    f"{overload.kernel} takes {len(names)} arguments, not {len(values)}."
-                )
+                raise ArgumentError(f"{kernel} takes {len(names)} arguments, not {len(values)}.")
             return dict(zip(names, values, strict=True))
 
-        first = self._overloads[0]
-        return KernelCall(
-            *(first.bind(named(first)) if len(self._overloads) == 1 else self._choose(named)), {}
-        )
+        if len(self._overloads) > 1:
+            return KernelCall(*self._choose(named), {})
+        return KernelCall(*self._overloads[0].bind(named(self._functions[0])), {})
 
-    def _choose(self, arguments: Callable[[Overload], dict[str, Any]]) -> _Binding:
-        matches: list[_Binding] = []
-        reasons: dict[Overload, str] = {}
+    def _choose(self, arguments: Callable[[sig.Function], dict[str, Any]]) -> Binding:
+        matches: list[Binding] = []
+        reasons: dict[Declaration, str] = {}
         for overload in self._overloads:
             try:
-                matches.append(overload.bind(arguments(overload)))
+                matches.append(overload.bind(arguments(overload.declaration.kernel)))
             except ArgumentError as error:
-                reasons[overload] = str(error)
+                reasons[overload.declaration] = str(error)
         # NumPy arrays show their element type only when they are read.
         for binding in matches.copy() if len(matches) > 1 else ():
-            if reason := _misfit(binding, arguments(binding[0].overload)):
+            declaration = binding[0].plan.declaration
+            if reason := _misfit(binding, arguments(declaration.kernel)):
                 matches.remove(binding)
-                reasons[binding[0].overload] = reason
+                reasons[declaration] = reason
         for is_preferred in (_leaves_nothing_out, _keeps_integers):
             if len(matches) > 1:
                 matches = list(filter(is_preferred, matches)) or matches
@@ -153,15 +154,16 @@ class Kernel:
             return matches[0]
         problem = "more than one overload fits" if matches else "no overload fits"
         candidates = [
-            f"\n  {overload.kernel} ({overload.place}): {reasons.get(overload, 'fits')}"
-            for overload in self._overloads
+            f"\n  {declaration.kernel} ({declaration.place}): {reasons.get(declaration, 'fits')}"
+            for declaration in self._declarations
         ]
         raise ArgumentError(f"{self.__name__}(): {problem} these arguments:{''.join(candidates)}")
 
 
-def _misfit(binding: _Binding, arguments: dict[str, Any]) -> str | None:
+def _misfit(binding: Binding, arguments: dict[str, Any]) -> str | None:
     """Why the arguments' values or ranks do not suit an overload that takes their types."""
-    plan, views, scalars = binding
+    launcher, views, scalars = binding
+    plan = launcher.plan
     try:
         plan.scalars.arrays(scalars)
         plan.scalars.pack(scalars)
@@ -169,24 +171,24 @@ def _misfit(binding: _Binding, arguments: dict[str, Any]) -> str | None:
     except ArgumentError as error:
         return str(error)
     for slot, shape in enumerate(shapes):
-        ranks = plan.pass_.primal.uses[2 * slot].ranks
+        ranks = plan.pass_.primal.values(slot).ranks
         if views[slot] is not None and ranks and len(shape) not in ranks:
             return f"it indexes '{plan.leaves[slot].name}' with rank {ranks[0]}, not {len(shape)}"
     return None
 
 
-def _leaves_nothing_out(binding: _Binding) -> bool:
+def _leaves_nothing_out(binding: Binding) -> bool:
     return all(view is not None for view in binding[1])
 
 
-def _keeps_integers(binding: _Binding) -> bool:
+def _keeps_integers(binding: Binding) -> bool:
     """An integer can stand for a float, but prefers the overload that takes an integer."""
-    plan, _, scalars = binding
+    plan, scalars = binding[0].plan, binding[2]
     return not any(
         (
             isinstance(value, numbers.Integral)
             and (leaf.type.name == "bool") != isinstance(value, bool)
         )
         or (isinstance(value, numbers.Integral) and abi.element_of(leaf.type)[0].is_float)
-        for leaf, value in zip(plan.overload.layout.scalars, scalars, strict=True)
+        for leaf, value in zip(plan.declaration.layout.scalars, scalars, strict=True)
     )

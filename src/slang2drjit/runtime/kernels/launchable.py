@@ -1,11 +1,13 @@
 """A call that waits to be told its sizes."""
 
 from abc import ABC, abstractmethod
+from functools import partial
 from typing import Any
 
 from ...model.errors import warn
 from . import geometry
-from .plan import Plan, SizeRule
+from .automatic import automatic_sizes
+from .launcher import Launcher, SizeRule
 
 
 class Launchable(ABC):
@@ -39,7 +41,7 @@ class Launchable(ABC):
     def autoLaunch(self, totalSize: int | tuple[int, ...] | None = None) -> Any:
         """Like `launchTotal`, with the block size chosen. By default, one thread per element."""
         self._pending = False
-        return self._launch(lambda plan, shapes: plan.automatic(totalSize, shapes))
+        return self._launch(partial(automatic_sizes, totalSize))
 
     def __del__(self) -> None:
         if self._pending:
@@ -51,27 +53,26 @@ class Launchable(ABC):
 
 
 class KernelCall(Launchable):
-    __slots__ = ("arguments", "packed", "plan", "scalars", "views")
+    __slots__ = ("arguments", "launcher", "packed", "scalars", "views")
 
     def __init__(
-        self, plan: Plan, views: list[Any], scalars: list[Any], arguments: dict[str, Any]
+        self, launcher: Launcher, views: list[Any], scalars: list[Any], arguments: dict[str, Any]
     ) -> None:
-        self._name = plan.name
+        self._name = launcher.plan.name
         self._pending = False
         # A number that is out of range is refused now, before there is a call to drop.
-        self.packed = plan.scalars.pack(scalars) if scalars else b""
+        self.packed = launcher.plan.scalars.pack(scalars) if scalars else b""
         self._pending = True
-        self.plan, self.views = plan, views
+        self.launcher, self.views = launcher, views
         self.scalars, self.arguments = scalars, arguments
 
     def _launch(self, sizes: SizeRule) -> Any:
-        plan, views = self.plan, self.views
-        if plan.has_array_items and self.arguments:  # an entry point's calls have none, and are new
-            plan, views, self.scalars = plan.overload.bind(self.arguments)
-            self.plan, self.views, self.packed = plan, views, plan.scalars.pack(self.scalars)
-        if (
-            plan.shortcut
-            and (output := plan.shortcut.launch(views, self.packed, sizes)) is not None
-        ):
+        launcher, views = self.launcher, self.views
+        if launcher.bind_again and self.arguments:  # an entry point's calls have none, and are new
+            launcher, views, self.scalars = launcher.bind_again(self.arguments)
+            self.launcher, self.views = launcher, views
+            self.packed = launcher.plan.scalars.pack(self.scalars)
+        shortcut = launcher.shortcut
+        if shortcut and (output := shortcut.launch(views, self.packed, sizes)) is not None:
             return output
-        return plan.launch(views, self.scalars, self.arguments, sizes)
+        return launcher.launch(views, self.scalars, self.arguments, sizes)

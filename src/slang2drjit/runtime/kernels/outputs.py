@@ -34,6 +34,10 @@ class OutputOptions:
             title = f"hostAlloc['{name}']['{view}']"
             self.allocators[view] = function, _inputs_named(function, parameters, title)
 
+    @property
+    def has_shapes(self) -> bool:
+        return bool(self.allocators or self.shapes)
+
     def _view(self, option: str, view: object) -> str:
         if not isinstance(view, str) or view not in self._views:
             raise ArgumentError(
@@ -53,7 +57,7 @@ class OutputOptions:
         slots = {leaf.name: slot for slot, leaf in enumerate(layout.views)}
         if self.names is not None and (not self.names or slots.keys() & set(self.names)):
             return [slots[name] for name in self.names if name in slots]
-        stored = [slot for slot in slots.values() if facts.uses[2 * slot].written]
+        stored = [slot for slot in slots.values() if facts.values(slot).written]
         return (stored or list(slots.values()))[-1:]
 
 

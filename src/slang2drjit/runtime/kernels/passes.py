@@ -7,7 +7,7 @@ from ...build.store.base import Store
 from ...model import abi
 from ...model import signature as sig
 from ...model.errors import GradientError
-from ..devices.base import Device, Program
+from ..devices.base import Device, LoadedCode
 from .faults import Mailbox
 
 
@@ -31,7 +31,7 @@ class Pass:
             index, mode, replay, checks, False, scalar_derivatives, False, False, None, None
         )
         self.dropped = abi.dropped_handles(self.variant, self.facts, self.primal)
-        self._programs: dict[tuple[Device, abi.Variant], tuple[Program, Mailbox]] = {}
+        self._programs: dict[tuple[Device, abi.Variant], tuple[LoadedCode, Mailbox]] = {}
 
     def refuse_for(self, sources: Collection[int]) -> None:
         """Raise if the derivative of one of these cannot be followed. See `abi.Refusal`."""
@@ -41,7 +41,7 @@ class Pass:
 
     def program(
         self, device: Device, variant: abi.Variant, block_threads: int
-    ) -> tuple[Program, Mailbox]:
+    ) -> tuple[LoadedCode, Mailbox]:
         if (device, variant) not in self._programs:
             code = self.store.fetch(device.product, variant, device.target)
             self._programs[device, variant] = (

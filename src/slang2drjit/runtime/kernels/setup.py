@@ -13,6 +13,7 @@ import drjit as dr
 
 from ...model import abi
 from ...model import signature as sig
+from ...model.abi import Handle, gradient_of, values_of
 from ...model.errors import LaunchError
 from ..devices import core
 from ..devices.base import Device
@@ -35,7 +36,7 @@ _READS_OF_DERIVATIVES = (abi.TANGENT, abi.TAKE, abi.TAKE_ONCE)
 _VECTOR_ALIGNMENT = 16  # bytes: the most that a load or store asks for
 
 
-class Request(NamedTuple):
+class Circumstances(NamedTuple):
     device: Device
     types: Any  # the Dr.Jit module whose arrays new buffers are
     roles: str
@@ -46,34 +47,32 @@ class Request(NamedTuple):
 
 
 class Setup:
-    def __init__(self, pass_: Pass, request: Request) -> None:
-        self.request, self._pass = request, pass_
-        self._name, self._device = pass_.kernel.name, request.device
+    def __init__(self, pass_: Pass, given: Circumstances) -> None:
+        self.circumstances, self._pass = given, pass_
+        self._name, self._device = pass_.kernel.name, given.device
         self._leaves = [*pass_.layout.views, _SCALAR_DERIVATIVES]
-        self._shapes = [*request.shapes, (len(pass_.layout.scalars),)]
-        self._block, self._grid, self._max_copies = unpack(request.sizes)
+        self._shapes = [*given.shapes, (len(pass_.layout.scalars),)]
+        self._block, self._grid, self._max_copies = unpack(given.sizes)
         self._extent = [b * g for b, g in zip(self._block, self._grid, strict=True)]
         self.threads = math.prod(self._extent)
-        self._workers = request.device.workers()
+        self._workers = given.device.workers()
         unused_axes = [n for axis, n in enumerate(self._extent) if axis not in pass_.facts.axes]
         self._owned = pass_.store.specialises and all(n <= 1 for n in unused_axes)
         checks = pass_.variant.checks
         # A failed call, and a derivative pass, leave the caller's arrays as they were.
         self._always_copy = pass_.variant.replay or checks == "raise" or bool(pass_.facts.spills)
         self._spill = (
-            Spill(pass_, request.device, request.types, self.threads)
-            if pass_.facts.spills
-            else None
+            Spill(pass_, given.device, given.types, self.threads) if pass_.facts.spills else None
         )
-        self._must_wait = checks == "raise" and not request.device.waits
+        self._must_wait = checks == "raise" and not given.device.waits
 
-        self.new: list[tuple[int, Any, int, bool]] = []  # handle, type, size, needs no fill
-        self._constants: dict[int, str] = {}  # by handle, the format of its word
-        self._given: list[int] = []
-        self.changed: list[int] = []  # the given buffers that the code may change
+        self.new: list[tuple[Handle, Any, int, bool]] = []  # handle, type, size, needs no fill
+        self._constants: dict[Handle, str] = {}  # by handle, the format of its word
+        self._given: list[Handle] = []
+        self.changed: list[Handle] = []  # the given buffers that the code may change
         self._scratch: list[tuple[int, int]] = []  # place among the pointers, offset in bytes
         self._scratch_words = 0
-        flags = [self._plan_buffer(handle) for handle in range(len(request.roles))]
+        flags = [self._plan_buffer(handle) for handle in pass_.layout.handles]
         self._wide = [handle for handle in self._given if self._has_wide_accesses(handle)]
         self._present = sorted({*self._given, *(new[0] for new in self.new)})
         self._present += [self._spill.handle] if self._spill else []
@@ -81,7 +80,7 @@ class Setup:
         self._lay_out(flags, sums)
         sizes = (size * dr.itemsize_v(type_) for _, type_, size, _ in self.new)
         # On the CPU, Dr.Jit does not survive a failed allocation.
-        if (needed := sum(sizes) + 8 * self._scratch_words) > request.device.memory_bytes:
+        if (needed := sum(sizes) + 8 * self._scratch_words) > given.device.memory_bytes:
             raise LaunchError(
                 f"{self._name}() is out of memory: it needs {needed / 2**30:.1f} GiB."
             )
@@ -89,20 +88,20 @@ class Setup:
             self._spill or self._scratch or self._wide or (self._always_copy and self.changed)
         )
         is_empty = not (
-            self.threads and all(math.prod(self._shapes[h // 2]) for h in self._present)
+            self.threads and all(math.prod(self._shapes[h.slot]) for h in self._present)
         )
-        self.needs_only_addresses = not (needs_care or is_empty or request.taped)
+        self.needs_only_addresses = not (needs_care or is_empty or given.taped)
         if self.threads:
             striped = [s for s, (copies, _) in zip(self._shapes, sums, strict=True) if copies]
             self._load(flags, [math.prod(shape) for shape in striped])
 
-    def _plan_buffer(self, handle: int) -> int:
+    def _plan_buffer(self, handle: Handle) -> int:
         """Decide where one buffer comes from, and return its flags."""
-        role, use = self.request.roles[handle], self._pass.facts.uses[handle]
-        scalar, length = abi.element_of(self._leaves[handle // 2].type)
-        dtype, shape = DTYPES[scalar.name], self._shapes[handle // 2]
+        role, use = self.circumstances.roles[handle], self._pass.facts.uses[handle]
+        scalar, length = abi.element_of(self._leaves[handle.slot].type)
+        dtype, shape = DTYPES[scalar.name], self._shapes[handle.slot]
         cells = use.cell_operation if self._owned and handle not in self._pass.dropped else None
-        changes = (use.written or use.does(abi.ADDRESS)) and handle not in self._pass.dropped
+        changes = use.may_change and handle not in self._pass.dropped
         if self._pass.variant.replay and use.operations and use.only(abi.TAKE, abi.TAKE_ONCE):
             changes = role == KEPT or (use.written and not cells)
         if role == NONE and use.only(abi.ACCUMULATE, abi.TANGENT):
@@ -111,7 +110,7 @@ class Setup:
             fresh = cells in (abi.STORE, abi.ACCUMULATE) and self._covers(use, shape)
             # By hand, loadOnce stores its gradient without a cell.
             fresh &= cells == abi.STORE or self._pass.variant.replay
-            type_ = getattr(self.request.types, dtype.flat)
+            type_ = getattr(self.circumstances.types, dtype.flat)
             self.new.append((handle, type_, math.prod(shape) * length, fresh))
             return abi.WRITABLE | (abi.FRESH if fresh else 0)
         if role == LITERAL and not changes and use.only(*_READS_OF_DERIVATIVES):
@@ -122,9 +121,9 @@ class Setup:
             self.changed.append(handle)
         return abi.WRITABLE if changes else 0
 
-    def _has_wide_accesses(self, handle: int) -> bool:
+    def _has_wide_accesses(self, handle: Handle) -> bool:
         """Whether the code may move several of a buffer's numbers with one instruction."""
-        view = self._leaves[handle // 2].type
+        view = self._leaves[handle.slot].type
         is_plain = type(view) is sig.View and isinstance(view.element, sig.Scalar)
         return not is_plain or self._pass.facts.uses[handle].does(abi.ADDRESS)
 
@@ -141,18 +140,18 @@ class Setup:
 
     def _plan_scratch(self, slot: int) -> tuple[int, int]:
         """Reserve the striped sums or the marks of one view. Returns the copies and their pitch."""
-        values, gradient = self._pass.facts.uses[2 * slot : 2 * slot + 2]
+        values, gradient = self._pass.facts.values(slot), self._pass.facts.gradient(slot)
         count = math.prod(self._shapes[slot])
         pitch, copies, words = -(-count // 16) * 16, 0, 0
         variant, is_shared = self._pass.variant, not (self._owned and gradient.ownership)
         if values.does(abi.ONCE) and variant.mode == "primal" and variant.checks == "raise":
             words = pitch // 2
-        elif gradient.summed and 2 * slot + 1 in self._present and count and is_shared:
+        elif gradient.summed and gradient_of(slot) in self._present and count and is_shared:
             is_half = abi.element_of(self._leaves[slot].type)[0].name == "half"
             copies = _copies(count, self.threads, self._workers, self._max_copies, is_half)
             words = copies * pitch
         if words:
-            self._scratch.append((2 * len(self._leaves) + slot, 8 * self._scratch_words))
+            self._scratch.append((len(self.circumstances.roles) + slot, 8 * self._scratch_words))
             self._scratch_words += words
         return copies, pitch if copies else 0
 
@@ -163,7 +162,7 @@ class Setup:
         # Constants take the place of an address, and the two are written at once.
         codes = dict.fromkeys(self._present, "Q") | self._constants
         self._buffers = sorted(codes)
-        format_ = "".join(codes.get(handle, "8x") for handle in range(2 * layout.slots))
+        format_ = "".join(codes.get(handle, "8x") for handle in layout.handles)
         raw = memoryview(self._words).cast("B")
         self._write_buffers = functools.partial(struct.Struct(f"<{format_}").pack_into, raw, 0)
         self._tape_place = 3 * layout.slots
@@ -176,13 +175,13 @@ class Setup:
                 *(*shape, 1, 1, 1, 1, 1)[: abi.MAX_RANK],
                 len(shape),
                 math.prod(shape),
-                flags[2 * slot] | flags[2 * slot + 1] << abi.GRADIENT_FLAGS_SHIFT,
+                flags[values_of(slot)] | flags[gradient_of(slot)] << abi.GRADIENT_FLAGS_SHIFT,
                 *sums[slot],
             )
 
     def _load(self, flags: Sequence[int], striped_counts: Sequence[int]) -> None:
-        request = self.request
-        variant = replace(self._pass.variant, taped=request.taped, indirect_scalars=True)
+        given = self.circumstances
+        variant = replace(self._pass.variant, taped=given.taped, indirect_scalars=True)
         facts, grid = self._pass.facts, self._grid
         if self._pass.store.specialises:
             padded = [(*shape, *[1] * abi.MAX_RANK) for shape in self._shapes]
@@ -196,14 +195,14 @@ class Setup:
             variant = replace(
                 variant,
                 flags=tuple((h, flags[h]) for h in seeds if self._workers),
-                indirect_scalars=request.indirect_scalars,
+                indirect_scalars=given.indirect_scalars,
                 owned=self._owned,
                 roomy=all(least <= size for need in needs for least, size in need),
                 even=all(len(along) == 1 for along in sizes),
                 rows=tuple(map(self._row, range(len(self._shapes)))),
-                merged=facts.streams and self._owned and not self._workers and not request.taped,
+                merged=facts.streams and self._owned and not self._workers and not given.taped,
                 ranks=tuple(map(len, self._shapes)),
-                gradients=tuple(h in self._buffers for h in range(1, len(request.roles), 2)),
+                gradients=tuple(gradient_of(s) in self._buffers for s in range(len(self._leaves))),
             )
         program, self._mailbox = self._pass.program(self._device, variant, math.prod(self._block))
         self._words[-2] = ctypes.addressof(self._mailbox.words)
@@ -222,13 +221,14 @@ class Setup:
     def _row(self, slot: int) -> int:
         """The size of a last axis of channels. As a constant, it lets the CPU vectorise."""
         facts, shape = self._pass.facts, self._shapes[slot]
-        patterns = [use.ownership.axes for use in facts.uses[2 * slot :][:2] if use.ownership]
+        uses = facts.values(slot), facts.gradient(slot)
+        patterns = [use.ownership.axes for use in uses if use.ownership]
         if not any(len(axes) == len(shape) and axes[-1] < 0 for axes in patterns):
             return 0
         # Only a few sizes are taken, since each costs a build.
         return shape[-1] if shape[-1] <= 4 or shape[-1] in facts.least_sizes(slot) else 0
 
-    def run(self, buffers: dict[int, Any], scalars: bytes, tape: Any = None) -> None:
+    def run(self, buffers: dict[Handle, Any], scalars: bytes, tape: Any = None) -> None:
         """Launch. `buffers` has, by handle, detached arrays that are ours to replace.
 
         Afterwards it also has the new ones, and for each in `changed` the one that was written:
@@ -242,24 +242,24 @@ class Setup:
             if self._spill.was_enough(tried.pop(self._spill.handle)):
                 return buffers.update(tried)
 
-    def _run_once(self, buffers: dict[int, Any], scalars: bytes, tape: Any) -> None:
+    def _run_once(self, buffers: dict[Handle, Any], scalars: bytes, tape: Any) -> None:
         constants = {}
         try:
             for handle in self._constants:
                 constant = buffers.pop(handle)
                 constants[handle] = constant[0] if len(constant) else 0
             for handle, type_, size, fresh in self.new:
-                buffers[handle] = dr.empty(type_, size) if fresh else dr.opaque(type_, 0, size)
+                buffers[handle] = allocate(type_, size, fresh)
             dr.make_opaque(*buffers.values())
             for handle in self.changed:
-                if self._always_copy or core.references(buffers[handle].index) > 2:
+                if self._always_copy or is_shared(buffers[handle], holders=2):
                     buffers[handle] = dr.opaque(buffers[handle])
             for handle in self._wide:
                 # Dr.Jit uses a slice of a NumPy or torch array in place, wherever it starts.
                 if core.address(buffers[handle]) % _VECTOR_ALIGNMENT:
                     buffers[handle] = dr.opaque(buffers[handle])
             scratch = (
-                dr.opaque(self.request.types.Float64, 0, self._scratch_words)
+                dr.opaque(self.circumstances.types.Float64, 0, self._scratch_words)
                 if self._scratch
                 else None
             )
@@ -276,8 +276,8 @@ class Setup:
 
     def _run_with_extras(
         self,
-        buffers: dict[int, Any],
-        constants: dict[int, Any],
+        buffers: dict[Handle, Any],
+        constants: dict[Handle, Any],
         scalars: bytes,
         scratch: Any,
         tape: Any,
@@ -306,6 +306,15 @@ class Setup:
             self._device.synchronize()
         if mailbox.words[0]:
             mailbox.poll()
+
+
+def allocate(type_: Any, size: int, needs_no_fill: bool) -> Any:
+    return dr.empty(type_, size) if needs_no_fill else dr.opaque(type_, 0, size)
+
+
+def is_shared(array: Any, holders: int) -> bool:
+    """Whether a write in place would show in more arrays than the `holders` that expect it."""
+    return core.references(array.index) > holders
 
 
 def _copies(count: int, threads: int, workers: int, most: int, is_half: bool) -> int:

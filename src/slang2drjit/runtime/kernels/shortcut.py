@@ -1,31 +1,43 @@
 """A launch that needs no evaluation or copy: only new addresses for sizes seen before.
 
 In a loop of small launches, the general path's steps cost more than the launch. So this does the
-least that is safe, and leaves whatever else turns up to `Plan.launch`.
+least that is safe, and leaves whatever else turns up to `Launcher.launch`. All the conditions for
+taking it are in this file.
 """
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
-from drjit import empty, grad_enabled, make_opaque, opaque
+from drjit import grad_enabled, make_opaque
 
-from ..devices.core import EVALUATED, RECORDING, describe, flags, references, untracked
+from ...model import abi
+from ..devices.core import EVALUATED, RECORDING, describe, flags, untracked
+from ..values.foreign import is_foreign
+from ..values.views import FLAT
 from .autodiff import Record, attach
 from .geometry import Sizes
 from .memo import remember
-from .setup import Setup
+from .plan import Plan
+from .setup import Setup, allocate, is_shared
 from .tracking import Tracking
-
-if TYPE_CHECKING:
-    from .plan import Plan
 
 
 class Shortcut:
-    """For a plan with one output, whose views are flat arrays and whose scalars are numbers."""
+    @staticmethod
+    def suits(plan: Plan, scalars: list[Any]) -> bool:
+        """Whether it has one output, its views are flat arrays, and its scalars are numbers."""
+        is_flat = all(form is FLAT for form in plan.forms.values()) and not plan.has_pairs
+        # The shortcut has the scalars as they were at the call, and an array can change since.
+        are_numbers = not plan.scalars.indirect and not any(is_foreign(type(v)) for v in scalars)
+        has_shapes = plan.declaration.outputs.has_shapes
+        gives_flat = not any(
+            has_shapes or abi.element_of(plan.leaves[slot].type)[1] > 1 for slot in plan.allocated
+        )
+        return is_flat and are_numbers and gives_flat and len(plan.returned) == 1
 
-    def __init__(self, plan: "Plan") -> None:
-        self._device: Callable[[], Any] = plan.device
-        self._output: int = plan.returned[0]
+    def __init__(self, plan: Plan) -> None:
+        self._device, self._output = plan.device, plan.returned[0]
+        self._handles = [*map(abi.values_of, range(len(plan.leaves)))]
         self._known: dict[tuple[Any, ...], tuple[Setup, Tracking | None]] = {}
 
     def learn(
@@ -34,9 +46,13 @@ class Shortcut:
         is_allocated = views[self._output] is None
         if not setup.needs_only_addresses or len(setup.new) != is_allocated:
             return
+        if tracking:
+            has_more_to_do = tracking.starting_handles or tracking.may_warn or setup.changed
+            if has_more_to_do or tracking.outputs != [self._output] or not tracking.inputs:
+                return
         # Where gradients are suspended, an array may have an AD index and yet not be tracked.
         indexed = [slot for slot, x in enumerate(views) if x is not None and x.index_ad]
-        if indexed == (tracking.inputs if tracking else []) and not (tracking and setup.changed):
+        if indexed == (tracking.inputs if tracking else []):
             widths = (-len(x) if x.index_ad else len(x) for x in views if x is not None)
             remember(self._known, (self._device(), sizes, *widths), (setup, tracking))
 
@@ -60,13 +76,13 @@ class Shortcut:
             if not all(map(grad_enabled, inputs)):
                 return None
         for handle in setup.changed:
-            slot = handle >> 1
-            if references(views[slot].index) != 1 or addresses.count(addresses[slot]) != 1:
+            slot = handle.slot
+            if is_shared(views[slot], 1) or addresses.count(addresses[slot]) != 1:
                 return None
         output = views[self._output]
         for _, type_, size, fresh in setup.new:
             try:
-                make_opaque(output := empty(type_, size) if fresh else opaque(type_, 0, size))
+                make_opaque(output := allocate(type_, size, fresh))
             except RuntimeError:
                 return None
             addresses[self._output] = describe(output.index).data
@@ -74,6 +90,6 @@ class Shortcut:
         if tracking is None:
             return output
         saved = {}
-        for slot, array in enumerate(views):
-            saved[2 * slot] = output if array is None else untracked(array)
+        for handle, array in zip(self._handles, views, strict=False):
+            saved[handle] = output if array is None else untracked(array)
         return attach(inputs, [output], Record(tracking, setup, saved, scalars, [], None))[0]

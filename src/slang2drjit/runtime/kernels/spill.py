@@ -4,6 +4,7 @@ from typing import Any
 
 import drjit as dr
 
+from ...model.abi import values_of
 from ...model.errors import GradientError
 from ..devices import core
 from ..devices.base import Device
@@ -14,7 +15,7 @@ _FIRST_WORDS = 1 << 22  # between all threads
 
 class Spill:
     def __init__(self, pass_: Pass, device: Device, types: Any, threads: int) -> None:
-        self.handle = 2 * len(pass_.layout.views)
+        self.handle = values_of(len(pass_.layout.views))
         self._pass, self._device, self._types, self._threads = pass_, device, types, threads
         self._words = min(max(_FIRST_WORDS // max(threads, 1), 16), 4096)  # for each thread
 

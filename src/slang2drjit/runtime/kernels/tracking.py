@@ -1,24 +1,20 @@
 """Where the gradients of a call go, given which of its arguments are tracked; and where not."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import drjit as dr
 
 from ...model import abi
 from ...model import signature as sig
+from ...model.abi import Handle, values_of
 from ...model.errors import GradientError, GradientWarning, warn
 from ..devices import core
 from ..values.views import components
+from .declaration import OLD_BUNDLE
 from .passes import Pass
+from .plan import Plan
 from .setup import GIVEN, NONE, ZEROS, Setup
 
-if TYPE_CHECKING:
-    from .plan import Plan
-
-OLD_BUNDLE = (
-    "its bundle is from a release that needed [Differentiable] and IDifferentiable, and has to be "
-    "built again"
-)
 _IF_MEANT = "If that is meant, use no_diff, dr.detach or dr.suspend_grad."
 
 
@@ -26,56 +22,50 @@ def _may_hold_floats(view: sig.View | sig.Scalar) -> bool:
     return abi.element_of(view)[0].is_float or (isinstance(view, sig.Buffer) and view.raw)
 
 
-def warn_beside_pairs(plan: "Plan", arrays: dict[int, Any], views: list[Any]) -> None:
+def warn_beside_pairs(plan: Plan, arrays: dict[Handle, Any], views: list[Any]) -> None:
     for slot, (leaf, view) in enumerate(zip(plan.leaves, views, strict=True)):
-        if not (isinstance(view, tuple) or leaf.no_diff) and dr.grad_enabled(arrays.get(2 * slot)):
+        if not (isinstance(view, tuple) or leaf.no_diff) and dr.grad_enabled(
+            arrays.get(values_of(slot))
+        ):
             warn(
-                f"{plan.overload.title(leaf)}. It is tracked, but a launch with a (value, grad) "
+                f"{plan.declaration.title(leaf)}. It is tracked, but a launch with a (value, grad) "
                 f"pair records nothing, so it gets no gradient. {_IF_MEANT}",
                 GradientWarning,
             )
 
 
 class Tracking:
-    @staticmethod
-    def of(plan: "Plan", arrays: dict[int, Any], indirect: list[Any]) -> "Tracking":
-        key = tuple(map(dr.grad_enabled, (*arrays.values(), *indirect)))
-        if key not in plan.trackings:
-            slots = [handle // 2 for handle, is_on in zip(arrays, key, strict=False) if is_on]
-            places = [place for place, is_on in enumerate(key[len(arrays) :]) if is_on]
-            plan.trackings[key] = Tracking(plan, slots, places)
-        return plan.trackings[key]
-
-    def __init__(self, plan: "Plan", tracked_views: list[int], tracked_places: list[int]) -> None:
+    def __init__(self, plan: Plan, tracked_views: list[int], tracked_places: list[int]) -> None:
         self.plan = plan
         self.setups: dict[tuple[Any, ...], Setup] = {}  # of its derivative passes
-        layout, uses = plan.overload.layout, plan.pass_.facts.uses
+        layout, facts, uses = plan.declaration.layout, plan.pass_.facts, plan.pass_.facts.uses
         views, self.scalar_slot = layout.views, len(layout.views)
-        named = plan.returned if plan.overload.outputs.names else ()
+        named = plan.returned if plan.declaration.outputs.names else ()
         written = [
             slot
             for slot in range(len(views))
-            if uses[2 * slot].written or (slot in named and uses[2 * slot].does(abi.ADDRESS))
+            if facts.values(slot).written
+            or (slot in named and facts.values(slot).does(abi.ADDRESS))
         ]
-        differentiable = plan.overload.kernel.has_derivatives
+        differentiable = plan.declaration.kernel.has_derivatives
         self.outputs = [slot for slot in written if views[slot].differentiable and differentiable]
         self.inputs = [slot for slot in tracked_views if views[slot].differentiable]
         scalars = {place: plan.scalars.indirect[place] for place in tracked_places}
         self.scalar_places = [p for p, k in scalars.items() if layout.scalars[k].differentiable]
         self.scalar_numbers = [scalars[place] for place in self.scalar_places]
         self.is_differentiated = bool(self.outputs and (self.inputs or self.scalar_places))
-        is_mixed = self.is_differentiated and not plan.overload.kernel.needs_no_marks
+        is_mixed = self.is_differentiated and not plan.declaration.kernel.needs_no_marks
         for slot in (*self.inputs, *self.outputs) if is_mixed else ():
-            if uses[2 * slot + 1].does(abi.TANGENT, abi.ACCUMULATE, abi.TAKE, abi.TAKE_ONCE):
+            if facts.gradient(slot).does(abi.TANGENT, abi.ACCUMULATE, abi.TAKE, abi.TAKE_ONCE):
                 raise GradientError(
-                    f"{plan.overload.title(views[slot])}. The kernel reaches its derivative by "
+                    f"{plan.declaration.title(views[slot])}. The kernel reaches its derivative by "
                     "itself, as fwd_diff and bwd_diff do, and that would be mixed with Dr.Jit's. "
                     "Build the bundle again with this release, which keeps the two apart."
                 )
 
         # What a derivative pass sees of each view.
-        handles = range(0, 2 * len(views), 2)
-        changed = [h for h in handles if uses[h].written or uses[h].does(abi.ADDRESS)]
+        handles = [*map(values_of, range(len(views)))]
+        changed = [h for h in handles if uses[h].may_change]
         restarted = [h for h in changed if not uses[h].replayable]
         self.final_handles = [h for h in handles if h not in restarted]
         self.starting_handles = [h for h in restarted if h in plan.forms]
@@ -89,23 +79,21 @@ class Tracking:
             slot for slot in tracked_views if slot in written and not views[slot].no_diff
         ]
         self._lost: list[str] = []
-        if any(_may_hold_floats(views[h // 2].type) for h in changed):
+        if any(_may_hold_floats(views[h.slot].type) for h in changed):
             leaves = [views[slot] for slot in tracked_views] + [
                 layout.scalars[k] for k in scalars.values()
             ]
             for leaf in leaves:
                 if not leaf.no_diff and (cause := self._cause_of_loss(leaf)):
                     self._lost.append(
-                        f"{plan.overload.title(leaf)}. It is tracked, but gets no gradient: "
+                        f"{plan.declaration.title(leaf)}. It is tracked, but gets no gradient: "
                         f"{cause}. {_IF_MEANT}"
                     )
                     self._overwritten = [slot for slot in self._overwritten if views[slot] != leaf]
-        # Nothing to copy, record or say, so that a `Shortcut` can make the launch.
-        extras = self.starting_handles or plan.pass_.facts.draws or self._lost or self._overwritten
-        self.is_routine = self.is_differentiated and not extras and self.outputs == plan.returned
+        self.may_warn = bool(self._lost or self._overwritten)
 
     def _cause_of_loss(self, leaf: abi.Leaf) -> str | None:
-        if not self.plan.overload.kernel.has_derivatives:
+        if not self.plan.declaration.kernel.has_derivatives:
             return OLD_BUNDLE
         if not leaf.differentiable and isinstance(leaf.type, sig.View):
             return "only a DiffTensorView has one"
@@ -115,13 +103,13 @@ class Tracking:
             return "the kernel stores to no DiffTensorView (if it does by address, use outputArgs)"
         return None
 
-    def warn(self, arrays: dict[int, Any], views: list[Any]) -> None:
+    def warn(self, arrays: dict[Handle, Any], views: list[Any]) -> None:
         for message in self._lost:
             warn(message, GradientWarning)
         for slot in self.outputs if self.is_differentiated else ():
-            if 2 * slot in arrays and not dr.is_diff_v(arrays[2 * slot]):
+            if values_of(slot) in arrays and not dr.is_diff_v(arrays[values_of(slot)]):
                 warn(
-                    f"{self.plan.overload.title(self.plan.leaves[slot])}. What is stored to it "
+                    f"{self.plan.declaration.title(self.plan.leaves[slot])}. What is stored to it "
                     "has a gradient, which the array passed cannot carry. Pass one of an AD "
                     f"type. {_IF_MEANT}",
                     GradientWarning,
@@ -129,9 +117,9 @@ class Tracking:
         for slot in self._overwritten:
             if any(dr.grad_enabled(x) and core.is_leaf(x) for x in components(views[slot])):
                 warn(
-                    f"{self.plan.overload.title(self.plan.leaves[slot])}. The kernel writes to it "
-                    "in place, so that array stops being a leaf: its gradient will read as zero, "
-                    "and an optimiser will no longer move it. Pass a copy such as `x * 1`. "
+                    f"{self.plan.declaration.title(self.plan.leaves[slot])}. The kernel writes to "
+                    "it in place, so that array stops being a leaf: its gradient will read as "
+                    "zero, and an optimiser will no longer move it. Pass a copy such as `x * 1`. "
                     f"{_IF_MEANT}",
                     GradientWarning,
                 )
@@ -139,27 +127,32 @@ class Tracking:
     def warn_of_pass(self, pass_: Pass) -> None:
         """Of what shows only in the code of a derivative."""
         pass_.refuse_for([*self.inputs, *(-1 - number for number in self.scalar_numbers)])
-        uses, messages = pass_.facts.uses, []
-        if not any(uses[2 * slot + 1].operations for slot in self.outputs):
+        facts, messages = pass_.facts, []
+        if not any(facts.gradient(slot).operations for slot in self.outputs):
             messages.append(
                 f"{self.plan.name}(): no derivative passes through its outputs, as when they are "
                 "written only by address. Give the function that writes them a custom "
                 "derivative, or launch under dr.suspend_grad if that is meant."
             )
         for slot, view in enumerate(pass_.layout.views):
-            launched, gradient = pass_.primal.uses[2 * slot], uses[2 * slot + 1]
-            if launched.overwritten and uses[2 * slot].reread and 2 * slot not in pass_.dropped:
+            launched, gradient = pass_.primal.values(slot), facts.gradient(slot)
+            if (
+                launched.overwritten
+                and facts.values(slot).reread
+                and values_of(slot) not in pass_.dropped
+            ):
                 messages.append(
-                    f"{self.plan.overload.title(view)}. A custom derivative "
+                    f"{self.plan.declaration.title(view)}. A custom derivative "
                     "reads it in the reverse sweep, when the kernel may have stored over "
                     "the values that it read before. Write to another view."
                 )
             is_replaced = launched.operations and launched.only(abi.STORE)
             if is_replaced and slot in self.inputs and gradient.operations == (abi.LOAD,):
                 messages.append(
-                    f"{self.plan.overload.title(view)}. The kernel stores over its tracked values, "
-                    "but the custom derivative does not clear their gradient, so they still get "
-                    "it. Set each gradient to zero once it is read, or pass an untracked array."
+                    f"{self.plan.declaration.title(view)}. The kernel stores over its tracked "
+                    "values, but the custom derivative does not clear their gradient, so they "
+                    "still get it. Set each gradient to zero once it is read, or pass an "
+                    "untracked array."
                 )
         for message in messages:
             warn(message, GradientWarning)

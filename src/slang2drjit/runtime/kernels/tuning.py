@@ -16,6 +16,7 @@ from ..devices.base import Triple
 from ..values.dtypes import backend_of
 from ..values.views import components
 from . import geometry
+from .automatic import total_size, tuning_key
 from .geometry import Sizes
 from .launchable import KernelCall
 
@@ -60,9 +61,9 @@ def tune(call: Any, totalSize: int | tuple[int, ...] | None = None) -> TuningRep
             call._pending = False
         raise ArgumentError("tune takes a kernel's call that is not launched: tune(module.k(x=x)).")
     call._pending = False
-    plan, trial = call.plan, _Trial(call)
+    plan, trial = call.launcher.plan, _Trial(call)
     shapes = plan.read(call.views, call.arguments)[1]
-    total = plan.total_size(totalSize, shapes)
+    total = total_size(plan, totalSize, shapes)
     default = geometry.automatic(total, plan.pass_.primal, plan.name, not plan.device().waits)
     expected = trial.run(default)
     times: dict[Sizes, float | None] = {}
@@ -85,8 +86,8 @@ def tune(call: Any, totalSize: int | tuple[int, ...] | None = None) -> TuningRep
     # The fastest of many is partly the luckiest, so it must win again on its own.
     final = trial.time([default, best])
     best = best if final[best] < _LEAST_GAIN * final[default] else default
-    plan.overload.store.keep(plan.tuning_key(total, shapes), sig.to_json(best))
-    plan.overload.forget_sizes()
+    plan.declaration.store.keep(tuning_key(plan, total, shapes), sig.to_json(best))
+    plan.declaration.automatic_sizes.clear()
 
     listed = {s: Candidate(s[0], geometry.unpack(s)[2], seconds) for s, seconds in times.items()}
     chosen = [replace(listed[sizes], seconds=final[sizes]) for sizes in (default, best)]
@@ -107,7 +108,9 @@ class _Trial:
 
     def __init__(self, call: KernelCall) -> None:
         self._call = call
-        self.differentiates = call.plan.records and dr.grad_enabled(call.views, call.scalars)
+        self.differentiates = call.launcher.plan.records and dr.grad_enabled(
+            call.views, call.scalars
+        )
 
     def run(self, sizes: Sizes) -> list[Any]:
         """All that the call produces: its outputs, the views that it updates, and gradients."""
@@ -128,7 +131,7 @@ class _Trial:
         views, scalars = list(map(stand_in, call.views)), list(map(stand_in, call.scalars))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", GradientWarning)  # a stand-in is always a leaf
-            outputs = call.plan.launch(views, scalars, call.arguments, sizes)
+            outputs = call.launcher.launch(views, scalars, call.arguments, sizes)
         produced = _flat_arrays([outputs, views])
         inputs = {array.index_ad for array in _flat_arrays(leaves)}
         tracked = [array for array in produced if array.index_ad not in {0, *inputs}]
@@ -148,7 +151,7 @@ class _Trial:
         return {sizes: statistics.median(found[sizes] for found in rounds) for sizes in choices}
 
     def _seconds(self, sizes: Sizes, repeats: int) -> float:
-        device = self._call.plan.device()
+        device = self._call.launcher.plan.device()
         device.synchronize()
         start = time.perf_counter()
         for _ in range(repeats):

@@ -84,7 +84,7 @@ class Analysis:
         found = {}
         for call in instance.atomics & self._unused[instance.definition]:
             site = instance.sites.get(call.children[1].bare())
-            if site and call.children[0].text == "atomicAdd" and all(h % 2 for h in site.handles):
+            if site and call.children[0].text == "atomicAdd" and site.is_gradient:
                 found[call] = site
         return found
 
@@ -107,7 +107,7 @@ class Analysis:
                 for handle in site.handles or escaped:
                     operations[handle] |= done | ({abi.ONCE} if self.is_once(instance) else set())
                     sites[handle].append(site)
-        scalars = 2 * len(self.layout.views) + 1
+        scalars = abi.gradient_of(len(self.layout.views))
         for call, operation in (("tangent", abi.TANGENT), ("gradient", abi.ACCUMULATE)):
             if f"s2d_scalar_{call}" in self.live_text:
                 operations[scalars].add(operation)
@@ -127,7 +127,7 @@ class Analysis:
                 read_back=handle in order.read_back & order.stores,
                 reread=handle in order.reread,
             )
-            for handle in range(2 * self.layout.slots)
+            for handle in self.layout.handles
         )
         features = [name for name, found in _BLOCK_FEATURES.items() if found.search(self.live_text)]
         cooperative = bool(set(features) - {"shared memory"})

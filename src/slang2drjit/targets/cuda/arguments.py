@@ -53,7 +53,7 @@ class Arguments:
         return f"[&] {{ {type_} value; {' '.join(assignments)} return value; }}()"
 
     def _buffer(self, handle: int) -> sig.Buffer | None:
-        type_ = self.layout.views[handle // 2].type
+        type_ = self.layout.views[abi.Handle(handle).slot].type
         return type_ if isinstance(type_, sig.Buffer) else None
 
     def _parameter(
@@ -74,10 +74,11 @@ class Arguments:
             place = (*place, member)
         if isinstance(type_, sig.View) and type_.differentiable:
             (_, primal), (wrapper, diff) = self._code.structs[cpp]
-            yield (*place, primal), None, 2 * self._slots[path]
-            yield (*place, diff, self._code.structs[wrapper][0][1]), None, 2 * self._slots[path] + 1
+            yield (*place, primal), None, abi.values_of(self._slots[path])
+            gradient = (*place, diff, self._code.structs[wrapper][0][1])
+            yield gradient, None, abi.gradient_of(self._slots[path])
         elif isinstance(type_, sig.View):
-            yield place, None, 2 * self._slots[path]
+            yield place, None, abi.values_of(self._slots[path])
         elif isinstance(type_, sig.Scalar | sig.Enum):
             yield place, type_.base if isinstance(type_, sig.Enum) else type_, self._scalars[path]
         elif isinstance(type_, sig.Vector):

@@ -83,8 +83,8 @@ class _Unit:
             for path, scalar, index in arguments.leaves(number, type_.name):
                 if scalar and has_scalars and arguments.layout.scalars[index].differentiable:
                     slots[by_path[path]] = -1 - index
-                elif not scalar and index % 2:
-                    slots[by_path[path]] = index // 2
+                elif not scalar and (handle := abi.Handle(index)).is_gradient:
+                    slots[by_path[path]] = handle.slot
         values = lowering.arguments.values()
         inputs = [leaf for value in values for leaf in value.leaves]
         wrt = [leaf for leaf, slot in slots.items() if slot < 0]

@@ -21,6 +21,7 @@ _DETAILED_INSTANCES = 20_000
 
 _INTEGER = re.compile(r"(\d+)[uUlL]*")
 _INTEGER_TYPE = re.compile(r"(?:make_)?u?(?:int|longlong|int64_t|int32_t)([1-4]?)")
+_NO_INDEX = re.compile(r"(?:const )?(?:float|double|__half|bool)[1-4]?")
 _ATOMIC = re.compile(r"atomic[A-Z]\w+|__slang_atomic_reduce_\w+")
 _METHODS = {"load": abi.LOAD, "store": abi.STORE, "data_ptr_at": abi.ADDRESS}
 # The calls of builtins/gradients.slang: what each does, and whether it ends with a value.
@@ -49,6 +50,10 @@ class Site:
     indices: Sequence[Node]
     value: Node | None
     index: tuple[values.Atom | None, ...] | None  # what is known of each place; None if no rank
+
+    @property
+    def is_gradient(self) -> bool:
+        return all(abi.Handle(handle).is_gradient for handle in self.handles)
 
 
 @dataclass(eq=False)
@@ -104,7 +109,7 @@ def _join_states(*states: State | None) -> State | None:
     joined = dict(reached[0]) if reached else None
     for state in reached[1:]:
         assert joined is not None
-        for name in joined.keys() | state.keys():
+        for name in joined.keys() | state.keys() if joined != state else ():
             # A variable that one side lacks is not yet declared there.
             mine, theirs = joined.get(name, values.UNUSED), state.get(name, values.UNUSED)
             if mine is not theirs:
@@ -144,6 +149,10 @@ class _Interpreter:
         if kind == "block":
             for statement in parts:
                 state = self._execute(statement, state)
+            # Every branch copies the state, so it must not grow with the length of the code.
+            for statement in parts:
+                if state and statement.kind == "declare":
+                    state.pop(statement.text, None)
             return state
         if kind == "if":
             self._value(parts[0])
@@ -199,10 +208,10 @@ class _Interpreter:
             self.state[node.text] = self._value(initial, ELEMENT if is_pointer else "")
         if is_pointer and node.text not in self.aliases:
             self._untrack(node.text)
+        elif _NO_INDEX.fullmatch(node.detail):
+            del self.state[node.text]
 
     def _aggregate(self, type_: str, items: Sequence[Node]) -> Value:
-        if not items and type_.startswith("s_bwdCallableCtx"):
-            return values.UNUSED
         steps: Sequence[values.Step] = range(len(items))
         if type_ in self.code.structs:
             steps = [name for _, name in self.code.structs[type_]]
@@ -239,6 +248,8 @@ class _Interpreter:
         return values.part(self.state.get(place[0], {}), place[1])
 
     def _write(self, place: tuple[str, Path], value: Value) -> None:
+        if _NO_INDEX.fullmatch(self.types.get(place[0], "")):
+            return
         if place[0] in self.untracked:
             value = values.only_views(value)
         self.state[place[0]] = values.replaced(self.state.get(place[0], {}), place[1], value)

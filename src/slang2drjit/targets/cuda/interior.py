@@ -53,7 +53,7 @@ class Interior:
             for handle, corner in self._corners.items()
         )
         flushes = (
-            f"s2d_flush_carried<{self._types[handle // 2]}>"
+            f"s2d_flush_carried<{self._types[abi.Handle(handle).slot]}>"
             f"(s2d, {handle}, s2d_index({', '.join(map(str, index))}));"
             for handle, index in self.carried
         )

@@ -18,13 +18,14 @@ def declared_operations(layout: abi.Layout, code: str) -> Iterator[tuple[int, st
     """Handles, with what is done to them in code that the flow analysis does not follow."""
     for slot, leaf in enumerate(layout.views):
         if isinstance(leaf.type, sig.Buffer):
-            yield 2 * slot, abi.LOAD
+            yield abi.values_of(slot), abi.LOAD
             if leaf.type.writable:
-                yield 2 * slot, abi.ADDRESS if leaf.type.kind == "pointer" else abi.STORE
+                is_pointer = leaf.type.kind == "pointer"
+                yield abi.values_of(slot), abi.ADDRESS if is_pointer else abi.STORE
         elif isinstance(leaf.type, sig.Holder) and leaf.type.kind.endswith("mlp"):
-            yield 2 * slot, abi.LOAD
+            yield abi.values_of(slot), abi.LOAD
             if "s2d_mlp_backward" in code:
-                yield 2 * slot + 1, abi.ACCUMULATE
+                yield abi.gradient_of(slot), abi.ACCUMULATE
 
 
 def _staged_networks(layout: abi.Layout, code: str) -> dict[int, sig.Holder]:

@@ -119,7 +119,7 @@ class _Copy:
 
     def _is_on_gradient(self, atomic: Node) -> bool:
         site = self.instance.sites.get(atomic.children[1].bare())
-        return site is not None and all(handle % 2 for handle in site.handles)
+        return site is not None and site.is_gradient
 
     def text(self, node: Node) -> str:
         replacement = self._replacement(node)

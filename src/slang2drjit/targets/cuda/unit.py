@@ -24,17 +24,15 @@ def write_unit(
     added = additions(analysis.kernel, layout, code + analysis.foreign_text)
     elements = [leaf.type.element for leaf in layout.views if isinstance(leaf.type, sig.View)]
     types = [*map(cuda_type, elements), "double"]
-    present = [
-        h % 2 == 0 or not variant.gradients or variant.gradients[h // 2]
-        for h in range(len(facts.uses))
-    ]
+    uses, gradients = dict(abi.by_handle(facts.uses)), variant.gradients
+    present = [not (h.is_gradient and gradients) or gradients[h.slot] for h in uses]
     dropped = abi.dropped_handles(variant, facts, primal)
     owned = {
         handle: use
-        for handle, use in enumerate(facts.uses)
+        for handle, use in uses.items()
         if variant.owned and use.ownership and present[handle] and handle not in dropped
     }
-    summed = [h for h, use in enumerate(facts.uses) if use.summed and present[h] and h not in owned]
+    summed = [h for h, use in uses.items() if use.summed and present[h] and h not in owned]
     taken_early = [h for h, use in owned.items() if _is_taken_early(use, variant)]
     cells, preloads, flushes = _cells(owned, types, variant)
     interior = Interior(facts.uses, summed, types)
@@ -69,8 +67,8 @@ def write_unit(
     )
     rows = (f"slot == {slot} ? {length}u : " for slot, length in enumerate(variant.rows) if length)
     flags = (f"handle == {handle} ? {bits} : " for handle, bits in variant.flags)
-    known = [handle for handle in range(len(present)) if handle % 2 == 0 or variant.gradients]
-    folds = (f"s2d_fold_copies<{types[h // 2]}>(args, {h});" for h in summed)
+    known = [handle for handle in uses if gradients or not handle.is_gradient]
+    folds = (f"s2d_fold_copies<{types[h.slot]}>(args, {h});" for h in summed)
     lines = [
         *(
             f"#define SLANG_CUDA_ENABLE_{feature} 1"
@@ -133,13 +131,13 @@ def _is_row(use: abi.Use, type_: str) -> bool:
 
 
 def _cells(
-    owned: dict[int, abi.Use], types: Sequence[str], variant: abi.Variant
+    owned: dict[abi.Handle, abi.Use], types: Sequence[str], variant: abi.Variant
 ) -> tuple[list[str], list[str], list[str]]:
     """The test for an access to each cell, and the calls that start and end a thread."""
     tests, preloads, flushes = [], [], []
     for handle, use in owned.items():
         assert use.ownership
-        type_, cells = types[handle // 2], use.ownership.cells
+        type_, cells = types[handle.slot], use.ownership.cells
         is_preloaded = variant.merged and use.only(abi.LOAD) and type_ == "float"
         for cell in cells if use.cell_operation or is_preloaded else ():
             constants = iter(cell)

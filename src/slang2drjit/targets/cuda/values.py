@@ -21,7 +21,7 @@ class Position(NamedTuple):
 Atom = frozenset[int] | Position | int  # handles of views; a position; a constant
 Value = dict[Path, Atom]
 
-# A placeholder that Slang's autodiff makes for branches not taken, and never reads.
+# What a variable holds before anything is assigned to it.
 UNUSED: Value = {("unused",): 0}
 
 _COMBINED = {

@@ -80,6 +80,8 @@ class Arithmetic(Copier):
             return self.converted(
                 formulas.of_prelude(build, old.data, bits, *wide) or refuse(old), type_
             )
+        if type_ == "f16" and op in formulas.OF_HALVES:
+            return formulas.OF_HALVES[op](build, *args)
         if type_ in FLOATS and (op in formulas.OF_FLOATS or op in MATH - _EXACT_IN_HALF):
             formula = formulas.OF_FLOATS.get(op, lambda b, *x: b(op, *x))
             return build.cast(formula(build, *map(self._widened, args)), type_)

@@ -15,7 +15,7 @@ from ...model.errors import GradientError
 from ...model.leaves import FunctionLeaf, inputs, leaves, outputs
 from . import limits
 from .accesses import ViewInput
-from .entry import FIRST_OUTPUT
+from .caller import FIRST_OUTPUT
 from .reading import Inlining, Reader
 from .tapes import derive_in_fixed_memory, with_declared_bounds
 

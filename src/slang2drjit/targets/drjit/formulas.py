@@ -61,6 +61,18 @@ def _unit(b: Builder, x: Value, length: Value) -> Value:
     return b("mul", x, b("rsqrt", *length.args)) if length.op == "sqrt" else b("div", x, length)
 
 
+def _min(b: Builder, x: Value, y: Value) -> Value:
+    return b("select", b("or", b("le", x, y), b("not", b("eq", y, y))), x, y)
+
+
+def _max(b: Builder, x: Value, y: Value) -> Value:
+    return b("select", b("or", b("le", y, x), b("not", b("eq", y, y))), x, y)
+
+
+# LLVM turns `fmin` of widened halves into a library call, on which Dr.Jit ends the process.
+OF_HALVES: dict[str, Formula] = {"min": _min, "max": _max}
+OF_HALVES["clamp"] = lambda b, x, low, high: _min(b, _max(b, x, low), high)
+
 # By operation of the IR, for floats and doubles.
 OF_FLOATS: dict[str, Formula] = {
     "min": lambda b, x, y: b("fmin", x, y),

@@ -163,10 +163,11 @@ class Inlining(BufferReads):
 
     def element(self, base: Operand, index: Value) -> Operand:
         type_ = getattr(base, "type", None)
-        if self._reader.checks and type_ and type_.kind == "array":
+        if self._reader.checks and type_ and type_.kind in ("array", "vector", "matrix"):
             build, wide = self.build, "u64" if index.type.endswith("64") else "u32"
-            failed = build("le", type_.length, build.cast(index, wide))
-            build("check", failed, index, type="void", data=("array", type_.length))
+            length = type_.length or type_.size
+            failed = build("le", length, build.cast(index, wide))
+            build("check", failed, index, type="void", data=("array", length))
         return super().element(base, index)
 
     def _global(self, name: str) -> Operand:

@@ -1,11 +1,12 @@
-"""The functions, types and fields that a file declares."""
+"""The functions, types and fields that a file declares. All that reads Slang source asks here."""
 
+import functools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from ..outline import Outline, declared_name
+from .outline import Outline, declared_name
 
 _TYPES = ("struct", "class", "interface", "extension")
 _VISIBILITIES = ("public", "internal", "private")
@@ -49,6 +50,7 @@ class Scope:
     keyword: str
     path: tuple[str, ...]
     line: int = 0
+    generics: list[list[str]] = field(default_factory=list)  # the words of each parameter
     bases: list[str] = field(default_factory=list)
     attributes: list[Attribute] = field(default_factory=list)
     no_diff: set[str] = field(default_factory=set)  # its variables that are marked so
@@ -60,7 +62,7 @@ class Scope:
 
 
 @dataclass
-class Function:
+class Declared:
     """Constructors, operators and accessors too."""
 
     name: str
@@ -71,6 +73,7 @@ class Function:
     parameters: list[Parameter] = field(default_factory=list)
     result: str = "void"
     constraints: str = ""
+    name_at: int = 0  # the token
     body: int = 0  # the opening brace; 0 for a prototype
     end: int = 0  # its last token
     after: int = 0  # the token after which a sibling can be declared
@@ -120,10 +123,17 @@ class Declarations:
         self.outline = Outline(text)
         self.words = self.outline.words
         self.scopes = [Scope("file", ())]
-        self.functions: list[Function] = []
+        self.functions: list[Declared] = []
         self._read(0, len(self.words) - 1, self.scopes[0], None)
 
-    def _read(self, index: int, end: int, scope: Scope, owner: Function | None) -> None:
+    @functools.cached_property
+    def named(self) -> dict[str, list[Declared]]:
+        found: dict[str, list[Declared]] = {}
+        for function in self.functions:
+            found.setdefault(function.name, []).append(function)
+        return found
+
+    def _read(self, index: int, end: int, scope: Scope, owner: Declared | None) -> None:
         """`owner` is a subscript or a property, if these are its accessors."""
         outline, words = self.outline, self.words
         while index < end:
@@ -140,11 +150,11 @@ class Declarations:
         return self.words[index] == "{" and any(self.words[k] == "=" for k in header)
 
     def _declaration(
-        self, header: list[int], last: int, scope: Scope, owner: Function | None
+        self, header: list[int], last: int, scope: Scope, owner: Declared | None
     ) -> None:
         outline, words = self.outline, self.words
         end = outline.after(last) - 1
-        found = Function("", scope, body=last * (words[last] == "{"), end=end, after=end)
+        found = Declared("", scope, body=last * (words[last] == "{"), end=end, after=end)
         rest = self._prefix(header, found)
         spelled = [words[k] for k in rest]
         if not rest:
@@ -170,7 +180,7 @@ class Declarations:
     def text(self, start: int, end: int) -> str:
         return self.outline.one_line(start, end).strip()
 
-    def _prefix(self, header: list[int], found: Function) -> list[int]:
+    def _prefix(self, header: list[int], found: Declared) -> list[int]:
         """Read the attributes and modifiers, and return what follows them."""
         words, position = self.words, 0
         while position < len(header):
@@ -193,18 +203,22 @@ class Declarations:
             if start < end:
                 yield Attribute(self.words[start], bracket, self.text(start, end))
 
-    def _scope(self, rest: list[int], found: Function, outer: Scope) -> Scope:
+    def _scope(self, rest: list[int], found: Declared, outer: Scope) -> Scope:
         words = [self.words[k] for k in rest]
         words = words[: words.index("where")] if "where" in words else words
         cut = words.index(":") if ":" in words else len(words)
         names = [word for word in words[1:cut] if word.isidentifier()]
         bases = [word for word in words[cut:] if word.isidentifier()]
         line = self.outline.line(rest[min(1, len(rest) - 1)])
-        self.scopes.append(Scope(words[0], (*outer.path, *names), line, bases, found.attributes))
+        angle = rest[words.index("<")] if "<" in words[:cut] else 0
+        past = (angle and self.outline.after_angles(angle)) or 0
+        generics = self.outline.items(angle + 1, past - 1)
+        path = (*outer.path, *names)
+        self.scopes.append(Scope(words[0], path, line, generics, bases, found.attributes))
         return self.scopes[-1]
 
     def _accessor(
-        self, spelled: list[str], rest: list[int], found: Function, owner: Function
+        self, spelled: list[str], rest: list[int], found: Declared, owner: Declared
     ) -> None:
         found.name, found.is_plain, found.after = spelled[0], False, owner.end
         found.in_property = owner.name != "__subscript"
@@ -220,7 +234,7 @@ class Declarations:
             found.result = owner.result
         self.functions.append(found)
 
-    def _signature(self, rest: list[int], last: int, found: Function) -> bool:
+    def _signature(self, rest: list[int], last: int, found: Declared) -> bool:
         words = [self.words[k] for k in rest]
         if "(" not in words:
             return False
@@ -236,6 +250,7 @@ class Declarations:
             has_generics = words[opening - 1] == "<"
             start = opening - 1 - has_generics
             found.name = words[start]
+        found.name_at = rest[start]
         if has_generics:
             found.generics = self.text(rest[opening - 1] + 1, rest[opening] - 1)
         found.is_plain = found.name.isidentifier() and found.name not in _NOT_MODIFIERS
@@ -298,13 +313,19 @@ class Declarations:
         type_ = re.sub(r"\b(?:const|no_diff) ", "", type_)
         return Parameter(name, type_, direction, "no_diff" in modifiers, default)
 
-    def _variables(self, spelled: list[str], found: Function, scope: Scope) -> None:
+    def _variables(self, spelled: list[str], found: Declared, scope: Scope) -> None:
         names = [declared_name(item) for item in declarators(spelled)]
         if "no_diff" in (*found.modifiers, *spelled[: [*spelled, "="].index("=")]):
             scope.no_diff.update(names)
         for attribute in found.attributes:
             if attribute.name == "DerivativeMember" and names:
                 scope.members[names[0]] = re.findall(r"\w+", attribute.argument or "_")[-1]
+
+
+@functools.lru_cache(maxsize=64)
+def declarations_of(text: str) -> Declarations:
+    """Shared, so nothing may change it."""
+    return Declarations(text)
 
 
 def declarators(words: list[str]) -> Iterator[list[str]]:

@@ -1,6 +1,6 @@
 """The parsers of Slang text that we wrote, on good, bad and mutated input.
 
-`python tests/frontend/test_entry_point_parser.py COUNT` runs the mutations at length.
+`python tests/frontend/test_host_code.py COUNT` runs the mutations at length.
 """
 
 import random
@@ -45,7 +45,6 @@ def parse(text):
     """What loading does with `text`, if Slang were to keep every entry point."""
     check_nesting(Unit(PATH, text))
     cuda_headers(Unit(PATH), {PATH: text})
-    prepare.no_diff_parameters(text)
     shown = prepare.prepare(text)
     assert shown.count("\n") == text.count("\n")
     place = sig.Location(PATH, 1)
