@@ -72,13 +72,8 @@ def _scan(
             place = f"{path}:{line_of(text, token.start)}"
             raise CompileError(f"{place}: error: Brackets may nest at most {MAX_NESTING} deep.")
         elif token.text in _IMPORTS:
-            parts_of_name = takewhile(
-                ";".__ne__, (x.text for x in tokens[number + 1 : number + 64])
-            )
-            name = (
-                "".join(parts_of_name).strip('"').removesuffix(".slang").replace(".", "/")
-                + ".slang"
-            )
+            named = takewhile(";".__ne__, (x.text for x in tokens[number + 1 : number + 64]))
+            name = "".join(named).strip('"').removesuffix(".slang").replace(".", "/") + ".slang"
             yield (name, name.replace("_", "-")), 0
         elif directive.startswith("if"):
             conditions.append(depth)
