@@ -10,7 +10,7 @@ from ...model.errors import LaunchError
 from ...model.platforms import physical_memory
 from ...model.remedies import OLDEST_LLVM, install_llvm
 from . import core
-from .base import Device, Program, Triple
+from .base import Device, LoadedCode, Triple
 from .libraries import load_library
 
 _FAILURES = {
@@ -21,7 +21,7 @@ _FAILURES = {
 }
 
 
-class CpuProgram(Program):
+class CpuProgram(LoadedCode):
     def __init__(self, code: bytes, kernel: str) -> None:
         self._kernel = kernel
         try:
@@ -61,7 +61,7 @@ class Cpu(Device):
     def name(self) -> str:  # type: ignore[override]
         return f"{platform.machine()} CPU, {self.workers()} threads"
 
-    def load(self, code: bytes, kernel: str) -> Program:
+    def load(self, code: bytes, kernel: str) -> LoadedCode:
         return CpuProgram(code, kernel)
 
     def shared_words(self, count: int) -> "ctypes.Array[ctypes.c_uint32]":
