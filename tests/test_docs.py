@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import nbclient
+import nbformat
 import pages
 import pytest
 
@@ -27,6 +29,14 @@ def test_the_readme_has_a_quick_start():
 def test_page_runs(page, tmp_path):
     done = run_page(page, tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_tutorial_runs_and_shows_pictures(tmp_path):
+    """Its cells assert that each fit finds the truth."""
+    notebook = nbformat.read(ROOT / "examples" / "tutorial.ipynb", as_version=4)
+    nbclient.execute(notebook, cwd=tmp_path, timeout=600)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert sum("image/png" in output.get("data", ()) for output in outputs) == 4
 
 
 def test_blocks_run_in_order_and_a_failure_names_its_line(tmp_path):

@@ -54,6 +54,13 @@ else:
         return __all__
 
 
+def load_ipython_extension(shell: object) -> None:
+    """`%load_ext slang2drjit` calls this."""
+    from .api.notebook import register
+
+    register(shell)
+
+
 __all__ = [
     "ArgumentError",
     "BoundsError",

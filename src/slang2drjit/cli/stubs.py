@@ -51,12 +51,15 @@ def run(arguments: argparse.Namespace) -> None:
 class _Scope:
     base: str = "(metaclass=_Namespace)"
     lines: list[str] = field(default_factory=list)
+    comment: str = ""
     inner: "defaultdict[str, _Scope]" = field(default_factory=lambda: defaultdict(_Scope))
 
     def render(self, name: str) -> Iterator[str]:
         inner = (line for n, s in self.inner.items() if _usable(n) for line in s.render(n))
         yield f"class {name}{self.base}:"
-        yield from (f"    {line}" for line in [*inner, *self.lines] or ["..."])
+        yield from (
+            f"    {line}" for line in [*_docstring(self.comment), *inner, *self.lines] or ["..."]
+        )
 
 
 class Stub:
@@ -76,7 +79,7 @@ class Stub:
         for declaration in signature.types:
             self._type(declaration)
         for constant in (c for c in signature.constants if _usable(c.name)):
-            self._scope(constant.scope).lines.append(f"{constant.name}: {_plain(constant.type)}")
+            self._attribute((*constant.scope, constant.name), f": {_plain(constant.type)}")
         entries = [entry.header for entry in signature.entry_points]
         groups: dict[Path, list[sig.Function]] = defaultdict(list)
         for function in (f for f in signature.functions if f.kind != "torch_entry"):
@@ -113,26 +116,30 @@ class Stub:
             scope = scope.inner[name]
         return scope
 
+    def _attribute(self, path: Path, rest: str) -> None:
+        if _usable(path[-1]):
+            comment = _docstring(self._signature.comment(path))
+            self._scope(path[:-1]).lines += [path[-1] + rest, *comment]
+
     def _type(self, declaration: sig.TypeDeclaration) -> None:
-        scope, type_ = self._scope((*declaration.scope, declaration.name)), declaration.type
+        path, type_ = (*declaration.scope, declaration.name), declaration.type
+        scope = self._scope(path)
         scope.base = "(_enum.IntEnum)" if isinstance(type_, sig.Enum) else ""
+        scope.comment = self._signature.comment(path)
         if isinstance(type_, sig.Enum):
-            scope.lines += [
-                f"{name} = {value}" + "  # type: ignore" * (name == "name")  # it hides Enum.name
-                for name, value in type_.cases
-                if _usable(name)
-            ]
+            for name, value in type_.cases:
+                ignored = "  # type: ignore" * (name == "name")  # it hides Enum.name
+                self._attribute((*path, name), f" = {value}{ignored}")
             return
-        scope.lines += [
-            f"{f.name}: {self._result(f.type)}" for f in type_.fields if _usable(f.name)
-        ]
+        for member in type_.fields:
+            self._attribute((*path, member.name), f": {self._result(member.type)}")
         fields = [replace(f, has_default=False) for f in type_.fields]  # Python must give them all
         scope.lines.append(f"def __init__({self._parameters(fields, True)}) -> None: ...")
 
     def _function(self, path: Path, overloads: Sequence[sig.Function]) -> None:
         lines = self._scope(path[:-1]).lines
         if not overloads:
-            lines.append(f"{path[-1]}: _t.Callable[..., _t.Any]")
+            self._attribute(path, ": _t.Callable[..., _t.Any]")
         is_method = any(function.kind != "function" for function in overloads)
         for function in overloads:
             results = [self._result(variable.type) for variable in outputs(function)] or ["None"]
@@ -143,11 +150,11 @@ class Stub:
             lines.append(
                 f"def {path[-1]}({self._parameters(inputs(function), is_method)}) -> {result}:"
             )
-            lines.append(f'    """{function}"""')
+            lines += self._body(path, function, function)
 
     def _kernel(self, path: Path, overloads: Sequence[sig.Function]) -> None:
         name = f"_Kernel_{'__'.join(path)}"
-        self._scope(path[:-1]).lines.append(f"{path[-1]}: {name}")
+        self._attribute(path, f": {name}")
         lines = [f"fwd: {name}", f"bwd: {name}"] * any(k.has_derivatives for k in overloads)
         for kernel in overloads:
             returned = returned_views(self._origin, kernel) if kernel.kind == "kernel" else None
@@ -160,8 +167,13 @@ class Stub:
             words = ["_self", "/", *["*"] * bool(words), *words, *rest]
             lines += ["@_t.overload"] * (len(overloads) > 1)
             shown = next((e for e in self._signature.entry_points if e.header == kernel), kernel)
-            lines += [f"def __call__({', '.join(words)}) -> _Launchable:", f'    """{shown}"""']
+            lines += [f"def __call__({', '.join(words)}) -> _Launchable:"]
+            lines += self._body(path, kernel, shown)
         self._kernels += [*_Scope("", lines).render(name), ""]
+
+    def _body(self, path: Path, function: sig.Function, shown: object) -> list[str]:
+        comment = self._signature.comment(path, function.location.line)
+        return [f"    {line}" for line in _docstring(f"{comment}\n\n{shown}".lstrip())]
 
     def _parameters(self, variables: Sequence[sig.Variable], has_self: bool) -> str:
         """One whose name Python keeps for itself can be given only by position."""
@@ -182,6 +194,11 @@ class Stub:
     def _result(self, type_: sig.Type) -> str:
         is_known = isinstance(type_, sig.Struct) and type_.name in self._classes
         return self._classes[type_.name] if is_known else self._alias(type_)
+
+
+def _docstring(text: str) -> list[str]:
+    escaped = text.replace("\\", "\\\\").replace('"', '\\"')
+    return f'"""{escaped}"""'.split("\n") if text else []
 
 
 def _usable(name: str) -> bool:

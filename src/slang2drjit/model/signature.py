@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from dataclasses import dataclass, fields, is_dataclass
+from functools import cached_property
 from typing import Any, Literal, TypeVar
 
 _T = TypeVar("_T")
@@ -298,3 +300,16 @@ class ModuleSignature:
     constants: tuple[Constant, ...]
     generics: tuple[tuple[str, ...], ...] = ()  # scope and name of each function that is generic
     entry_points: tuple[EntryPoint, ...] = ()
+    comments: tuple[tuple[tuple[str, ...], int, str], ...] = ()  # path, line and `///` text
+
+    def comment(self, path: tuple[str, ...], line: int | None = None) -> str:
+        """Of the declaration at `line`, or else of all that have this scope and name."""
+        found = self._comments.get(tuple(re.sub("<.*>", "", ".".join(path)).split(".")), {})
+        return "\n\n".join(found.values()) if line is None else found.get(line, "")
+
+    @cached_property
+    def _comments(self) -> dict[tuple[str, ...], dict[int, str]]:
+        by_path: dict[tuple[str, ...], dict[int, str]] = {}
+        for path, line, text in self.comments:
+            by_path.setdefault(path, {})[line] = text
+        return by_path

@@ -11,6 +11,7 @@ from typing import Literal
 from ...model import signature as sig
 from ...model.errors import CompileError
 from ...model.limits import MAX_TYPE_DEPTH, MAX_TYPE_FIELDS
+from ..comments import description
 from ..declarations import Declarations, Declared, declarations_of
 from ..expansion import COPY, PREPARED
 from ..markers.shells import GENERATED
@@ -65,6 +66,8 @@ class Reflection:
         self._types: list[sig.TypeDeclaration] = []
         self._constants: list[sig.Constant] = []
         self._generics: list[tuple[str, ...]] = []
+        self._comments: list[tuple[tuple[str, ...], int, str]] = []
+        self._has_comments = self._mentions("///")
         self._extensions: list[tuple[int, tuple[str, ...], str]] = []  # with scope and module
 
     def module(self) -> sig.ModuleSignature:
@@ -84,6 +87,7 @@ class Reflection:
             tuple(self._types),
             tuple(self._constants),
             tuple(self._generics),
+            comments=tuple(self._comments),
         )
 
     def _children(self, decl: int) -> Iterator[int]:
@@ -97,6 +101,8 @@ class Reflection:
             name = slang.text("spReflectionDecl_getName", decl)
             if GENERATED.search(name):
                 continue
+            if self._has_comments:
+                self._note_comments(decl, scope)
             if kind == _DECL_FUNCTION and name.isidentifier():
                 self._functions.append(self._function(decl, name, scope, in_struct))
             elif kind == _DECL_NAMESPACE:
@@ -121,6 +127,21 @@ class Reflection:
                 self._walk(decl, scope, in_struct)
             elif kind == _DECL_OTHER and not in_struct and not name:
                 self._extensions.append((decl, scope, self._path))
+
+    def _note_comments(self, decl: int, scope: tuple[str, ...]) -> None:
+        """With those of an enum's cases and a generic struct's members, which are not walked."""
+        slang = self._slang
+        name = slang.text("spReflectionDecl_getName", decl).partition(OVERLOAD_MARK)[0]
+        kind = slang.integer("spReflectionDecl_getKind", decl)
+        if kind == DECL_GENERIC:
+            generic = slang.pointer("spReflectionDecl_castToGeneric", decl)
+            decl = slang.pointer("spReflectionGeneric_GetInnerDecl", generic)
+        place = self._location(decl)
+        if text := description(self._files.get(COPY.sub("", place.path)) or "", name, place.line):
+            self._comments.append(((*scope, name), place.line, text))
+        if kind == _DECL_ENUM or (kind == DECL_GENERIC and not self._is_function(decl)):
+            for member in self._children(decl):
+                self._note_comments(member, (*scope, name))
 
     def _walk_extensions(self) -> None:
         """Last, since the struct may be declared further on, or in another file."""

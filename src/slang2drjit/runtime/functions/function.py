@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import numbers
 import re
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from ...model import signature as sig
 from ...model.errors import ArgumentError, UnsupportedCapability, suggest
 from ...model.leaves import KINDS, inputs, leaves, outputs, with_this
+from ..introspection import docstring, python_signature
 from ..values.structs import StructValue
 from .library import Library
 
@@ -24,7 +26,7 @@ _INSTANCE_NAME = re.compile(r"[A-Za-z_][\w:.<>, -]{0,999}", re.ASCII)
 
 
 class SlangFunction:
-    """All the overloads of one name. Making one is free, so that large modules load at once."""
+    """All the overloads of one name. Making one is cheap, so that large modules load at once."""
 
     def __init__(
         self,
@@ -40,7 +42,8 @@ class SlangFunction:
         self._only: Overload | None = None  # if no call can choose another
         self._gradients = gradients  # it stands for its gradient in each of these in turn
         self._derived: dict[str, SlangFunction] = {}
-        self.__name__ = path[-1]
+        self.__name__, module = path[-1], library.store.signature
+        self.__doc__ = docstring(module, declared) if declared else module.comment(path)
 
     def gradient(self, wrt: str) -> SlangFunction:
         """Raises unless some overload has one. A generic function is checked when it is called."""
@@ -56,6 +59,12 @@ class SlangFunction:
             arguments = self._library, self._path, self._declared, self._generic
             self._derived[wrt] = SlangFunction(*arguments, gradients)
         return self._derived[wrt]
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        if not self._declared:
+            raise AttributeError("__signature__")  # a generic's parameters are not known yet
+        return python_signature(map(inputs, self._declared), True)
 
     def __repr__(self) -> str:
         declared = "; ".join(map(str, self._declared)) or "::".join(self._path)

@@ -11,6 +11,7 @@ from ...build.store.base import Store
 from ...model import signature as sig
 from ...model.errors import ArgumentError
 from ...model.leaves import leaves, with_this
+from ..introspection import describe_class
 from .function import SlangFunction, instantiate
 from .library import Library
 
@@ -54,6 +55,11 @@ class Members(Library):
         for constant in signature.constants:
             lazy = _Copied if _holds_struct(constant.type) else Lazy
             yield constant.scope, constant.name, lazy(functools.partial(self._value, constant))
+
+    def declare(self, declaration: sig.TypeDeclaration) -> type:
+        cls: Any = super().declare(declaration)
+        describe_class(cls, declaration, self.store.signature)
+        return cls
 
     def _value(self, constant: sig.Constant) -> Any:
         if constant.value is not None and constant.type.name == "int":

@@ -43,7 +43,7 @@ def collect_kernels(
         kernels[path] = Kernel(store, indices, options, OutputOptions(name, overloads, *given))
         yield path[:-1], path[-1], kernels[path]
     for path, found in entries.items():
-        yield path[:-1], path[-1], EntryPoint(found, kernels, options)
+        yield path[:-1], path[-1], EntryPoint(found, kernels, options, store.signature)
 
 
 def _torch_entry(function: sig.Function) -> Callable[..., NoReturn]:

@@ -13,13 +13,14 @@ from ...build.options import CallOptions
 from ...model import abi
 from ...model import signature as sig
 from ...model.errors import ArgumentError, CompileError, suggest
+from ..introspection import docstring, python_signature
 from ..values.aggregates import flatten
 from ..values.dtypes import DTYPES, array_type_of, array_types, backend_of, is_texture
 from ..values.scalars import ScalarPacker
 from ..values.views import Shape, check_shape, components, form_of, wrapper_of
 from . import geometry
 from .automatic import automatic_sizes
-from .kernel import Kernel, keyword_signature, refuse_positional
+from .kernel import Kernel, refuse_positional
 from .launchable import KernelCall, Launchable
 from .launcher import SizeRule
 from .outputs import as_shape, listed
@@ -67,13 +68,14 @@ class EntryPoint:
         overloads: Sequence[sig.EntryPoint],
         kernels: Mapping[tuple[str, ...], Kernel],
         options: CallOptions,
+        module: sig.ModuleSignature,
     ) -> None:
         self._overloads, self._kernels, self._backend = overloads, kernels, options.backend
         self._headers = [entry.header for entry in overloads]
         self._packers: dict[Any, ScalarPacker] = {}  # by overload, and the types of its scalars
         self.__name__ = self._headers[0].name
-        self.__signature__ = keyword_signature(self._headers)
-        self.__doc__ = "\n".join(f"{e}  // {e.header.location}" for e in overloads)
+        self.__signature__ = python_signature((f.parameters for f in self._headers), False)
+        self.__doc__ = docstring(module, overloads)
         name = ".".join((*self._headers[0].scope, self.__name__))
         if name in options.output_shapes or name in options.host_alloc:
             raise ArgumentError(

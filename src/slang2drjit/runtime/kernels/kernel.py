@@ -1,7 +1,6 @@
 """A kernel as a method of its module: pick the overload, and describe the signature."""
 
 import functools
-import inspect
 import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,29 +10,13 @@ from ...build.store.base import Store
 from ...model import abi
 from ...model import signature as sig
 from ...model.errors import ArgumentError
+from ..introspection import docstring, python_signature
 from ..reduction import pickles_as
 from .declaration import Declaration
 from .launchable import KernelCall
 from .launcher import Binding
 from .outputs import OutputOptions
 from .overload import Overload
-
-
-def keyword_signature(overloads: Sequence[sig.Function]) -> inspect.Signature:
-    """The parameters of all overloads, with their Slang types as annotations."""
-    types: dict[str, dict[str, None]] = {}
-    for function in overloads:
-        for parameter in function.parameters:
-            types.setdefault(parameter.name, {})[parameter.type.name] = None
-    signature = []
-    for name, spellings in types.items():
-        # A Slang name may be a Python keyword, which the constructor refuses.
-        keyword = inspect.Parameter(
-            "name", inspect.Parameter.KEYWORD_ONLY, annotation=" | ".join(spellings)
-        )
-        keyword._name = name  # type: ignore[attr-defined]
-        signature.append(keyword)
-    return inspect.Signature(signature)
 
 
 def refuse_positional(name: str, overloads: Sequence[sig.Function]) -> ArgumentError:
@@ -61,10 +44,8 @@ class Kernel:
         # down, and None to the launcher. That is quicker to follow than one key is to make.
         self._plain_launchers: dict[Any, Any] = {}
         self.__name__ = self._functions[0].name
-        self.__signature__ = keyword_signature(self._functions)
-        self.__doc__ = "\n".join(
-            f"{function}  // {function.location}" for function in self._functions
-        )
+        self.__signature__ = python_signature((f.parameters for f in self._functions), False)
+        self.__doc__ = docstring(store.signature, self._functions)
         self.__doc__ += (
             "\n\nCall it by keyword, then .launchRaw(), .launchTotal() or .autoLaunch()."
         )

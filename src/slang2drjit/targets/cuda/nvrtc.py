@@ -33,8 +33,9 @@ def compile_cuda(
     refuse_if_strict("Building GPU code")
     toolkit = toolkits.choose(target)
     options = ["-std=c++17", f"-arch={target}", "-w", *["--use_fast_math"] * fast_math]
-    if toolkit.version == (13, 0):
-        # It merges local arrays and keeps their old lifetimes, so live arrays come to overlap.
+    if toolkit.version <= (13, 0):
+        # 13.0 merges local arrays and keeps their old lifetimes, so live arrays come to overlap.
+        # NVRTC 12 has the same pass.
         options += ["-Xnvvm=-Xopt", "-Xnvvm=-disable-reuse-local-memory"]
     own_headers = (text for name, text in headers.items() if name != PRELUDE)
     if any(map(_NEEDS_TOOLKIT.search, (source, *own_headers))):
