@@ -41,6 +41,8 @@ def require(backend):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda_integration"):
         require("cuda")
+    if os.name != "posix" and (marker := item.get_closest_marker("posix")):
+        pytest.skip(f"Windows has no {marker.args[0]}")
     if "dr.freeze" in inspect.getsource(item.function):
         gc.collect()  # Dr.Jit aborts if an earlier test's NumPy memory is freed while it records
 

@@ -289,6 +289,7 @@ def other_slang(tmp_path, monkeypatch):
     return tmp_path
 
 
+@pytest.mark.posix("links without privilege")
 @pytest.mark.parametrize(
     ("variable", "place"),
     [("SLANGC_PATH", "bin/slangc"), ("SLANGC_PATH", "bin"), ("SLANGC_PATH", ""), ("PATH", "bin")],
@@ -306,7 +307,7 @@ def test_a_wrong_slangc_path_is_an_error_but_not_for_loaded_modules(tmp_path, mo
     monkeypatch.setenv("SLANGC_PATH", str(tmp_path))
     with pytest.raises(CompileError, match=r"SLANGC_PATH is .* not there"):
         loadSource(PLAIN)
-    (tmp_path / "libslang-compiler.so").write_text("not a library")
+    (tmp_path / earlier.k._made_from[0].library.name).write_text("not a library")
     with pytest.raises(CompileError, match="could not run. Unset SLANGC_PATH"):
         loadSource(PLAIN)
     assert run(earlier.k, cpu) == 4

@@ -26,7 +26,11 @@ SAVED = {
     "no final newline": lambda text: text.rstrip().encode(),
     "no-break spaces": lambda text: text.replace(" ", "\xa0").encode(),
 }
-FOLDERS = ["-o my café 光 v1.2", 'it\'s "q" \\n ??/ $(x) %s */', os.fsdecode(b"latin \xe9")]
+FOLDERS = ["-o my café 光 v1.2"]
+if os.name == "posix":
+    FOLDERS += ['it\'s "q" \\n ??/ $(x) %s */', os.fsdecode(b"latin \xe9")]
+else:  # which allows fewer characters
+    FOLDERS += ["n it's $(x) %s & more"]
 
 
 @pytest.mark.fast
@@ -83,7 +87,7 @@ def test_any_path_works_all_the_way(tmp_path, monkeypatch, cpu, name):
     with pytest.raises(BoundsError) as caught:
         module.k(x=x, i=2).launchRaw(**ONE_THREAD)
     assert "the kernel é.h:2" in str(caught.value)
-    assert f"{path.parent}/the kernel é.h:4" in str(caught.value)
+    assert f"{path.parent / 'the kernel é.h'}:4" in str(caught.value)
 
     store = module.k._made_from[0]
     index = [function.name for function in store.signature.functions].index("k")
@@ -91,7 +95,7 @@ def test_any_path_works_all_the_way(tmp_path, monkeypatch, cpu, name):
     assert store.fetch("cubin", variant, "sm_90").startswith(b"\x7fELF")
 
     project(path.parent, path.stem, part="return nope;")
-    with pytest.raises(CompileError, match=re.escape(f"{path.parent}/part.slang:3:")):
+    with pytest.raises(CompileError, match=re.escape(f"{path.parent / 'part.slang'}:3:")):
         loadModule(path)
 
 

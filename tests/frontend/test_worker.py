@@ -9,8 +9,8 @@ import threading
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
+import psutil
 import pytest
 
 from slang2drjit import ArgumentError, CompileError, loadSource
@@ -41,8 +41,8 @@ def later(action):
 
 def is_running(pid):
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
         return False
 
 
@@ -65,12 +65,19 @@ def test_one_worker_outlives_errors_in_the_source():
     assert worker() is process
 
 
+def test_a_bad_access_is_a_crash():
+    with pytest.raises(CompileError, match=r"crashed \((Segmentation fault|Access violation)"):
+        client.request("", "_code", 8, None)  # takes 8 for the address of a compile request
+    assert fresh(2) == 2
+
+
 def test_a_crash_is_an_error():
     with pytest.raises(CompileError, match=r"deep\.slang: The Slang compiler crashed"):
         loadSource("int f() { return " + "- " * 2_000_000 + "1; }", "deep")  # overflows its stack
     assert fresh(2) == 2
 
 
+@pytest.mark.posix("SIGSTOP")
 def test_a_worker_that_is_killed_is_replaced():
     process = worker()
     process.kill()
@@ -83,6 +90,17 @@ def test_a_worker_that_is_killed_is_replaced():
     assert fresh(3) == 3
 
 
+def test_endless_work_ends_at_the_time_limit(monkeypatch):
+    process = worker()
+    with monkeypatch.context() as patch:
+        patch.setenv("SLANG2DRJIT_COMPILE_TIMEOUT", "0.5")
+        with pytest.raises(CompileError, match=r"did not finish in 0\.5 s"):
+            loadSource("#define D(x) x x\nstatic int a = " + "D(" * 60 + "+1" + ")" * 60 + ";")
+    assert not is_running(process.pid)
+    assert fresh(2) == 2
+
+
+@pytest.mark.posix("SIGSTOP")
 def test_a_hang_ends_at_the_time_limit(monkeypatch):
     process = worker()
     freeze(process)
@@ -116,6 +134,7 @@ def test_the_current_folder_cannot_shadow_the_workers_imports(monkeypatch, tmp_p
     assert fresh(1) == 1
 
 
+@pytest.mark.posix("SIGSTOP")
 def test_after_ctrl_c_no_late_reply_answers_the_next_request():
     process = worker()
     freeze(process)
@@ -132,22 +151,23 @@ def test_after_ctrl_c_no_late_reply_answers_the_next_request():
 
 def test_a_busy_worker_does_not_outlive_its_parent():
     program = """
-        import uuid, slang2drjit
+        import os, uuid, slang2drjit
         from slang2drjit.frontend.slang import client
         slang2drjit.loadSource(f"// {uuid.uuid4()}")
         endless = "#define D(x) x x\\n#define E(x)\\n#define F(x) E(x)\\nstatic int a = "
         endless += "D(" * 60 + "+1" + ")" * 60 + ";"
-        announce = lambda: print(client._worker.process.pid, flush=True)
+        announce = lambda: print(client._worker.process.pid, os.getpid(), flush=True)
         unit = slang2drjit.frontend.sources.Unit("/endless.slang", endless)
         client.request("", "describe", unit, meanwhile=announce)
         """
     with start(program) as parent:
-        pid = int(parent.stdout.readline())
-        assert os.getpgid(pid) == pid  # so a terminal's Ctrl-C does not reach it
-        parent.kill()
+        pid, parent_pid = map(int, parent.stdout.readline().split())  # not a venv's launcher
+        assert os.name != "posix" or os.getpgid(pid) == pid  # so Ctrl-C does not reach it
+        os.kill(parent_pid, signal.SIGTERM)
     wait_until(lambda: not is_running(pid))
 
 
+@pytest.mark.posix("fork")
 def test_a_fork_in_the_middle_of_a_request_disturbs_neither_side():
     program = """
         import os, signal, sys, threading, uuid, slang2drjit

@@ -5,7 +5,6 @@
 
 import os
 import random
-import resource
 import select
 import signal
 import stat
@@ -125,7 +124,13 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize("damage", DAMAGE)
+SPECIAL = {
+    "a pipe": pytest.mark.posix("pipes in folders"),
+    "a link": pytest.mark.posix("links without privilege"),
+}
+
+
+@pytest.mark.parametrize("damage", [pytest.param(d, marks=SPECIAL.get(d, ())) for d in DAMAGE])
 def test_a_damaged_entry_is_a_miss(main, folder, damage):
     assert value(main) == 11
     for path in list(folder.iterdir()):
@@ -142,7 +147,7 @@ def test_an_entry_under_another_name_is_a_miss(folder):
 
 def test_a_folder_that_cannot_be_written_only_costs_time(main, monkeypatch):
     # Permissions would not stop root. No one can make a file in /proc, or a folder in a file.
-    for place in ("/proc", main / "cache"):
+    for place in (*["/proc"] * (os.name == "posix"), main / "cache"):
         monkeypatch.setenv("SLANG2DRJIT_CACHE_DIR", str(place))
         assert value(main) == 11
         assert cache.entries() == []
@@ -156,18 +161,22 @@ def write_past_a_size_limit(on_signal):
     )
 
     def limit():
+        import resource
+
         resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
     return subprocess.run([sys.executable, "-B", "-c", program], preexec_fn=limit).returncode
 
 
+@pytest.mark.posix("limit on file size")
 def test_a_full_disk_leaves_the_old_entry_and_no_litter(folder):
     cache.write(KEY, b"old")
     assert write_past_a_size_limit("SIG_IGN") == 0
     assert (cache.read(KEY), len(list(folder.iterdir()))) == (b"old", 1)
 
 
+@pytest.mark.posix("limit on file size")
 def test_a_kill_in_mid_write_leaves_nothing_that_blocks_or_stays(folder):
     assert write_past_a_size_limit("SIG_DFL") == -signal.SIGXFSZ
     assert (cache.read(KEY), len(list(folder.iterdir()))) == (None, 1)
@@ -176,6 +185,7 @@ def test_a_kill_in_mid_write_leaves_nothing_that_blocks_or_stays(folder):
     assert (cache.read(KEY), len(list(folder.iterdir()))) == (b"new", 1)
 
 
+@pytest.mark.posix("file modes")
 def test_the_cache_is_private(folder, monkeypatch):
     previous = os.umask(0)
     try:
@@ -277,6 +287,7 @@ def kill_at_random(root, processes, modules, rounds, progress=lambda *_: None):
     return results
 
 
+@pytest.mark.posix("select on pipes")
 def test_racing_processes_that_are_killed_at_random(tmp_path, cpu):
     assert kill_at_random(tmp_path, processes=3, modules=2, rounds=4) >= 7
 

@@ -88,7 +88,8 @@ def main(path, backend):
     check_resources(module, ad)
     check_kernels(pickle.loads(pickle.dumps(module)), ad)
     assert not started
-    assert not re.findall(r"libslang|nvrtc|ziglang", Path("/proc/self/maps").read_text())
+    if sys.platform == "linux":
+        assert not re.findall(r"libslang|nvrtc|ziglang", Path("/proc/self/maps").read_text())
     assert not os.path.exists(os.environ["SLANG2DRJIT_CACHE_DIR"])
     print("all is well")
 

@@ -43,6 +43,13 @@ def find_library(name: str, *folders: Path) -> Path | None:
     return None
 
 
+def architecture() -> str:
+    """As `platform.machine()`, which on Windows starts a shell."""
+    if sys.platform == "win32":
+        return "AMD64" if "AMD64" in sys.version else "ARM64"
+    return os.uname().machine
+
+
 def physical_memory() -> int:
     """In bytes."""
     if sys.platform == "win32":

@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import time
+from typing import NoReturn
 
 # On Windows, a child with no console opens no window, and leaves Ctrl-C for its parent to act on.
 NO_CONSOLE = 0x08000000 if sys.platform == "win32" else 0
@@ -18,6 +19,15 @@ def crash_of(status: int) -> str | None:
     if status >= 0x80000000:
         return _WINDOWS_CRASHES.get(status, f"Exception {status:#x}")
     return None
+
+
+def exit_with(error: BaseException) -> NoReturn:
+    """End a child. On Windows, ctypes turns a crash in a library into an OSError."""
+    for status, name in _WINDOWS_CRASHES.items():
+        if isinstance(error, OSError) and str(error).startswith(f"exception: {name.lower()}"):
+            os._exit(status - (1 << 32))
+    sys.excepthook(type(error), error, error.__traceback__)
+    os._exit(1)
 
 
 def wait_while_alive(parent: int) -> None:

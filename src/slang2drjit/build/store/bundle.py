@@ -1,7 +1,6 @@
 """A module loaded from a bundle: it answers from what was built ahead of time, and never builds."""
 
 import hashlib
-import platform
 import re
 import sys
 from dataclasses import replace
@@ -10,6 +9,7 @@ from typing import Any
 from ...model import errors
 from ...model import signature as sig
 from ...model.errors import BundleError
+from ...model.platforms import architecture
 from ..options import CallOptions, make_call_options
 from . import bundle_file
 from .base import Store
@@ -18,7 +18,7 @@ _PTX_ENTRY = re.compile(rb"\.entry s2d_run\([^)]*\)")
 
 
 def this_machine() -> str:
-    return f"{sys.platform}-{platform.machine()}"
+    return f"{sys.platform}-{architecture()}"
 
 
 def request_key(product: str, *arguments: Any) -> tuple[Any, ...]:

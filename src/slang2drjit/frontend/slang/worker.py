@@ -32,16 +32,16 @@ def main(library: str, parent: str, *packages: str) -> None:
             _serve(library, handle, replies)
         except EOFError:
             os._exit(0)
-        except BaseException:
-            sys.excepthook(*sys.exc_info())
-            os._exit(1)
+        except BaseException as error:
+            imported.wait()
+            exit_with(error)
 
     threading.stack_size(_STACK_BYTES)
     threading.Thread(target=run, daemon=True).start()
     import pickle  # noqa: F401
 
     import slang2drjit.frontend.slang.session  # noqa: F401
-    from slang2drjit.model.processes import wait_while_alive
+    from slang2drjit.model.processes import exit_with, wait_while_alive
 
     imported.set()
     wait_while_alive(int(parent))

@@ -1,13 +1,12 @@
 """Run kernels on the CPU, on Dr.Jit's thread pool."""
 
 import ctypes
-import platform
 from collections.abc import Callable
 
 import drjit as dr
 
 from ...model.errors import LaunchError
-from ...model.platforms import physical_memory
+from ...model.platforms import architecture, physical_memory
 from ...model.remedies import OLDEST_LLVM, install_llvm
 from . import core
 from .base import Device, LoadedCode, Triple
@@ -59,7 +58,7 @@ class Cpu(Device):
 
     @property
     def name(self) -> str:  # type: ignore[override]
-        return f"{platform.machine()} CPU, {self.workers()} threads"
+        return f"{architecture()} CPU, {self.workers()} threads"
 
     def load(self, code: bytes, kernel: str) -> LoadedCode:
         return CpuProgram(code, kernel)

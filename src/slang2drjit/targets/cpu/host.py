@@ -7,7 +7,6 @@ compiler is used bare, and zig never has to build a C++ runtime.
 import functools
 import importlib.util
 import os
-import platform
 import re
 import shutil
 import subprocess
@@ -20,7 +19,7 @@ from typing import NamedTuple
 
 from ...model.errors import CompileError, UnsupportedCapability
 from ...model.limits import compile_timeout
-from ...model.platforms import WINDOWS
+from ...model.platforms import WINDOWS, architecture
 from ...model.processes import NO_CONSOLE
 from ...model.remedies import install_extra
 from ...model.strict import refuse_if_strict
@@ -177,10 +176,10 @@ def _windows_link(zig: Compiler, code: str) -> list[str]:
 
 
 def best_compiler() -> Compiler:
-    if (sys.platform, platform.machine()) not in _SYSTEMS:
+    if (sys.platform, architecture()) not in _SYSTEMS:
         raise UnsupportedCapability(
             "Kernels run on the CPU only under Linux on x86-64 or AArch64, and Windows on x86-64. "
-            f"This is {sys.platform} on {platform.machine()}."
+            f"This is {sys.platform} on {architecture()}."
         )
     compilers = find_compilers()
     if not compilers:
@@ -202,16 +201,16 @@ def _machine() -> str:
             for line in iter(lambda: lines.readline().strip(), ""):
                 features += line if line.startswith(wanted) else ""
     except OSError:
-        features = platform.node() + platform.processor()
+        features = os.environ.get("PROCESSOR_IDENTIFIER", "") + os.environ.get("COMPUTERNAME", "")
     shim = b"".join(path.read_bytes() for path in sorted(SHIM_FOLDER.glob("*.h")))
-    return f"{platform.machine()} {zlib.crc32(features.encode()):08x}; shim {zlib.crc32(shim):08x}"
+    return f"{architecture()} {zlib.crc32(features.encode()):08x}; shim {zlib.crc32(shim):08x}"
 
 
 def _code_flags(compiler: Compiler, fast_math: bool, converges: bool, portable: bool) -> list[str]:
     gcc = compiler.kind == "g++"
     flags = [*_FLAGS.split(), *(_GCC_FLAGS if gcc else _CLANG_FLAGS).split()]
     flags += (_WINDOWS_FLAGS if WINDOWS else _LINUX_FLAGS).split()
-    if platform.machine() != "aarch64":
+    if architecture() != "aarch64":
         flags += ["-march=x86-64-v2" if portable else "-march=native"]
     else:
         # The plain baseline: switch_context() does not save SVE registers.

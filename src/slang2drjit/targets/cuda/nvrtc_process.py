@@ -37,22 +37,24 @@ def build(
 def main(parent: str, packages: str) -> None:
     replies = os.dup(1)
     os.dup2(2, 1)  # whatever NVRTC prints must not end up in the reply
+    imported = threading.Event()  # NVRTC loads meanwhile
 
     def run() -> None:
         try:
             reply = build(*marshal.loads(sys.stdin.buffer.read()))
             with open(replies, "wb") as file:
                 file.write(marshal.dumps(reply))
-        except BaseException:
-            sys.excepthook(*sys.exc_info())
-            os._exit(1)
+        except BaseException as error:
+            imported.wait()
+            exit_with(error)
         os._exit(0)
 
     threading.stack_size(_STACK_BYTES)
     threading.Thread(target=run, daemon=True).start()
     sys.path.append(packages)
-    from slang2drjit.model.processes import wait_while_alive
+    from slang2drjit.model.processes import exit_with, wait_while_alive
 
+    imported.set()
     wait_while_alive(int(parent))
     os._exit(1)
 
