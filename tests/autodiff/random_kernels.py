@@ -13,10 +13,6 @@ from autodiff import random_kernel_parts as parts
 BLOCKS = 2
 _MOST_TRIPS = 900  # of any one statement, which bounds the time of a launch
 _FEW_TRIPS = 8
-# Slang's CUDA for wave operations joins lanes with ballots. It leaves out one side's after a
-# function's last divergent branch, and that of lanes that return. Unless those lanes then leave
-# the kernel, a valid launch deadlocks. Set this to False to generate such programs too.
-_AVOID_UNMATCHED_BALLOTS = True
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +55,6 @@ class _Writer:
         self.seed, self.names, self.tickets, self.budget = seed, 0, 0, 0
         self.waves = seed % 4 == 3
         self.barriers = seed % 4 == 1 or (self.waves and rng.random() < 0.4)
-        self.careful = self.waves and _AVOID_UNMATCHED_BALLOTS
         self.returns = rng.random() < 0.4
         self.attributes = rng.random() < 0.2
         self.declarations, self.helpers, self.memories, self.statics = [], [], [], []
@@ -150,10 +145,6 @@ class _Writer:
     def wave(self, scope):
         whole = scope.uniform and not self.returns
         return self.simple(parts.WAVES + parts.FULL_WAVES * whole, scope)
-
-    def rejoin(self, scope):
-        """A last wave operation, so that Slang joins the lanes on both sides of every branch."""
-        return self.wave(scope) if self.careful else []
 
     def exchange(self, scope):
         rng = self.rng
@@ -258,12 +249,12 @@ class _Writer:
     def helper(self):
         rng = self.rng
         uniform = self.barriers and rng.random() < 0.5
-        self.in_helper, self.may_return, self.budget = True, not (uniform or self.careful), 3
+        self.in_helper, self.may_return, self.budget = True, not uniform, 3
         name = f"helper{self.seed}_{len(self.helpers)}"
         places = {"R": ["a", "b", "b", "list[$4]"], "A": ["list"]}
         scope = self.start(uniform).adding(places).but(totals=("a", "fold(list)"), trips=2)
         lines = [*(self.exchange if uniform else self.statement)(scope), *self.statement(scope)]
-        lines = [parts.POSITION, *lines, *self.rejoin(scope), self.result(scope) + " return^;"]
+        lines = [parts.POSITION, *lines, self.result(scope) + " return^;"]
         self.declarations += [
             f"double {name}({parts.PARAMETERS},",
             f"    double a, inout double b, {rng.choice(['in', 'inout'])} double list[4], out double result) {{",
@@ -322,13 +313,12 @@ class _Writer:
             pieces.append(self.statement(scope))
         rng.shuffle(pieces)
         lines += [line for piece in pieces for line in piece]
-        lines += self.rejoin(scope)
         rest = [f"sin({self.fill(place, scope)})" for place in self.start(True).places["R"]]
         lines.append(self.result(scope.but(totals=(*scope.totals, *rest))))
         lines = [line.replace("return^", "return") for line in lines]
 
         # A thread that skips a barrier has to leave the kernel itself, and not just a function.
-        if rng.random() < 0.4 and not (self.returns and (self.barriers or self.careful)):
+        if rng.random() < 0.4 and not (self.returns and self.barriers):
             head = f"void body{self.seed}({parts.PARAMETERS}) {{"
             indented = ["    " + line for line in [parts.POSITION, *lines]]
             self.declarations += [head, *indented, "}"]

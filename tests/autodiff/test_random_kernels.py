@@ -33,7 +33,9 @@ import slang2drjit
 
 pytestmark = pytest.mark.parity
 
-PROGRAMS = int(os.environ.get("SLANG2DRJIT_TEST_PROGRAMS", "12"))
+PROGRAMS = int(os.environ.get("SLANG2DRJIT_TEST_PROGRAMS", "8"))
+# Slang uses a variable outside its `switch`, and declares a pointer before one.
+FOUND = (222, 440)
 NAMES = ("x", "gain", "state")
 STEPS = (1e-6, 2.5e-7)
 SMOOTH, CLOSE, TRANSPOSED = 2e-7, 2e-6, 1e-9
@@ -165,7 +167,7 @@ def no_warnings():
         slang2drjit.synchronize()  # the GPU reports late
 
 
-@pytest.mark.parametrize("seed", range(PROGRAMS))
+@pytest.mark.parametrize("seed", [*range(PROGRAMS), *FOUND])
 def test_derivatives_of_a_random_kernel(ad, seed):
     program = generate(seed)
     with no_warnings():

@@ -10,6 +10,7 @@ from store.use_model import check_kernels
 
 @pytest.fixture(scope="module")
 def things(cpu):
+    """It holds arrays of the CPU."""
     return pickle.loads(gzip.decompress(Path(__file__).with_name("format1.pickle.gz").read_bytes()))
 
 
@@ -26,5 +27,5 @@ def test_its_values_and_functions_work(things, cpu):
     assert list(things["instance"](cpu.Array3f(1, 2, 3)).z) == [6]
 
 
-def test_its_kernels_keep_their_options_and_gradients(things, ad):
-    check_kernels(things["module"], ad)
+def test_its_kernels_keep_their_options_and_gradients(things, cpu):
+    check_kernels(things["module"], cpu)

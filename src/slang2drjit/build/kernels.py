@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from ..frontend.markers.fields import Fields
 from ..frontend.sources import cuda_headers
 from ..model import abi
 from ..model.errors import CompileError, UnsupportedCapability
 from ..model.signature import Function, from_json, to_json
 from ..targets.cpu.host_source import PRELUDE
 from ..targets.cuda.analysis import Analysis
-from ..targets.cuda.derived import with_derivatives
+from ..targets.cuda.derived import MAY_BE_MISWRITTEN, with_derivatives
 from ..targets.cuda.unit import write_unit
 from ..targets.cuda.wrapper import NEEDS_SHADER, SHADER, write_wrapper
 from .store.base import Source
@@ -38,8 +39,9 @@ def build_slang_cuda(source: Source, kernel: int, derivative: bool) -> bytes:
 def build_generated(source: Source, kernel: int, mode: abi.Mode, scalars: bool) -> bytes:
     function = source.signature.functions[kernel]
     code, fields = pickle.loads(source.fetch("slang_cuda", kernel, mode != "primal"))
-    if fields is None:
+    if fields is None and not MAY_BE_MISWRITTEN.search(code):
         return code
+    fields = fields or Fields({})
     with deep_recursion(function, mode):
         text = code.decode(errors="surrogateescape")
         text = with_derivatives(text, source.files.keys(), fields, function, mode, scalars)

@@ -5,7 +5,7 @@ Only what CUDA guarantees is asserted, so every test holds on both devices.
 
 import numpy as np
 import pytest
-from support import load
+from support import check, load
 
 import slang2drjit
 
@@ -140,7 +140,7 @@ groupshared uint bins[8];
 [CUDAKernel] void stuck(TensorView<int> x, TensorView<int> y) {
     PLACE
     if (x[i] > 0) GroupMemoryBarrierWithGroupSync();
-    y[i] = WaveActiveSum(1);
+    y[i] = WaveMaskSum(~0u, 1);
 }
 """.replace("PLACE", PLACE).replace("STORES", STORES)
 
@@ -231,3 +231,39 @@ def test_a_deadlock_is_an_error_and_the_next_launch_works(cpu):
     with pytest.raises(slang2drjit.LaunchError):
         launch(cpu, "stuck", (64, 1, 1), 1, x=x, y=0 * x)
     assert (launch(cpu, "stuck", (64, 1, 1), 1, x=0 * x, y=0 * x)["y"] == 32).all()
+
+
+LANES = np.arange(64)
+REJOINING = {
+    "two labels of one case": (
+        "switch (t % 5) { case 1: case 3: r = WaveActiveSum(x[t]); break; }",
+        lambda x: summed_over(x, np.isin(LANES % 5, (1, 3))),
+    ),
+    "a return in a function": (
+        "r = some(x[t], t); r += WaveActiveSum(x[t]);",
+        lambda x: summed_over(x, LANES % 3 != 0) + summed_over(x, LANES >= 0),
+    ),
+    "returns around barriers": (
+        """if (t % 7 == 0) return;
+        for (int k = 0; k < x.size(0) / 16; k++)
+        {
+            if (t % 9 == k) return;
+            GroupMemoryBarrierWithGroupSync();
+        }
+        r = WaveActiveSum(x[t]);""",
+        lambda x: summed_over(x, (LANES % 7 != 0) & (LANES % 9 > 3)),
+    ),
+}
+
+
+def summed_over(x, active):
+    return active * np.repeat((x * active).reshape(2, 32).sum(1), 32)
+
+
+@pytest.mark.parametrize("name", REJOINING)
+def test_the_same_lanes_meet_in_a_launch_and_its_derivatives(ad, name):
+    body, oracle = REJOINING[name]
+    module = load(f"""float some(float v, int t) {{ if (t % 3 == 0) return 0; return WaveActiveSum(v); }}
+        [CUDAKernel] void k(DiffTensorView x, DiffTensorView y)
+        {{ int t = cudaThreadIdx().x; float r = 0; {body} y[t] = r; }}""")
+    check(lambda x: module.k(x=x).launchRaw((64, 1, 1), (1, 1, 1)), oracle, ad.Float(np.sin(LANES)))

@@ -11,7 +11,16 @@ from .expressions import Node
 from .operands import Address, Operand, Place, Values
 from .program import Program
 from .statements import Statements
-from .survey import ACTIVE_MASK, NAMES_KEEPER, PORTS, Head, Parameter, array_result, integer_in
+from .survey import (
+    ACTIVE_MASK,
+    NAMES_KEEPER,
+    PORTS,
+    Head,
+    Parameter,
+    array_result,
+    follows_lanes,
+    integer_in,
+)
 from .syntax import Definition
 from .types import STOPPED, VOID, Type, Unsupported, stem
 
@@ -37,8 +46,7 @@ class Calls(Statements):
 
     def call(self, node: Node, wanted: Type | None) -> Operand:
         head, *nodes = node.children
-        # Those that Slang adds to follow the active lanes, unlike a user's, have bare arguments.
-        is_slangs = head.text == "__ballot_sync" and nodes[0].kind != "group"
+        is_slangs = follows_lanes(node)
         if is_slangs or stem(head.text) == ACTIVE_MASK:
             return self.active_mask() if not is_slangs else self.zeros(self.types["uint"])
         if NAMES_KEEPER.fullmatch(head.text):

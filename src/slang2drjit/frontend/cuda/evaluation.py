@@ -130,9 +130,15 @@ class Evaluation(Operands, ABC):
             raise Unsupported(f"arithmetic on {value.type.name}")
         return value
 
+    def names_a_local(self, target: Node, source: Operand) -> bool:
+        """Whether this assignment only gives a name to the address of a local variable."""
+        return False
+
     def _assignment(self, node: Node) -> Operand:
         target = self.evaluate(node.children[0])
         source = self.evaluate(node.children[1], getattr(target, "type", None))
+        if self.names_a_local(node.children[0].bare(), source):
+            return source
         if node.text != "=":
             source = self.arithmetic(node.text[:-1], target, source)
         self.assign(target, source)

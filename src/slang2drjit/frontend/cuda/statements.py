@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ...ir.nodes import FALSE, TRUE, Loop, Value
 from .expressions import Node
 from .library import Library
-from .operands import Address, Operand, Place
+from .operands import Address, Component, Operand, Place
 from .survey import CONTEXT, integer_in
 from .syntax import Definition
 from .types import VOID, Type, Unsupported
@@ -80,9 +80,20 @@ class Statements(Library):
             self.names[name] = self.settled(value, type_)
 
     def _is_reassigned(self, name: str) -> bool:
+        return self._assignments(name) > 0
+
+    def _assignments(self, name: str) -> int:
         assert self.frame
         assigned = (n.children[0] for n in self.frame.definition.body.walk() if n.kind == "assign")
-        return any(node.kind == "name" and node.text == name for node in assigned)
+        return sum(node.kind == "name" and node.text == name for node in assigned)
+
+    def names_a_local(self, target: Node, source: Operand) -> bool:
+        """Slang declares such a pointer before a `switch` if a later statement uses it too."""
+        is_local = isinstance(source, Address) and isinstance(source.target, Place | Component)
+        if not (is_local and target.kind == "name" and self._assignments(target.text) == 1):
+            return False
+        self.names[target.text] = source
+        return True
 
     def _locate(self, node: Node) -> None:
         self.build.where = self.program.where(node) or self.build.where

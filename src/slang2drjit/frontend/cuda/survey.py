@@ -52,6 +52,25 @@ def callee(node: Node) -> str:
     return node.children[0].text if node.kind == "call" else ""
 
 
+def follows_lanes(node: Node) -> bool:
+    """The votes that Slang adds for its masks have bare arguments, unlike a user's."""
+    return (
+        callee(node) in ("__ballot_sync", "__match_any_sync") and node.children[1].kind != "group"
+    )
+
+
+def _uses_a_name_out_of_scope(definition: Definition) -> bool:
+    ended: set[str] = set()
+
+    def visit(node: Node) -> bool:
+        if (node.kind == "name" and node.text in ended) or any(map(visit, node.children)):
+            return True
+        ended.update(x.text for x in node.children if x.kind == "declare")
+        return False
+
+    return visit(definition.body)
+
+
 def array_result(definition: Definition) -> str:
     """The parameter through which Slang has a function return an array, if it may be one."""
     added = (x for x in definition.parameters[::-1] if re.fullmatch(r"_S\d+", x[1]))
@@ -109,6 +128,17 @@ class Survey:
             pending += (new := set(self.functions_in(names)) - seen)
             seen |= new
         return None
+
+    def is_miswritten(self, definition: Definition) -> bool:
+        """Whether Slang's own text for it may be wrong, so that it has to go through the IR.
+
+        Slang's votes can leave lanes out, and then a wave operation hangs. After a `switch`, it can
+        use a variable that it declared inside one.
+        """
+        has_lanes = self.mask_parameter(definition) is not None
+        if has_lanes and any(map(follows_lanes, self.nodes(definition))):
+            return True
+        return "switch(" in self.text(definition) and _uses_a_name_out_of_scope(definition)
 
     def is_glue(self, definition: Definition) -> bool:
         """Whether it passes values to markers, and so cannot be run as it is."""

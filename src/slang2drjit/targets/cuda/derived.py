@@ -22,6 +22,7 @@ from .emit import Emitter, Globals, c_type
 from .wrapper import ENTRY
 
 _NOTES = "// s2d: "
+MAY_BE_MISWRITTEN = re.compile(rb"__ballot_sync\(|switch\(")
 
 
 @sig.record
@@ -106,7 +107,7 @@ class _Unit:
         self._bodies[entry] = f"{{ {' '.join((*before, body, *after))} return; }}"
 
     def _lowered(self, definition: Definition) -> str:
-        """The body of a function that holds a `fwd_diff` or a `bwd_diff`."""
+        """Its body by way of the IR. The functions that it calls stay calls."""
         lowering, types = Lowering(self._functions, False), self._program.types
         lowering.build.where = self._program.where(definition.body) or self._kernel.location
         names: dict[Value, str] = {}
@@ -149,7 +150,11 @@ class _Unit:
 
         def visit(definition: Definition) -> None:
             if definition not in self._bodies:
-                write = self._lowered if survey.is_derivative(definition) else self._without_rules
+                is_users = self._program.where(definition.body) and definition.name != ENTRY
+                is_lowered = survey.is_derivative(definition) or (
+                    is_users and survey.is_miswritten(definition)
+                )
+                write = self._lowered if is_lowered else self._without_rules
                 self._bodies[definition] = write(definition)
             for callee in survey.functions_in(set(re.findall(r"\w+", self._bodies[definition]))):
                 visit(callee) if callee not in order else None

@@ -179,7 +179,8 @@ static __noinline__ Context* arrive(Block& block, Operation operation, unsigned 
     Fiber& self = *block.fiber;
     Warp& warp = *block.warp;
     self.operation = operation, self.value = value, self.source = source;
-    self.mask = mask | self.bit;
+    if (!(mask & self.bit)) return pick_next(block);  // a GPU faults, and here it waits for ever
+    self.mask = mask;
     warp.meeting |= self.bit;
     if (!(self.mask & warp.live & ~warp.meeting)) {
         try_to_complete(warp, self);
