@@ -143,7 +143,7 @@ class Holder(View):
     """A struct of ours around one DiffTensorView, which Python passes in its place."""
 
     spelling: str
-    kind: str  # "texels", "mlp", "half_mlp" or "weights"
+    kind: str  # "texels", "mlp", "half_mlp", "hash_grid" or "weights"
     sizes: tuple[int, ...]  # a texture's dimensions and channels, or the generic arguments
 
     @property
@@ -158,6 +158,9 @@ class Holder(View):
 
     @property
     def weight_count(self) -> int:
+        if self.kind == "hash_grid":
+            _, levels, features, log2_size = self.sizes
+            return levels * features << log2_size
         return self.sizes[0] if self.kind == "weights" else sum(o * i + o for i, o in self.layers)
 
 
