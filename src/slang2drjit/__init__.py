@@ -21,6 +21,7 @@ from .model.version import __version__ as __version__
 # No submodule may have one of these names, since importing it would hide the function.
 _HOMES = {
     "capabilities": "api.features",
+    "export": "api.export",
     "loadBundle": "api.module",
     "grad": "api.gradient",
     "gradcheck": "api.gradcheck",
@@ -33,6 +34,7 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from . import mitsuba as mitsuba
+    from .api.export import export
     from .api.features import capabilities
     from .api.gradcheck import gradcheck
     from .api.gradient import grad
@@ -66,6 +68,7 @@ __all__ = [
     "LaunchError",
     "UnsupportedCapability",
     "capabilities",
+    "export",
     "grad",
     "gradcheck",
     "loadBundle",

@@ -36,9 +36,11 @@ def build_function(source: SourceStore, function: sig.Function, mode: Mode) -> b
         return to_python(flat_function(source, function, mode), mode).encode()
 
 
-def flat_function(source: SourceStore, function: sig.Function, mode: Mode) -> flat.Flat:
+def flat_function(
+    source: SourceStore, function: sig.Function, mode: Mode, checks: bool = True
+) -> flat.Flat:
     called = replace(function, gradients=())
-    reader = _reader(source, called, entry.call_of(called), checks=mode == "primal")
+    reader = _reader(source, called, entry.call_of(called), checks and mode == "primal")
     found = flat.read(reader, function, differentiated=mode != "primal")
     check_size(found.function)
     check_nesting(found.function.body)
@@ -108,7 +110,9 @@ def _name(subject: Subject) -> str:
 
 
 @contextmanager
-def refusing_by_name(subject: Subject) -> Iterator[None]:
+def refusing_by_name(
+    subject: Subject, use: str = "inlined into Dr.Jit code", page: str = "functions"
+) -> Iterator[None]:
     # Not lowered again afterwards, since another thread may be deep in a build by then.
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _MAX_PYTHON_DEPTH))
     try:
@@ -118,6 +122,6 @@ def refusing_by_name(subject: Subject) -> Iterator[None]:
             raise Refusal("its calls, branches and types nest too deeply") from None
     except Refusal as refusal:
         raise UnsupportedCapability(
-            f"{refusal.where or subject.location}: '{_name(subject)}' cannot be inlined into "
-            f"Dr.Jit code: {refusal}. See docs/functions.md for what a function may do."
+            f"{refusal.where or subject.location}: '{_name(subject)}' cannot be {use}: "
+            f"{refusal}. See docs/{page}.md for what a function may do."
         ) from None

@@ -68,6 +68,22 @@ def make_parser() -> argparse.ArgumentParser:
         help='a generic to build, such as "blend<float, 3>" or "blend(float3, float3)"',
     )
 
+    add = command("export", "write a function as shaders for other programs", "a .slang file")
+    add("function", metavar="FUNCTION", help="such as shade, Material.eval or 'blend<float>'")
+    add("-o", "--output", metavar="FOLDER", required=True)
+    add("--values", metavar="FILE.npz", help="the fields and arguments to store, by name")
+    add(
+        "--target",
+        action="append",
+        metavar="LIST",
+        help="any of wgsl, spirv, hlsl, msl and glsl, with commas (default: all)",
+    )
+    add("--preview", choices=("image", "material", "surface"), help="also write index.html")
+
+    add = command("view", "show the preview of an exported function in a window")
+    add("folder", metavar="FOLDER")
+    add("--no-ray-tracing", action="store_true", help="start with the render pipeline")
+
     add = command("cache", "show or clear the cache of built code")
     add("action", choices=("info", "clear"), nargs="?", default="info")
     return parser

@@ -22,7 +22,7 @@ from ..markers.shells import ALL_RULES, RULES_HERE
 from ..nesting import check_nesting
 from ..prepare import find_entry_points, prepare, without_macros
 from ..sources import Snapshot, Unit, cuda_headers, disguise
-from . import diagnostics, libraries
+from . import diagnostics, libraries, shaders
 from .binding import Binding, decode, encode, method, take_blob
 from .files import FileSystem, Writer
 from .instances import Instances
@@ -143,6 +143,10 @@ class Session:
         shown = {path: text and text + ours.get(path, "") for path, text in shown.items()}
         with self._compile(unit, files, _CUDA, shown) as request:
             return self._code(request, unit), fields
+
+    def shader(self, text: str, target: str) -> bytes:
+        """Compile generated Slang that imports nothing."""
+        return shaders.compile_text(self._slang, self._session, text, target)
 
     def _code(self, request: int, unit: Unit) -> bytes:
         code = take_blob(self._slang.output("spGetTargetCodeBlob", request, 0))

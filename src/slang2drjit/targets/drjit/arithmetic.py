@@ -33,6 +33,8 @@ def refuse(value: Value) -> NoReturn:
     text = value.data.text if value.op == "foreign" else str(value.data)
     if value.op in _ONLY_IN_KERNELS:
         reason = _ONLY_IN_KERNELS[value.op]
+    elif value.type.endswith("*") or "s2d_memory<" in text:
+        reason = _ONLY_IN_KERNELS["read"]
     elif text.startswith("printf"):
         reason = "it calls printf"
     elif text.startswith(("threadIdx", "blockIdx", "blockDim", "gridDim")):

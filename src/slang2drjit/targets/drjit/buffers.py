@@ -60,6 +60,8 @@ class BufferReads(Lowering):
             return self._buffer_method(self.load(base), head, args, wanted)
         if not isinstance(base, Values | Place) or base.type.leaf != VIEW:
             return super().intrinsic(node, wanted)
+        if head.text == "data_ptr":  # an export can follow it, and Dr.Jit code refuses it later
+            return super().intrinsic(node, wanted)
         if head.text != "load":
             raise Refusal(f"{WRITES}, or takes an address in one", self.build.where)
         at = [x for index in nodes for x in self.load(self.evaluate(index)).leaves]

@@ -87,10 +87,9 @@ def _exponent(b: Builder, x: Value) -> Value:
     return b("select", is_usual, b("sub", field, _BIAS[x.type] - 1), 0)
 
 
-def _two_to(b: Builder, power: Value) -> Value:
-    """As a double."""
-    field = b.cast(b("add", power, _BIAS["f64"]), "u64")
-    return b("bitcast", b("shl", field, _FRACTION_BITS["f64"]), type="f64")
+def _two_to(b: Builder, power: Value, type_: str = "f64") -> Value:
+    field = b.cast(b("add", power, _BIAS[type_]), f"u{type_[1:]}")
+    return b("bitcast", b("shl", field, _FRACTION_BITS[type_]), type=type_)
 
 
 def _as_double(b: Builder, low: Value, high: Value) -> Value:
@@ -111,6 +110,7 @@ _OF_PRELUDE: dict[str, Formula] = {
     "asdouble": _as_double,
     "exponent": _exponent,
     "two_to": _two_to,
+    "float_two_to": lambda b, power: _two_to(b, power, "f32"),
 }
 
 

@@ -181,9 +181,10 @@ class Inlining(BufferReads):
         build = self.build
         power = build("text", build("stop", x), type="i32", data="exponent(@0@)")
         self.assign(self.dereference(exponent), self.scalar(power))
+        two_to = "two_to(@0@)" if x.type == "f64" else "float_two_to(@0@)"
         # In two steps, since the whole power of two may be out of range.
         for part in (half := build("shr", power, 1), build("sub", power, half)):
-            x = build("mul", x, build("text", build("neg", part), type=x.type, data="two_to(@0@)"))
+            x = build("mul", x, build("text", build("neg", part), type=x.type, data=two_to))
         return self.scalar(x)
 
 

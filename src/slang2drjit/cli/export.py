@@ -1,0 +1,143 @@
+"""`slang2drjit export`."""
+
+import argparse
+import functools
+import re
+import zipfile
+from typing import Any
+
+import drjit as dr
+import numpy as np
+
+from ..api.export import export_with
+from ..model import signature as sig
+from ..model.abi import element_of
+from ..model.errors import ArgumentError, suggest
+from ..model.leaves import inputs, parts
+from ..pickling import Origin
+from ..runtime.functions.function import SlangFunction
+from ..runtime.functions.stored import default_backend
+from ..runtime.values.dtypes import DTYPES, array_types
+from ..targets.shaders import layout
+from ..targets.shaders.dialects import TARGETS
+from . import loading
+
+_FILTERS = {"linear": dr.FilterMode.Linear, "nearest": dr.FilterMode.Nearest}
+_WRAPS = {"clamp": dr.WrapMode.Clamp, "repeat": dr.WrapMode.Repeat, "mirror": dr.WrapMode.Mirror}
+
+
+def run(arguments: argparse.Namespace) -> None:
+    origin = loading.load(arguments)
+    function = _function(origin, arguments.function.replace("::", "."))
+    values = _Values(origin, arguments.values, arguments.backend or default_backend())
+    targets = [x.strip() for x in ",".join(arguments.target or TARGETS).split(",")]
+    export_with(function, values.of(function), arguments.output, targets, arguments.preview)
+    print(arguments.output)
+
+
+def _function(origin: Origin, name: str) -> SlangFunction:
+    try:
+        path = name.split(".")
+        found = origin.instance(name) if "<" in name else functools.reduce(getattr, path, origin.module)
+    except AttributeError:
+        found = None
+    if not isinstance(found, SlangFunction):
+        plain = (f for f in origin.store.signature.functions if f.kind != "kernel")
+        names = [".".join((*f.scope, f.name)) for f in plain]
+        raise ArgumentError(f"{origin.store.path} has no function '{name}'. {suggest(name, names)}")
+    return found
+
+
+def _read(path: str) -> dict[str, Any]:
+    try:
+        with np.load(path, allow_pickle=False) as arrays:
+            return dict(arrays)
+    except (ValueError, EOFError, TypeError, zipfile.BadZipFile):
+        raise ArgumentError(
+            f"{path} is not a .npz file of numbers and strings. Write it with numpy.savez."
+        ) from None
+
+
+class _Values:
+    """The arrays of a file, which has them by the names that `layout.json` uses."""
+
+    def __init__(self, origin: Origin, path: str | None, backend: str) -> None:
+        self._origin, self._family = origin, array_types(backend, False)
+        self._title, self._arrays = path or "--values", _read(path) if path else {}
+        self._known: list[str] = []
+
+    def of(self, function: SlangFunction) -> dict[str, Any]:
+        """For the first overload that can take them."""
+        errors = []
+        for declared in function._declared:
+            try:
+                return self._fixed(declared)
+            except ArgumentError as error:
+                errors.append(str(error))
+        if errors:
+            raise ArgumentError("\n".join(dict.fromkeys(errors)))
+        return {}
+
+    def _fixed(self, function: sig.Function) -> dict[str, Any]:
+        self._known = [p.name for p in inputs(function) if p.name != "this"]
+        given = {"this", *(re.split(r"[.\[]", key)[0] for key in self._arrays)}
+        chosen = (p for p in inputs(function) if p.name in given)
+        fixed = {p.name: self._value(layout.prefix_of(p, function), p.type) for p in chosen}
+        for key in sorted(self._arrays.keys() - self._known):
+            raise ArgumentError(
+                f"{self._title} has '{key}', but {function.full_name}() does not. "
+                f"{suggest(key, self._known)}"
+            )
+        return fixed
+
+    def _array(self, name: str, type_: sig.Type) -> Any:
+        if name not in self._arrays:
+            raise ArgumentError(f"{self._title} has no '{name}', which is {type_.name}.")
+        return self._arrays[name]
+
+    def _value(self, name: str, type_: sig.Type) -> Any:
+        self._known.append(name)
+        if type_.name == layout.SAMPLER:
+            return self._sampler(name, str(self._arrays.get(name, "linear,clamp")))
+        if isinstance(type_, sig.Opaque):  # an interface, for which the file names a struct
+            type_ = self._origin.struct_named(str(self._array(name, type_)))
+        if isinstance(type_, sig.Struct):
+            fields = (self._value(f"{name}.{f.name}".lstrip("."), f.type) for f in type_.fields)
+            return self._origin.struct_class(type_)(*fields)
+        if isinstance(type_, sig.Array) and layout.shape_of(type_) is None:
+            return [self._value(name + step, part) for step, part in parts(type_)]
+        array = self._array(name, type_)
+        if isinstance(type_, sig.View):
+            return self._view(name, type_, array)
+        # A scalar that was saved from Dr.Jit has an axis of length 1 for its one lane.
+        has_lane = array.shape == (*(layout.shape_of(type_) or ()), 1)
+        return (array[..., 0] if has_lane else array).tolist()
+
+    def _view(self, name: str, view: sig.View, array: Any) -> Any:
+        wanted = DTYPES[element_of(view)[0].name].numpy
+        if isinstance(view, sig.Buffer) and view.raw:
+            return array
+        is_real = np.dtype(wanted).kind == "f"
+        if array.dtype.kind not in "biuf" or not (is_real or np.array_equal(array.astype(wanted), array)):
+            raise ArgumentError(f"'{name}' is {view.name}, which cannot hold those {array.dtype}.")
+        if not (isinstance(view, sig.Holder) and view.kind == "texels"):
+            return np.ascontiguousarray(array, wanted)
+        dimensions, channels = view.sizes
+        array = array[..., None] if array.ndim == dimensions else array
+        if array.shape[dimensions:] != (channels,) or not array.size or array.dtype.kind != "f":
+            raise ArgumentError(
+                f"'{name}' is {view.name}, which takes floats with {dimensions} axes and then "
+                f"{channels} channels, but got {array.dtype} of shape {array.shape}."
+            )
+        texels = self._family.TensorXf(np.ascontiguousarray(array, wanted))
+        return getattr(self._family, f"Texture{dimensions}f")(texels, use_accel=False)
+
+    def _sampler(self, name: str, text: str) -> Any:
+        filter_, _, wrap = (word.strip() for word in text.partition(","))
+        if filter_ not in _FILTERS or wrap not in _WRAPS:
+            raise ArgumentError(
+                f"'{name}' is a sampler, and takes a string such as \"linear,repeat\": "
+                f"{' or '.join(_FILTERS)}, and then {' or '.join(_WRAPS)}."
+            )
+        modes = {"filter_mode": _FILTERS[filter_], "wrap_mode": _WRAPS[wrap]}
+        return self._family.Texture1f([1], 1, use_accel=False, **modes)

@@ -1,0 +1,148 @@
+"""Arithmetic that shading languages lack or leave undefined, in terms of what they all have."""
+
+import math
+from collections.abc import Callable
+
+from ...ir.builder import Builder
+from ...ir.nodes import FLOATS, INTEGERS, Value, constant
+from ..drjit.limits import Refusal
+
+_SIGN, _INFINITY = 1 << 31, 0x7F800000
+_TURN_HIGH = 6.28125  # 2 pi in so few bits that a multiple of it is exact
+# All that HLSL does in 64 bits. It would quietly take the sine of a double as a float.
+_IN_64_BITS = """add sub mul div neg fma quotient modulo and or xor not shl shr eq ne lt le select
+    cast abs min max fmin fmax""".split()  # noqa: SIM905
+
+
+def computed(b: Builder, name: str, type_: str, *args: Value) -> Value:
+    """`name` is a row of `drjit.operations.OPERATIONS`."""
+    if all(x.known for x in args) and (folded := b(name, *args, type=type_)).known:
+        return folded
+    if name == "bitcast" and INTEGERS.issuperset((type_, args[0].type)):
+        name = "cast"
+    if args[0].type.endswith("64") and name not in _IN_64_BITS:
+        what = "the bits" if name == "bitcast" else name.replace("_", " ")
+        raise Refusal(f"shaders cannot take {what} of a 64-bit number", b.where)
+    if name == "cast":
+        return _converted(b, args[0], type_)
+    if name == "bitcast":
+        return _reinterpreted(b, args[0], type_)
+    if type_ == "f16" and name in ("add", "sub", "mul", "div", "fma"):
+        return _converted(b, b(name, *(b.cast(x, "f32") for x in args)), type_)
+    return _FORMULAS[name](b, *args) if name in _FORMULAS else b(name, *args, type=type_)
+
+
+def _bits(b: Builder, x: Value) -> Value:
+    return b("bitcast", b.cast(x, "f32"), type="u32")
+
+
+def _reinterpreted(b: Builder, x: Value, type_: str) -> Value:
+    if type_ == "f64":
+        return b("double", b.cast(x, "u32"), b.cast(b("shr", x, constant("u32", 32)), "u32"), type=type_)
+    if type_ == "f32":
+        return b("bitcast", b.cast(x, "u32"), type=type_)
+    return b.cast(_bits(b, x), type_)
+
+
+def _converted(b: Builder, x: Value, type_: str) -> Value:
+    if type_ == "f16":
+        return b.cast(_rounded_to_half(b, b.cast(x, "f32")), type_)
+    if x.type not in FLOATS or type_ not in INTEGERS:
+        return b.cast(x, type_)
+    # It saturates, as in a kernel.
+    end = 1 << int(type_[1:]) - (type_[0] == "i")
+    within = b.cast(b("fmax", x, -end if type_[0] == "i" else 0), type_)
+    return b("select", b("le", end, x), end - 1, within)
+
+
+def _rounded_to_half(b: Builder, x: Value) -> Value:
+    """Halves are optional in most languages, so they are floats with this after each operation."""
+    word, size = _bits(b, x), b("abs", x)
+    nudged = b("add", b("add", word, 0xFFF), b("and", b("shr", word, 13), 1))
+    normal = b("bitcast", b("and", nudged, ~0x1FFF), type="f32")
+    small = b("mul", b("rint", b("mul", x, 2.0**24)), 2.0**-24)
+    huge = b("bitcast", b("or", b("and", word, _SIGN), _INFINITY), type="f32")
+    finite = b("select", b("lt", size, 2.0**-14), small, normal)
+    return b("select", b("le", 65520, size), huge, finite)
+
+
+def _equal(b: Builder, x: Value, y: Value) -> Value:
+    """Compilers of shaders assume that there is no NaN, and drop a test for one."""
+    if x is y and x.type in ("f16", "f32"):
+        return b("le", b("and", _bits(b, x), ~_SIGN), _INFINITY)
+    return b("eq", x, y)
+
+
+def _power(b: Builder, x: Value, y: Value) -> Value:
+    size = b("abs", x)
+    at_zero = b("select", b("lt", y, 0), constant(x.type, math.inf), 0)
+    result = b("select", b("eq", x, 0), at_zero, b("pow", size, y))
+    result = b("select", b("eq", y, 0), 1, result)
+    is_odd = b("eq", b("abs", b("fma", b("trunc", b("mul", y, 0.5)), -2, y)), 1)
+    signed = b("select", is_odd, b("neg", result), result)
+    negative = b("select", b("eq", b("trunc", y), y), signed, math.nan)
+    return b("select", b("lt", x, 0), negative, result)
+
+
+def _periodic(name: str) -> Callable[[Builder, Value], Value]:
+    """Shaders promise nothing beyond half a turn."""
+
+    def formula(b: Builder, x: Value) -> Value:
+        turns = b("rint", b("mul", x, 1 / math.tau))
+        return b(name, b("fma", turns, _TURN_HIGH - math.tau, b("fma", turns, -_TURN_HIGH, x)))
+
+    return formula
+
+
+def _other_side(b: Builder, x: Value) -> Value:
+    """Of a right triangle in the unit circle."""
+    return b("sqrt", b("mul", b("sub", 1, x), b("add", 1, x)))
+
+
+def _asinh(b: Builder, x: Value) -> Value:
+    size = b("log", b("add", b("abs", x), b("sqrt", b("fma", x, x, 1))))
+    return b("select", b("lt", x, 0), b("neg", size), size)
+
+
+def _atan2(b: Builder, y: Value, x: Value) -> Value:
+    return b("select", b("and", b("eq", x, 0), b("eq", y, 0)), 0, b("atan2", y, x))
+
+
+def _quotient(b: Builder, x: Value, y: Value) -> Value:
+    """WGSL refuses a constant divisor of zero, even in code that never runs."""
+    return y if y.is_(0) else b("quotient", x, y)
+
+
+def _modulo(b: Builder, x: Value, y: Value) -> Value:
+    """GLSL's is undefined for negative numbers."""
+    if x.type[0] == "u" and not y.is_(0):
+        return b("modulo", x, y)
+    return b("sub", x, b("mul", _quotient(b, x, y), y))
+
+
+def _shift(name: str) -> Callable[[Builder, Value, Value], Value]:
+    return lambda b, x, by: b(name, x, b("and", b.cast(by, "u32"), int(x.type[1:]) - 1))
+
+
+def _of_word(name: str) -> Callable[[Builder, Value], Value]:
+    return lambda b, x: b.cast(b(name, b.cast(x, "u32")), x.type)
+
+
+_FORMULAS: dict[str, Callable[..., Value]] = {
+    **{name: _periodic(name) for name in ("sin", "cos", "tan")},
+    **{name: _shift(name) for name in ("shl", "shr")},
+    **{name: _of_word(name) for name in ("popcount", "reverse", "leading_zeros")},
+    **{"eq": _equal, "pow": _power, "atan2": _atan2, "asinh": _asinh},
+    **{"quotient": _quotient, "modulo": _modulo},
+    "neg": lambda b, x: b("sub", 0, x) if x.type in INTEGERS else b("neg", x),
+    "trailing_zeros": lambda b, x: computed(
+        b, "popcount", x.type, b("and", b("not", x), b("sub", x, 1))
+    ),
+    # Some drivers' are wrong in the fourth digit.
+    "asin": lambda b, x: b("atan2", x, _other_side(b, x)),
+    "acos": lambda b, x: b("atan2", _other_side(b, x), x),
+    # Some drivers' overflow.
+    "tanh": lambda b, x: b("tanh", b("fmin", b("fmax", x, -10), 10)),
+    "acosh": lambda b, x: b("log", b("add", x, b("sqrt", b("fma", x, x, -1)))),
+    "atanh": lambda b, x: b("mul", b("log", b("div", b("add", 1, x), b("sub", 1, x))), 0.5),
+}
