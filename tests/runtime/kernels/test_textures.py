@@ -118,6 +118,14 @@ def test_loads_and_dimensions_of_a_texture_in_the_devices_own_memory(module, ad)
     assert_close(found, expected.T)
 
 
+def test_a_tensor_of_many_channels(ad):
+    source = "float[11] at(Texture2D<float[11]> t, SamplerState s, float2 p) { return t.Sample(s, p); }"
+    texels = ad.TensorXf(np.random.default_rng(5).random((3, 4, 11)))
+    texture, p = ad.Texture2f(texels, use_accel=False), ad.Array2f([0.3, 0.6], [0.45, 0.9])
+    found = slang2drjit.loadSource(source).at(texels, texture, p)
+    assert_close(ad.ArrayXf(found), to_numpy(ad.ArrayXf(texture.eval(p))))
+
+
 @pytest.mark.parametrize("suffix, options", [("16", {}), ("8u", {}), ("8u", {"srgb": True})])
 def test_narrow_texels_are_read_as_drjit_reads_them(module, ad, suffix, options):
     texels = np.random.default_rng(4).integers(0, 256, SHAPES[2], "u1")
@@ -140,7 +148,7 @@ def test_wrong_arguments_are_named(module, cpu):
     grey = cpu.Texture2f(dr.ones(cpu.TensorXf, (2, 2, 1)))
     for call, message in (
         (lambda: module.fetched(line, 0, 0), "Pass a Dr.Jit Texture2f"),
-        (lambda: module.fetched(image.tensor(), 0, 0), "Pass a Dr.Jit Texture2f"),
+        (lambda: module.fetched(image.tensor().array, 0, 0), "Pass a Dr.Jit Texture2f"),
         (lambda: module.fetched(grey, 0, 0), r"3 channels, but got shape \(2, 2, 1\)"),
         (lambda: module.sample1(line, 1, 0.5), "'s' is SamplerState, but got int"),
         (lambda: module.plain(t=image, output=image), "'output' is TensorView<float>.*but got"),

@@ -87,6 +87,6 @@ def holder_named(name: str, fields: Sequence[sig.Variable]) -> sig.Holder | None
         return None
     if kind == "texels":
         name = re.sub(r"vector<(\w+), ?([234])>", r"\1\2", name)
-        sizes = int(name[len("Texture")]), int((re.findall(r"(\d) ?>", name) or "1")[0])
+        sizes = int(name[len("Texture")]), int((re.findall(r"(\d+)\]? ?>", name) or "1")[0])
         return sig.Holder(view.element, True, name, kind, sizes)
     return sig.Holder(view.element, True, name, kind, tuple(map(int, re.findall(r"\b\d+\b", name))))

@@ -68,10 +68,20 @@ def texture_reader(type_: type, holder: sig.Holder, types: Any, title: str) -> R
     """Slang sees floats of shape (depth, height, width, channels)."""
     dimensions, channels = holder.sizes
     wanted = f"Texture{dimensions}f"
+
+    def read_tensor(tensor: Any) -> tuple[Any, Shape]:
+        if tensor.shape[dimensions:] != (channels,) or 0 in tensor.shape:
+            raise ArgumentError(
+                f"{title}, which has {channels} channels, but got shape {tensor.shape}."
+            )
+        return types.Float(tensor.array), (1,) * (3 - dimensions) + tensor.shape
+
+    if dr.is_jit_v(type_) and dr.is_tensor_v(type_) and dr.type_v(type_) == dr.VarType.Float32:
+        return read_tensor
     if not is_texture(type_) or type_.__name__.removeprefix(wanted) not in ("", "16", "8u"):
         raise ArgumentError(
             f"{title}, but got {type_name(type_)}. "
-            f"Pass a Dr.Jit {wanted}, {wanted}16 or {wanted}8u."
+            f"Pass a Dr.Jit {wanted}, {wanted}16 or {wanted}8u, or a TensorXf."
         )
 
     def read(texture: Any) -> tuple[Any, Shape]:
@@ -81,14 +91,10 @@ def texture_reader(type_: type, holder: sig.Holder, types: Any, title: str) -> R
             tensor = texture.tensor()
             if is_symbolic:
                 dr.eval(tensor)
-        if tensor.shape[-1] != channels or 0 in tensor.shape:
-            raise ArgumentError(
-                f"{title}, which has {channels} channels, but got shape {tensor.shape}."
-            )
-        texels = types.Float(tensor.array)
+        texels, shape = read_tensor(tensor)
         if type_.__name__.endswith("8u"):
             texels = _from_srgb(texels / 255, channels) if texture.srgb() else texels / 255
-        return texels, (1,) * (3 - dimensions) + tensor.shape
+        return texels, shape
 
     return read
 

@@ -13,19 +13,22 @@ public struct SamplerState
 public interface ITexel : IDifferentiable
 {
     public static const int Channels;
-    [Differentiable] public static This fromChannels(float4 channels);
+    [Differentiable] public static This fromChannels<let C : int>(float[C] channels);
 }
 
 #define TEXEL(T) \
     public extension T : ITexel \
     { \
         public static const int Channels = 1; \
-        [Differentiable] public static T fromChannels(float4 channels) { return T(channels.x); } \
+        [Differentiable] public static T fromChannels<let C : int>(float[C] channels) \
+        { \
+            return T(channels[0]); \
+        } \
     } \
     public extension<let N : int> vector<T, N> : ITexel \
     { \
         public static const int Channels = N; \
-        [Differentiable] public static vector<T, N> fromChannels(float4 channels) \
+        [Differentiable] public static vector<T, N> fromChannels<let C : int>(float[C] channels) \
         { \
             vector<T, N> texel = T(0); \
             [ForceUnroll] for (int c = 0; c < N; c++) texel[c] = T(channels[c]); \
@@ -34,6 +37,17 @@ public interface ITexel : IDifferentiable
     }
 TEXEL(float)
 TEXEL(half)
+
+public extension<let N : int> Array<float, N> : ITexel
+{
+    public static const int Channels = N;
+    [Differentiable] public static float[N] fromChannels<let C : int>(float[C] channels)
+    {
+        float[N] texel;
+        [ForceUnroll] for (int c = 0; c < N; c++) texel[c] = channels[c];
+        return texel;
+    }
+}
 
 int3 extent(DiffTensorView<float> texels)
 {
@@ -56,24 +70,24 @@ int3 wrapped<let D : int>(int3 at, int3 size, int mode)
 }
 
 [Differentiable]
-float4 fetch<let C : int>(DiffTensorView<float> texels, int3 at)
+float[C] fetch<let C : int>(DiffTensorView<float> texels, int3 at)
 {
-    float4 channels = 0;
+    float[C] channels = {};
     [ForceUnroll] for (int c = 0; c < C; c++) channels[c] = texels.load(uint4(at.z, at.y, at.x, c));
     return channels;
 }
 
 // As in HLSL, what lies outside reads as zero, and is no fault.
 [Differentiable]
-float4 loaded<let C : int>(DiffTensorView<float> texels, int3 at, int level)
+float[C] loaded<let C : int>(DiffTensorView<float> texels, int3 at, int level)
 {
-    float4 channels = 0;
+    float[C] channels = {};
     if (level == 0 && all(uint3(at) < uint3(extent(texels)))) channels = fetch<C>(texels, at);
     return channels;
 }
 
 [Differentiable]
-float4 sampled<let D : int, let C : int>(
+float[C] sampled<let D : int, let C : int>(
     DiffTensorView<float> texels, SamplerState sampler, float3 position, int3 offset)
 {
     let size = extent(texels);
@@ -83,14 +97,18 @@ float4 sampled<let D : int, let C : int>(
     let low = wrapped<D>(int3(cell) + offset, size, sampler.s2d_wrap);
     let high = wrapped<D>(int3(cell) + offset + 1, size, sampler.s2d_wrap);
     let fraction = (scaled - cell) * (blends ? 1.0 : 0.0);
-    float4 sum = 0;
+    float[C] sum = {};
     [MaxIters(8)] for (int corner = 0; corner < 1 << D; corner++)
     {
         let upper = bool3((corner & 1) != 0, (corner & 2) != 0, (corner & 4) != 0);
         float weight = 1;
         [ForceUnroll] for (int k = 0; k < D; k++)
             weight *= upper[k] ? fraction[k] : 1 - fraction[k];
-        if (blends || corner == 0) sum += weight * fetch<C>(texels, select(upper, high, low));
+        if (blends || corner == 0)
+        {
+            let texel = fetch<C>(texels, select(upper, high, low));
+            [ForceUnroll] for (int c = 0; c < C; c++) sum[c] += weight * texel[c];
+        }
     }
     return sum;
 }
