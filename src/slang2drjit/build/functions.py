@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from ..frontend.initial_values import METHOD
 from ..model import signature as sig
 from ..model.abi import Mode
 from ..model.errors import CompileError, UnsupportedCapability
@@ -48,11 +49,26 @@ def flat_function(source: SourceStore, function: sig.Function, mode: Mode) -> fl
 def build_constant(source: SourceStore, constant: sig.Constant) -> bytes:
     """The scalars of a `static const`, as JSON."""
     with refusing_by_name(constant):
-        reader = _reader(source, constant, entry.kept([_name(constant)]))
-        lowering = reader.lowering(False)
-        lowering.run(reader.entry, [])
-        outputs = list(lowering.kept[entry.FIRST_OUTPUT].leaves)
-        return json.dumps(evaluate(lowering.finish([], outputs, reader.entry, []))).encode()
+        return _kept_scalars(_reader(source, constant, entry.kept([_name(constant)])), 1)
+
+
+def build_initial_values(source: SourceStore, struct: sig.Struct) -> bytes:
+    """The scalars of the fields that have an initial value, as JSON."""
+    names = [field.name for field in struct.fields if field.has_default]
+    subject = sig.Constant(struct.name, (), struct, None, sig.Location(source.path, 1), source.path)
+    call = entry.write_entry(subject, [f"{struct.name}.{METHOD}();"], for_shader=False)
+    initial = tuple(re.sub("<.*>", "", struct.name).split(".")), " ".join(entry.kept(names))
+    with refusing_by_name(subject):
+        code, fields = source.slang(struct.name, "kernel", {source.path: call}, True, initial)
+        reader = Reader(code.decode(errors="surrogateescape"), source.files.keys(), fields, False)
+        return _kept_scalars(reader, len(names))
+
+
+def _kept_scalars(reader: Reader, count: int) -> bytes:
+    lowering = reader.lowering(False)
+    lowering.run(reader.entry, [])
+    outputs = [x for k in range(count) for x in lowering.kept[entry.FIRST_OUTPUT + k].leaves]
+    return json.dumps(evaluate(lowering.finish([], outputs, reader.entry, []))).encode()
 
 
 def build_defaults(source: SourceStore, function: sig.Function) -> bytes:

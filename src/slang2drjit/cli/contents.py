@@ -18,6 +18,7 @@ from ..runtime.functions.function import SlangFunction, instantiate, with_gradie
 from ..runtime.functions.members import Lazy, Members
 from ..runtime.kernels.geometry import MAX_BLOCK_THREADS
 from ..runtime.kernels.passes import Pass
+from ..runtime.values.structs import StructValue
 
 Job = tuple[str, Callable[[], None]]
 
@@ -58,6 +59,9 @@ class Contents(Store):
             functions += self._instance(name, members)
         functions += list(self._methods_of_generics(functions))
         jobs: list[Job] = [(name, x.get) for name, x in members.items() if isinstance(x, Lazy)]
+        for name, cls in self._members.classes.items():
+            if issubclass(cls, StructValue):
+                jobs.append((name, partial(self.attempt, "", cls._initial_values)))
         for function in dict.fromkeys(functions):
             # One with a parameter of an interface type is built only for the structs named.
             if not any(isinstance(p.type, sig.Opaque) for p in function.parameters):

@@ -9,7 +9,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from ..model import signature as sig
 from ..model.leaves import inputs, outputs
@@ -126,8 +126,7 @@ class Stub:
         scope.lines += [
             f"{f.name}: {self._result(f.type)}" for f in type_.fields if _usable(f.name)
         ]
-        fields = [replace(f, has_default=False) for f in type_.fields]  # Python must give them all
-        scope.lines.append(f"def __init__({self._parameters(fields, True)}) -> None: ...")
+        scope.lines.append(f"def __init__({self._parameters(type_.fields, True)}) -> None: ...")
 
     def _function(self, path: Path, overloads: Sequence[sig.Function]) -> None:
         lines = self._scope(path[:-1]).lines

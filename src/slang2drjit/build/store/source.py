@@ -36,6 +36,7 @@ PRODUCTS = {
     "function": ("functions", "build_function"),
     "defaults": ("functions", "build_defaults"),
     "constant": ("functions", "build_constant"),
+    "initial_values": ("functions", "build_initial_values"),
     "instance": ("functions", "build_instance"),
 }
 _COMPILER = ("model", "ir", "autodiff", "frontend", "targets", "build")

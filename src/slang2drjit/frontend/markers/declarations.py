@@ -53,6 +53,9 @@ class Scope:
     attributes: list[Attribute] = field(default_factory=list)
     no_diff: set[str] = field(default_factory=set)  # its variables that are marked so
     members: dict[str, str] = field(default_factory=dict)  # from [DerivativeMember]
+    visibility: str = ""
+    # From its type to its `;`, each declaration of fields that has an initial value.
+    initialised: list[tuple[int, int]] = field(default_factory=list)
 
     @property
     def is_type(self) -> bool:
@@ -166,6 +169,8 @@ class Declarations:
                 self.functions.append(found)
         else:
             self._variables(spelled, found, scope)
+            if "=" in spelled and "static" not in found.modifiers and spelled[0] != "typealias":
+                scope.initialised.append((rest[0], last))
 
     def text(self, start: int, end: int) -> str:
         return self.outline.one_line(start, end).strip()
@@ -201,6 +206,7 @@ class Declarations:
         bases = [word for word in words[cut:] if word.isidentifier()]
         line = self.outline.line(rest[min(1, len(rest) - 1)])
         self.scopes.append(Scope(words[0], (*outer.path, *names), line, bases, found.attributes))
+        self.scopes[-1].visibility = found.visibility
         return self.scopes[-1]
 
     def _accessor(

@@ -14,6 +14,7 @@ from ...model.errors import CompileError
 from ...model.signature import ModuleSignature
 from .. import shipped
 from ..expansion import CHANGES_CODE, EXPANDED, PREPARED, expand
+from ..initial_values import with_initial_values
 from ..markers.attributes import without_marks
 from ..markers.edits import HAS_OPERATOR, HAS_RULE, Marking
 from ..markers.fields import Fields
@@ -128,13 +129,23 @@ class Session:
         return dict(marking.texts), marking.fields
 
     def kernel(
-        self, unit: Unit, files: Snapshot, appended: Mapping[str, str], derivative: bool
+        self,
+        unit: Unit,
+        files: Snapshot,
+        appended: Mapping[str, str],
+        derivative: bool,
+        initial: tuple[tuple[str, ...], str] | None = None,
     ) -> tuple[bytes, Fields | None]:
-        """CUDA for the text `appended` to some of the files. With fields, it has markers in it."""
+        """CUDA for the text `appended` to some of the files. With fields, it has markers in it.
+
+        `initial` has a struct and statements for `with_initial_values`.
+        """
         if derivative or _mentions(unit, files, HAS_OPERATOR):
             shown, fields = self._marked(unit, *files.items())
         else:
             shown, fields = self._plain(unit, files), None
+        if initial:
+            shown = {p: text and with_initial_values(text, *initial) for p, text in shown.items()}
         has_rules = fields and any("s2d_has_rules" in text for text in filter(None, shown.values()))
         appended = {
             p: t.replace(RULES_HERE, ALL_RULES * bool(has_rules)) for p, t in appended.items()

@@ -48,7 +48,7 @@ def splitter(title: str, path: str, type_: sig.Type) -> Splitter:
             if isinstance(value, StructValue):
                 if value._slang_type.name not in accepted:
                     raise refuse(value._slang_type.name)
-                value = vars(value)
+                value = {name: getattr(value, name) for name in names}
             elif not isinstance(value, Mapping):
                 raise refuse(describe(value))
             elif unknown := [key for key in value if key not in names]:

@@ -1,5 +1,6 @@
 """What the functions of one module share."""
 
+import functools
 import json
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -17,7 +18,8 @@ class Library:
         self.classes: dict[str, type] = {}  # by Slang name
 
     def declare(self, declaration: sig.TypeDeclaration) -> type:
-        cls = python_class(declaration, self.options.backend, self.struct_class)
+        initial = functools.partial(self._initial_values, declaration.type)
+        cls = python_class(declaration, self.options.backend, self.struct_class, initial)
         return self.classes.setdefault(declaration.type.name, cls)
 
     def struct_class(self, type_: sig.Struct) -> type:
@@ -29,6 +31,11 @@ class Library:
         """Plain Python values, from a product that lists their scalars."""
         scalars = iter(json.loads(self.store.fetch(product, subject)))
         return [self._plain(type_, scalars) for type_ in types]
+
+    def _initial_values(self, struct: Any) -> dict[str, Any]:
+        fields = {field.name: field.type for field in struct.fields if field.has_default}
+        values = self.evaluate("initial_values", struct, list(fields.values())) if fields else []
+        return dict(zip(fields, values, strict=True))
 
     def _plain(self, type_: sig.Type, scalars: Iterator[Any]) -> Any:
         if isinstance(type_, sig.Struct):

@@ -17,12 +17,16 @@ class StructValue:
     """A struct's fields, as they were given. The parameter that it is passed to converts them."""
 
     _slang_type: ClassVar[sig.Struct]
+    _initial_values: ClassVar[Any]  # returns a dict of the fields that have one
 
     def __init__(self, /, *values: Any, **named: Any) -> None:
         names = [field.name for field in self._slang_type.fields]
-        if not named and len(values) in (0, len(names)):
-            # Dr.Jit makes a PyTree empty, and then fills it.
-            vars(self).update(zip(names, values or [None] * len(names), strict=True))
+        if not named and len(values) == len(names):
+            vars(self).update(zip(names, values, strict=True))
+            return
+        if not named and not values:
+            # Dr.Jit makes a PyTree empty and then fills it, which must not start a build.
+            vars(self).update({f.name: None for f in self._slang_type.fields if not f.has_default})
             return
         title = f"{type(self).__name__}()"
         if len(values) > len(names):
@@ -34,10 +38,17 @@ class StructValue:
             if name in given:
                 raise ArgumentError(f"{title} got two values for the field '{name}'.")
             given[name] = value
-        for name in names:
-            if name not in given:
-                raise ArgumentError(f"{title} is missing the field '{name}'.")
-            vars(self)[name] = given[name]
+        for field in self._slang_type.fields:
+            if field.name not in given and not field.has_default:
+                raise ArgumentError(f"{title} is missing the field '{field.name}'.")
+        initial = self._initial_values() if len(given) < len(names) else {}
+        vars(self).update({name: given.get(name, initial.get(name)) for name in names})
+
+    def __getattr__(self, name: str) -> Any:
+        """A field that has not been set has its initial value."""
+        if any(field.name == name and field.has_default for field in self._slang_type.fields):
+            return vars(self).setdefault(name, self._initial_values()[name])
+        raise AttributeError(f"{type(self).__name__} has no field or method '{name}'.")
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in vars(self):
@@ -85,7 +96,10 @@ def drjit_type(type_: sig.Type, family: Any) -> Any:
 
 
 def python_class(
-    declaration: sig.TypeDeclaration, backend: str | None, classes: Callable[[sig.Struct], type]
+    declaration: sig.TypeDeclaration,
+    backend: str | None,
+    classes: Callable[[sig.Struct], type],
+    initial_values: Callable[[], dict[str, Any]],
 ) -> type:
     """`classes` gives those of nested structs."""
     type_ = declaration.type
@@ -107,6 +121,7 @@ def python_class(
         }
 
     members = {"_slang_type": type_, "DRJIT_STRUCT": _FieldTypes(field_types)}
+    members["_initial_values"] = staticmethod(initial_values)
     return type(declaration.name, (StructValue,), members)
 
 
