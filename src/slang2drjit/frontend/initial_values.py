@@ -4,7 +4,7 @@ A default constructor would not do: a struct that holds a view has none, and its
 overwrite them. So the declarations are copied into a static method, as local variables.
 """
 
-from .markers.declarations import Declarations
+from .declarations import Declarations
 
 METHOD = "s2d_initial_values"
 
