@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from ..frontend.initial_values import METHOD
 from ..model import signature as sig
 from ..model.abi import Mode
 from ..model.errors import CompileError, UnsupportedCapability
@@ -47,11 +48,26 @@ def flat_function(
 def build_constant(source: Source, constant: sig.Constant) -> bytes:
     """The scalars of a `static const`, as JSON."""
     with refusing_by_name(constant):
-        reader = _reader(source, constant, caller.kept([_name(constant)]))
-        lowering = reader.lowering(False)
-        lowering.run(reader.entry, [])
-        outputs = list(lowering.kept[caller.FIRST_OUTPUT].leaves)
-        return json.dumps(evaluate(lowering.finish([], outputs, reader.entry, []))).encode()
+        return _kept_scalars(_reader(source, constant, caller.kept([_name(constant)])), 1)
+
+
+def build_initial_values(source: Source, struct: sig.Struct) -> bytes:
+    """The scalars of the fields that have an initial value, as JSON."""
+    names = [field.name for field in struct.fields if field.has_default]
+    subject = sig.Constant(struct.name, (), struct, None, sig.Location(source.path, 1), source.path)
+    call = caller.write_entry(subject, [f"{struct.name}.{METHOD}();"], for_shader=False)
+    initial = tuple(re.sub("<.*>", "", struct.name).split(".")), " ".join(caller.kept(names))
+    with refusing_by_name(subject):
+        code, fields = source.slang(struct.name, "kernel", {source.path: call}, True, initial)
+        reader = Reader(code.decode(errors="surrogateescape"), source.files.keys(), fields, False)
+        return _kept_scalars(reader, len(names))
+
+
+def _kept_scalars(reader: Reader, count: int) -> bytes:
+    lowering = reader.lowering(False)
+    lowering.run(reader.entry, [])
+    outputs = [x for k in range(count) for x in lowering.kept[caller.FIRST_OUTPUT + k].leaves]
+    return json.dumps(evaluate(lowering.finish([], outputs, reader.entry, []))).encode()
 
 
 def build_defaults(source: Source, function: sig.Function) -> bytes:
@@ -127,5 +143,6 @@ PRODUCTS: dict[str, Callable[..., bytes]] = {
     "function_cuda": build_function_cuda,
     "defaults": build_defaults,
     "constant": build_constant,
+    "initial_values": build_initial_values,
     "instance": build_instance,
 }
