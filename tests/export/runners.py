@@ -115,6 +115,11 @@ def glsl_through_glslang(folder, buffers, groups):
     return _on_vulkan(folder / "glsl.spv", buffers, groups)
 
 
+def hlsl_through_glslang(folder, buffers, groups):
+    call("glslang", "-V", "-D", "-S", "comp", "-e", "main", folder / "shader.hlsl", "-o", folder / "hlsl.spv")
+    return _on_vulkan(folder / "hlsl.spv", buffers, groups)
+
+
 def hlsl_through_dxc(folder, buffers, groups):
     """It is compiled for Direct3D too, where nothing here could run it."""
     words = "dxc", "-T", "cs_6_0", "-WX", folder / "shader.hlsl", "-Fo"

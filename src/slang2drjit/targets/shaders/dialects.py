@@ -7,7 +7,7 @@ function, $name is the function's name, and `file.py` fills in the rest.
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-_CALLS = "abs floor ceil trunc sqrt exp exp2 log log2 sin cos tan sinh cosh tanh atan"
+_CALLS = "abs floor ceil trunc sqrt exp exp2 log log2 sinh cosh tanh atan"
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "quotient": "/", "modulo": "%"}
 _INFIX |= {"and": "&", "or": "|", "xor": "^", "shl": "<<", "shr": ">>"}
 _INFIX |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "and bool": "&&", "or bool": "||"}

@@ -10,7 +10,8 @@ from ..drjit.flat import Flat
 from ..drjit.limits import Refusal
 
 # How the front end spells these.
-_START, _MOVED, _ELEMENT = re.compile(r"\(@0@\)\.data_ptr<.*>\(\)"), "(@0@ + @1@)", "(@0@)[@1@]"
+_START = re.compile(r"\(@0@\)\.data_ptr<.*>\(\)")
+_MOVED, _ELEMENTS = "(@0@ + @1@)", ("(*@0@)", "(@0@)[@1@]")
 _HANDLE = re.compile(r"\(RWStructuredBuffer<.*>\(s2d_memory<")
 
 
@@ -58,9 +59,8 @@ class _Indexer(Copier):
             self.values[old] = constant("u32", 0)
         elif old.op == "text" and old.data == _MOVED and old.type.endswith("*"):
             self.values[old] = build("add", args[0], build.cast(args[1], "u32"))
-        elif old.op == "read" and old.data == _ELEMENT:
-            at = build("add", args[0], build.cast(args[1], "u32"))
-            view = self._view(old)
+        elif old.op == "read" and old.data in _ELEMENTS:
+            view, at = self._view(old), build.total("add", [build.cast(x, "u32") for x in args])
             self.values[old] = build("view_load", view, NO_VIEW, at, type=old.type, data="")
         elif old.op == "alloc":
             self.values[old] = build.alloc(_held(old.type), old.data)

@@ -8,7 +8,7 @@ from ...ir.nodes import FLOATS, INTEGERS, Value, constant
 from ..drjit.limits import Refusal
 
 _SIGN, _INFINITY = 1 << 31, 0x7F800000
-_TURN_HIGH = 6.28125  # 2 pi in so few bits that a multiple of it is exact
+_PI_HIGH = 3.140625  # pi in so few bits that a multiple of it is exact
 # All that HLSL does in 64 bits. It would quietly take the sine of a double as a float.
 _IN_64_BITS = """add sub mul div neg fma quotient modulo and or xor not shl shr eq ne lt le select
     cast abs min max fmin fmax""".split()  # noqa: SIM905
@@ -84,14 +84,17 @@ def _power(b: Builder, x: Value, y: Value) -> Value:
     return b("select", b("lt", x, 0), negative, result)
 
 
-def _periodic(name: str) -> Callable[[Builder, Value], Value]:
-    """Shaders promise nothing beyond half a turn."""
-
-    def formula(b: Builder, x: Value) -> Value:
-        turns = b("rint", b("mul", x, 1 / math.tau))
-        return b(name, b("fma", turns, _TURN_HIGH - math.tau, b("fma", turns, -_TURN_HIGH, x)))
-
-    return formula
+def _sine(b: Builder, x: Value, shift: float = 0) -> Value:
+    """Of x + shift * pi. WebGPU and Vulkan allow theirs an error of 5e-4, and more past pi."""
+    half_turns = b("rint", b("fma", x, 1 / math.pi, shift))
+    whole = b("sub", half_turns, shift) if shift else half_turns
+    rest = b("fma", whole, _PI_HIGH - math.pi, b("fma", whole, -_PI_HIGH, x))
+    is_even = b("eq", b("floor", half := b("mul", half_turns, 0.5)), half)
+    rest = b("select", is_even, rest, b("neg", rest))
+    square, series = b("mul", rest, rest), constant(x.type, -1 / math.factorial(11))
+    for k in reversed(range(5)):
+        series = b("fma", series, square, (-1) ** k / math.factorial(2 * k + 1))
+    return b("mul", rest, series)
 
 
 def _other_side(b: Builder, x: Value) -> Value:
@@ -129,11 +132,13 @@ def _of_word(name: str) -> Callable[[Builder, Value], Value]:
 
 
 _FORMULAS: dict[str, Callable[..., Value]] = {
-    **{name: _periodic(name) for name in ("sin", "cos", "tan")},
     **{name: _shift(name) for name in ("shl", "shr")},
     **{name: _of_word(name) for name in ("popcount", "reverse", "leading_zeros")},
     **{"eq": _equal, "pow": _power, "atan2": _atan2, "asinh": _asinh},
     **{"quotient": _quotient, "modulo": _modulo},
+    "sin": _sine,
+    "cos": lambda b, x: _sine(b, x, 0.5),
+    "tan": lambda b, x: b("div", _sine(b, x), _sine(b, x, 0.5)),
     "neg": lambda b, x: b("sub", 0, x) if x.type in INTEGERS else b("neg", x),
     "trailing_zeros": lambda b, x: computed(
         b, "popcount", x.type, b("and", b("not", x), b("sub", x, 1))
