@@ -49,9 +49,10 @@ def positive(text):
     return int(text)
 
 
-def parser(description, output):
+def parser(description, output, takes_image=True):
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("image", nargs="?", type=open_picture, help="default: a landscape")
+    if takes_image:
+        parser.add_argument("image", nargs="?", type=open_picture, help="default: a landscape")
     parser.add_argument("-o", "--output", type=Path, default=Path("out") / output)
     parser.add_argument("--backend", choices=["cuda", "llvm"], help="default: the GPU, if any")
     return parser

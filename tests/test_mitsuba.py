@@ -400,9 +400,8 @@ UNFIT = [
     ("sample", "float3 sample(float3 a, out int pdf) { pdf = 1; return a; }", "as int, not float"),
     ("sample", "bool sample(float3 a) { return true; }", "gives no direction"),
     ("sample", "float3 sample(float3 a, out bool delta) { delta = true; return a; }", "no delta"),
-    ("field", "float k; float4 q;", "field 'q' is float4"),
-    ("field", "float k; Texture2D<float3> t;", "no Slang texture or sampler"),
-    ("field", "float k; SamplerState s;", "no Slang texture or sampler"),
+    ("eval", "float4 eval(float3 a, float3 b) { return 1; }", "takes no wavelengths"),
+    ("field", "float k; float* q;", "field 'q' is Ptr<float>"),
     ("field", "float k; float id;", "Mitsuba has taken the name 'id'"),
 ]
 
@@ -441,11 +440,14 @@ def test_arguments_that_do_not_fit():
             register(struct, flags)
 
 
-def test_other_variants_are_refused(backend):
-    for name in ("scalar_rgb", f"{backend}_ad_spectral"):
-        mi.set_variant(name)
-        with pytest.raises(UnsupportedCapability, match=f"current one is {name}"):
-            register("Diffuse")
+def test_a_scalar_variant_is_refused():
+    register("Diffuse")
+    mi.set_variant("scalar_rgb")
+    reason = "part of a Dr.Jit kernel. The current one is scalar_rgb"
+    with pytest.raises(UnsupportedCapability, match=reason):
+        register("Diffuse")
+    with pytest.raises(RuntimeError, match=reason):
+        mi.load_dict({"type": "slang", "reflectance": 1})
 
 
 def test_mitsuba_is_optional():

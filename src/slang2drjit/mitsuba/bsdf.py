@@ -1,144 +1,198 @@
-"""Read a Slang struct as a BSDF: what its fields are, and how to call each of its methods."""
+"""A BSDF.
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+Mitsuba traces these methods again for every render, a dozen times for a gradient, and on a GPU that
+can take longer than the render. So whatever the flags decide is decided in Python.
+"""
+
+import functools
+import math
+import operator
+from contextlib import suppress
 from typing import Any
 
-from ..model import signature as sig
-from ..model.errors import ArgumentError
-from ..runtime.functions.function import SlangFunction
+import drjit as dr
+import mitsuba as mi
+
+from ..model.errors import ArgumentError, GradientWarning, warn
 from ..runtime.values.structs import StructValue
+from .colours import depolarizing, unpolarized
+from .methods import COLOUR, RANDOM, Form
+from .plugin import Model, with_fields
 
-_SHAPES = {
-    "eval": "float3 eval(float3 wi, float3 wo)",
-    "pdf": "float pdf(float3 wi, float3 wo)",
-    "sample": "float3 sample(float3 wi, float u1, float2 u2)",
-}
-# Any method may ask for these, by name.
-_EXTRAS = {"uv": "float2", "position": "float3", "adjoint": "bool"}
-_RANDOM = {"float": "u1", "float2": "u2", "float3": "u3"}
-# What `sample` can give, and the other names that it goes by.
-_RESULTS = {"wo": ("float3",), "weight": ("float3", "float"), "pdf": ("float",)}
-_RESULTS |= {"eta": ("float",), "delta": ("bool",), "valid": ("bool",)}
-_SYNONYMS = {"wi": "wo", "dir": "wo", "direction": "wo", "isdelta": "delta", "isvalid": "valid"}
-
-
-@dataclass(frozen=True)
-class Method:
-    name: str
-    arguments: dict[str, str]  # the role of each parameter
-    results: dict[str, tuple[int, str]]  # where each role comes back: which output, which field
-
-    def __call__(self, material: StructValue, given: dict[str, Any]) -> dict[str, Any]:
-        named = {name: given[role] for name, role in self.arguments.items()}
-        found = getattr(material, self.name)(**named)
-        found = found if isinstance(found, tuple) else (found,)
-        return {
-            role: getattr(found[i], field) if field else found[i]
-            for role, (i, field) in self.results.items()
-        }
+_PLACE = ("uv", "position", "normal", "tangent")
+_NAMED = (*_PLACE, "adjoint")
+_SAMPLE = {"wo": ("float3",), "weight": COLOUR, "pdf": ("float",), "eta": ("float",)}
+_SAMPLE |= {"delta": ("bool",), "valid": ("bool",)}
+_FORMS = [
+    Form("float3 eval(float3 wi, float3 wo)", {"eval": COLOUR}, ("wi", "wo"), named=_NAMED),
+    Form("float pdf(float3 wi, float3 wo)", {"pdf": ("float",)}, ("wi", "wo"), named=_NAMED),
+    Form("float3 sample(float3 wi, float u1, float2 u2)", _SAMPLE, ("wi",), RANDOM, _NAMED),
+]
+_ALBEDO = Form("float3 albedo()", {"albedo": COLOUR}, named=_PLACE)
+_REFLECTION, _TRANSMISSION = int(mi.BSDFFlags.Reflection), int(mi.BSDFFlags.Transmission)
+_FRONT, _BACK = int(mi.BSDFFlags.FrontSide), int(mi.BSDFFlags.BackSide)
+_ALL_COMPONENTS = 0xFFFFFFFF
 
 
-def fields(struct: sig.Struct, prefix: str = "") -> Iterator[tuple[str, sig.Type]]:
-    """Each property's name and type. Mitsuba allows no dot in a name, so `_` joins nested ones."""
-    for field in struct.fields:
-        if isinstance(field.type, sig.Struct):
-            yield from fields(field.type, f"{prefix}{field.name}_")
-        else:
-            yield prefix + field.name, field.type
+@functools.cache
+def _plugin_class(variant: str) -> type:
+    up, importance = mi.ScalarVector3f(0, 0, 1), mi.TransportMode.Importance
+
+    class SlangBSDF(with_fields(mi.BSDF)):  # type: ignore[misc]
+        def __init__(self, model: BSDFModel, props: Any) -> None:
+            super().__init__(model, props)
+            varies = self._varying or self._takes(*_PLACE)
+            self.m_flags = model.flags | (mi.BSDFFlags.SpatiallyVarying if varies else 0)
+            self.m_components, self._warned = [self.m_flags], set[str]()
+
+        def eval(self, ctx: Any, si: Any, wo: Any, active: Any = True) -> Any:
+            return depolarizing(self._value(*self._prepare(ctx, si, wo, active)))
+
+        def pdf(self, ctx: Any, si: Any, wo: Any, active: Any = True) -> Any:
+            return self._density(*self._prepare(ctx, si, wo, active))
+
+        def eval_pdf(self, ctx: Any, si: Any, wo: Any, active: Any = True) -> Any:
+            prepared = self._prepare(ctx, si, wo, active)
+            return depolarizing(self._value(*prepared)), self._density(*prepared)
+
+        def eval_diffuse_reflectance(self, si: Any, active: Any = True) -> Any:
+            if "albedo" not in self._methods:
+                return self.eval(mi.BSDFContext(), si, mi.Vector3f(up), active) * math.pi
+            albedo = self._methods["albedo"](self._fields(si, active), si, {})["albedo"]
+            return depolarizing(unpolarized(albedo, si) & active)
+
+        def sample(self, ctx: Any, si: Any, u1: Any, u2: Any, active: Any = True) -> Any:
+            model, method, wi = self._model, self._methods["sample"], si.wi
+            fields, active = self._fields(si, active), self._faces(wi.z) & active
+            u1, u2 = mi.Float(u1), mi.Point2f(u2)
+            given = {"wi": dr.select(active, wi, up), "adjoint": ctx.mode == importance}
+            random = {"u1": u1, "u2": u2, "u3": (*u2, u1)}
+            # As Mitsuba's integrators assume, a smooth lobe's sample stays put as fields change.
+            got = method(fields, si, given | random, detached=not model.delta)
+            # Given a tracked direction, `path` would also take a delta lobe's weight from `eval`.
+            wo = mi.Vector3f(dr.detach(got["wo"]) if model.delta and model.smooth else got["wo"])
+            lobes = _wanted(ctx) & (model.smooth | model.delta)
+            if "delta" in got:
+                lobe = dr.select(got["delta"], mi.UInt32(model.delta), model.smooth) & lobes
+            else:
+                lobe = mi.UInt32(lobes)
+            if lobes & _REFLECTION and lobes & _TRANSMISSION:
+                lobe &= dr.select(wi.z * wo.z > 0, mi.UInt32(_REFLECTION), _TRANSMISSION)
+            active &= self._leads(wi.z, wo.z, lobes) & (lobe != 0)
+            if "valid" in got:
+                active &= got["valid"]
+
+            weight = unpolarized(got["weight"], si) if "weight" in got else None
+            if model.smooth:
+                is_smooth = active & ~got["delta"] if "delta" in got else active
+                smooth = fields, si, given | {"wo": dr.select(is_smooth, wo, up)}, is_smooth
+                pdf = dr.detach(got["pdf"]) if "pdf" in got else self._density(*smooth)
+                weight = self._weight(weight, pdf, smooth, got.get("delta"))
+            else:
+                pdf = dr.detach(got.get("pdf", mi.Float(1)))
+            active &= pdf > 0
+            result = mi.BSDFSample3f(wo)
+            result.pdf, result.sampled_type, result.sampled_component = pdf & active, lobe, 0
+            if "eta" in got:
+                result.eta = got["eta"]
+            return result, depolarizing(weight & active)
+
+        def _weight(self, own: Any, pdf: Any, smooth: tuple[Any, ...], delta: Any) -> Any:
+            """A smooth lobe's gradient is that of `eval`, whatever `sample` gives as its weight."""
+            fields, si, *_ = smooth
+            is_rgb_guess = self._methods["eval"].is_spectral > self._methods["sample"].is_spectral
+            if own is not None and not is_rgb_guess and not dr.grad_enabled(fields, si):
+                return own
+            ratio = self._value(*smooth) / dr.select(pdf > 0, pdf, 1)
+            if own is not None and not is_rgb_guess:
+                ratio = dr.detach(own) + (ratio - dr.detach(ratio))
+            return ratio if delta is None else dr.select(delta, own, ratio)
+
+        def _prepare(self, ctx: Any, si: Any, wo: Any, active: Any) -> tuple[Any, ...]:
+            wi, wo = si.wi, mi.Vector3f(wo)
+            fields, lobes = self._fields(si, active), _wanted(ctx) & self._model.smooth
+            active = self._faces(wi.z) & self._leads(wi.z, wo.z, lobes) & active
+            # Lanes whose result is dropped still run, and must not index a table below the horizon.
+            given = {"wi": dr.select(active, wi, up), "wo": dr.select(active, wo, up)}
+            given["adjoint"] = ctx.mode == importance
+            return fields, si, given, active
+
+        def _value(self, fields: Any, si: Any, given: Any, active: Any) -> Any:
+            if not self._model.smooth:
+                return mi.UnpolarizedSpectrum(0)
+            return unpolarized(self._methods["eval"](fields, si, given)["eval"], si) & active
+
+        def _density(self, fields: Any, si: Any, given: Any, active: Any) -> Any:
+            if not self._model.smooth:
+                return mi.Float(0)
+            return self._methods["pdf"](fields, si, given, detached=True)["pdf"] & active
+
+        def _fields(self, si: Any, active: Any) -> list[Any]:
+            fields, model = self._leaves(si, active), self._model
+            for key in self._tracked() if model.delta and dr.grad_enabled(fields) else ():
+                if key not in self._warned:
+                    self._warned.add(key)
+                    warn(
+                        f"{model.title} has a delta lobe, through which 'prb' gives the "
+                        f"tracked field '{key}' no gradient. Use 'path', or a rough lobe.",
+                        GradientWarning,
+                    )
+            return fields
+
+        def _faces(self, height: Any) -> Any:
+            sides = self._model.flags & (_FRONT | _BACK)
+            return _has_sign(height, sides & _FRONT, sides & _BACK)
+
+        def _leads(self, wi_z: Any, wo_z: Any, lobes: int) -> Any:
+            """Whether one of `lobes` can go from a side that the BSDF has to that of `wo`."""
+            side = wi_z * wo_z if self._model.flags & _BACK else wo_z
+            return _has_sign(side, lobes & _REFLECTION, lobes & _TRANSMISSION)
+
+    return SlangBSDF
 
 
-def assemble(struct: sig.Struct, values: Iterator[Any]) -> dict[str, Any]:
-    """The reverse of `fields`."""
-    return {
-        f.name: assemble(f.type, values) if isinstance(f.type, sig.Struct) else next(values)
-        for f in struct.fields
-    }
+def _has_sign(x: Any, positive: int, negative: int) -> Any:
+    if positive and negative:
+        return (x > 0) | (x < 0)  # LLVM 19 concludes from `abs(x) > 0` that x is positive
+    return x > 0 if positive else x < 0 if negative else mi.Bool(False)
 
 
-def find_method(cls: type[StructValue], name: str) -> Method:
-    struct, function = cls._slang_type.name, getattr(cls, name, None)
-    if not isinstance(function, SlangFunction) or not function._declared:
-        problem = "generic" if isinstance(function, SlangFunction) else "missing"
+def _wanted(ctx: Any) -> int:
+    return ctx.type_mask if ctx.component in (0, _ALL_COMPONENTS) else 0
+
+
+class BSDFModel(Model):
+    kind, plugin_class = "a BSDF", _plugin_class
+
+    def __init__(self, name: str, cls: type[StructValue], flags: Any) -> None:
+        self.flags = _complete(flags)
+        self.smooth = self.flags & int(mi.BSDFFlags.Smooth)
+        self.delta = self.flags & int(mi.BSDFFlags.Delta)
+        super().__init__(name, cls, _FORMS if self.smooth else _FORMS[2:])
+        with suppress(ArgumentError):  # an `albedo` of another shape is a helper of the struct's
+            self.add(_ALBEDO)
+        for sample in self.overloads["sample"]:
+            gives = sample.results.keys()
+            if self.delta and "weight" not in gives:
+                raise self.unfit("it has a delta lobe, so sample() must give a 'weight'", sample)
+            if self.delta and self.smooth and not {"delta", "pdf"} <= gives:
+                problem = "it has smooth and delta lobes, so sample() must give 'pdf' and a bool"
+                raise self.unfit(f"{problem} 'delta'", sample)
+            if "delta" in gives and not self.delta:
+                raise self.unfit("sample() gives 'delta', but flags name no delta lobe", sample)
+
+
+def _complete(flags: Any) -> int:
+    kind = mi.BSDFFlags
+    try:
+        flags = operator.index(kind.GlossyReflection if flags is None else flags)
+    except TypeError:
+        raise ArgumentError(f"registerBSDF: flags must be mi.BSDFFlags, not {flags!r}.") from None
+    if not flags & kind.All or flags & (kind.Null | kind.Delta1D) or flags < 0:
         raise ArgumentError(
-            f"{struct} cannot be a BSDF: its method '{name}' is {problem}. Declare {_SHAPES[name]}."
+            "registerBSDF: flags must name the BSDF's lobes, which are diffuse, glossy or delta, "
+            "as mi.BSDFFlags.GlossyReflection does."
         )
-    problems = []
-    for declared in function._declared:
-        try:
-            return Method(name, _arguments(declared), _results(declared))
-        except ArgumentError as error:
-            problems.append(f"{declared.location}: {declared.full_name}() {error}.")
-    raise ArgumentError(
-        f"{struct} cannot be a BSDF: {' '.join(problems)} "
-        f"Declare {_SHAPES[name]}, or another of the forms in docs/mitsuba.md."
-    )
-
-
-def _arguments(function: sig.Function) -> dict[str, str]:
-    """Directions go by position, since renderers disagree on which of them is called `wi`."""
-    roles: dict[str, str] = {}
-    directions = ["wi"] if function.name == "sample" else ["wi", "wo"]
-    for p in function.parameters:
-        if p.name == "this" or p.direction == "out":
-            continue
-        if p.direction == "inout":
-            raise ArgumentError(f"has an inout parameter, '{p.name}'")
-        role = _RANDOM.get(p.type.name) if function.name == "sample" else None
-        if _EXTRAS.get(p.name) == p.type.name:
-            roles[p.name] = p.name
-        elif directions and p.type.name == "float3":
-            roles[p.name] = directions.pop(0)
-        elif p.has_default:
-            continue
-        elif role and {role, "u3"}.isdisjoint(roles.values()):
-            if role == "u3" and {"u1", "u2"} & set(roles.values()):
-                raise ArgumentError("takes more than the three random numbers that Mitsuba draws")
-            roles[p.name] = role
-        else:
-            raise ArgumentError(f"takes {p.type.name} {p.name}, for which Mitsuba has no value")
-    if directions:
-        raise ArgumentError(f"has no float3 parameter for the direction {directions[0]}")
-    if function.name == "sample" and "uv" in roles and not {"u2", "u3"} & set(roles.values()):
-        raise ArgumentError(
-            "takes 'uv', which would be the texture coordinates, but no other float2 for the "
-            "random numbers"
-        )
-    return roles
-
-
-def _results(function: sig.Function) -> dict[str, tuple[int, str]]:
-    result, written = function.result, [p for p in function.parameters if p.direction == "out"]
-    if function.name != "sample":
-        allowed = _RESULTS["pdf" if function.name == "pdf" else "weight"]
-        if not result or result.name not in allowed:
-            got = result.name if result else "nothing"
-            raise ArgumentError(f"returns {got}, not {' or '.join(allowed)}")
-        return {function.name: (0, "")}
-
-    roles: dict[str, tuple[int, str]] = {}
-
-    def add(name: str, type_: sig.Type, output: int, field: str = "") -> None:
-        if isinstance(type_, sig.Struct) and not field:
-            for member in type_.fields:
-                add(member.name, member.type, output, member.name)
-            return
-        role = name.lower().replace("_", "")
-        role = _SYNONYMS.get(role, role)
-        if role not in _RESULTS:
-            raise ArgumentError(f"gives '{name}', which is none of {', '.join(_RESULTS)}")
-        if type_.name not in _RESULTS[role]:
-            raise ArgumentError(f"gives '{name}' as {type_.name}, not {_RESULTS[role][0]}")
-        if roles.setdefault(role, (output, field)) != (output, field):
-            raise ArgumentError(f"gives '{role}' twice")
-
-    for output, p in enumerate(written, bool(result)):
-        add(p.name, p.type, output)
-    if result:
-        unnamed = {"bool": "valid", "float3": "weight" if "wo" in roles else "wo"}
-        if not isinstance(result, sig.Struct) and result.name not in unnamed:
-            raise ArgumentError(f"returns {result.name}, not float3, bool or a struct")
-        add(unnamed.get(result.name, ""), result, 0)
-    if "wo" not in roles:
-        raise ArgumentError("gives no direction 'wo'")
-    return roles
+    if not flags & (_FRONT | _BACK):
+        flags |= _FRONT | (_BACK if flags & _TRANSMISSION else 0)
+    return int(flags)

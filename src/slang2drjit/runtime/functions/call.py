@@ -46,9 +46,13 @@ class Overload:
 
     def bind(self, positional: Sequence[Any], named: dict[str, Any]) -> tuple[list[Any], Binding]:
         if named or len(positional) != len(self._splitters):
-            positional = in_order(self.function, positional, named, self._default)
-        found: list[Any] = []
-        for split, value in zip(self._splitters, positional, strict=True):
+            positional = in_order(self.function, positional, named, self.default)
+        return self.bind_rest(None, positional)
+
+    def bind_rest(self, first: list[Any] | None, rest: Sequence[Any]) -> tuple[list[Any], Binding]:
+        """`first` has the leaves of the first parameter, if the caller has taken it apart."""
+        found: list[Any] = [*(first or ())]
+        for split, value in zip(self._splitters[first is not None :], rest, strict=True):
             split(value, found)
         key = tuple(map(type, found))
         binding = self._bindings.get(key) or self._bindings.setdefault(key, self._binding(found))
@@ -56,7 +60,7 @@ class Overload:
             found[i] = convert(found[i])
         return found, binding
 
-    def _default(self, name: str) -> Any:
+    def default(self, name: str) -> Any:
         return self._defaults[name]
 
     @functools.cached_property
@@ -75,8 +79,8 @@ class Overload:
         joiners = [arguments.joiner(v.type, family, classes) for v in outputs(self.function)]
         return Binding(family, [(i, c) for i, c in enumerate(converters) if c], joiners, exact)
 
-    def call(self, values: list[Any], binding: Binding) -> list[Any]:
-        """The result, then each `out` and `inout` parameter."""
+    def call(self, values: list[Any], binding: Binding, detached: bool = False) -> list[Any]:
+        """The result, then each `out` and `inout` parameter. If `detached`, none is tracked."""
         arrays = [x for x in values if type(x) is not View] if self._has_views else values
         widths = list(map(len, arrays))
         distinct = set(widths) - {1}
@@ -86,6 +90,11 @@ class Overload:
         widest = arrays[widths.index(width)] if arrays else None
         if width == 0:
             results = [getattr(binding.family, TYPE_NAMES[x])() for x in self._result_kinds]
+        elif detached:
+            if dr.grad_enabled(arrays):
+                values = [x if type(x) is View else dr.detach(x) for x in values]
+                widest = dr.detach(widest)
+            results = self._run("primal", Trace(binding.family, widest), values, [])
         elif self._has_views or dr.grad_enabled(arrays):
             results = self._differentiable(values, binding.family, widest)
         else:
