@@ -91,6 +91,10 @@ def main():
     pictures.save(options.output, *(render(bsdf, options.size, 48) for bsdf in bsdfs))
     print(f"Start, fit and target: {options.output}")
 
+    folder = options.output.with_name(f"{options.output.stem}_export")
+    slang2drjit.export(neural_material(found).eval, folder, preview="material")
+    print(f"Shaders for an engine, and a live preview: {folder / 'index.html'}")
+
 
 if __name__ == "__main__":
     main()

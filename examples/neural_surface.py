@@ -111,6 +111,10 @@ def main():
     pictures.save(options.output, *views)
     print(f"Start, fit and target, from a new viewpoint: {options.output}")
 
+    folder = options.output.with_name(f"{options.output.stem}_export")
+    slang2drjit.export(found.distance, folder, preview="surface")
+    print(f"Shaders for an engine, and a live preview: {folder / 'index.html'}")
+
 
 if __name__ == "__main__":
     main()

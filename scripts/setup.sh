@@ -9,7 +9,8 @@ say() { printf '%s\n' "$*" >&2; }
 has() { command -v "$1" >/dev/null; }
 has_gpu() { has nvidia-smi && nvidia-smi -L 2>/dev/null | grep '^GPU' >/dev/null; }
 
-# Installs the first of the named Debian packages that exists. Never asks for a password.
+# Installs the first of the named Debian packages that exists. A name may be a list with spaces.
+# Never asks for a password.
 apt_install() {
   local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq) package
   has apt-get || return 1
@@ -19,9 +20,9 @@ apt_install() {
   fi
   "${apt[@]}" update >&2 || true
   for package; do
-    if apt-cache show "$package" >/dev/null 2>&1; then
+    if apt-cache show $package >/dev/null 2>&1; then
       say "Installing $package with apt-get"
-      "${apt[@]}" install -y --no-install-recommends "$package" >/dev/null && return
+      "${apt[@]}" install -y --no-install-recommends $package >/dev/null && return
     fi
   done
   return 1
@@ -71,11 +72,12 @@ find_llvm() {
 }
 
 conda_install() {
-  local tool
+  local tool folder=$1
+  shift
   for tool in micromamba mamba conda; do
     if has $tool; then
-      say "Installing conda-forge's $1 into .llvm"
-      $tool create -y -q -p "$root/.llvm" --override-channels -c conda-forge "$1" >&2 && return
+      say "Installing conda-forge's $* into $folder"
+      $tool create -y -q -p "$root/$folder" --override-channels -c conda-forge "$@" >&2 && return
     fi
   done
   return 1
@@ -85,12 +87,26 @@ provide_llvm() {
   find_llvm && return
   if [ -z "${SLANG2DRJIT_PYTHON:-}" ]; then
     apt_install libllvm19 libllvm20 libllvm21 libllvm22 && find_llvm && return
-    conda_install libllvm19 && find_llvm && return
+    conda_install .llvm libllvm19 && find_llvm && return
   fi
   say "Dr.Jit needs LLVM 19 or later to run on the CPU. Run: sudo apt-get install libllvm19"
   has_gpu || exit 1
   say "Going on with the GPU alone."
   export SLANG2DRJIT_TEST_BACKENDS=cuda
+}
+
+# For the export lane. Debian 12's Mesa is too old for SlangPy, and its spirv-val for Slang.
+provide_graphics() {
+  local folder=$root/.graphics debian="chromium libvulkan1 xdotool xvfb"
+  if [ -z "${SLANG2DRJIT_PYTHON:-}" ]; then
+    dpkg -s $debian >/dev/null 2>&1 || apt_install "$debian" || say "Install these: $debian"
+    [ -d "$folder" ] || conda_install .graphics "mesa-lavapipe>=26" glslang spirv-tools ||
+      say "The export lane needs micromamba or conda, to install Mesa, glslang and spirv-val."
+  fi
+  if [ -d "$folder" ]; then
+    export PATH=$folder/bin:$PATH
+    export VK_ICD_FILENAMES=$folder/share/vulkan/icd.d/lvp_icd.$(uname -m).json
+  fi
 }
 
 set_up() {

@@ -47,7 +47,9 @@ def material(ad, rng):
 
 
 def sdf(ad, rng):
-    balls = ad.TensorXf(np.column_stack([rng.uniform(-0.5, 0.5, (40, 3)), rng.uniform(0.1, 0.2, 40)]))
+    balls = ad.TensorXf(
+        np.column_stack([rng.uniform(-0.5, 0.5, (40, 3)), rng.uniform(0.1, 0.2, 40)])
+    )
     return example("sdf").Blobs(balls).distance, {"p": rng.uniform(-1, 1, (3, ROWS))}
 
 

@@ -30,4 +30,6 @@ def browser():
 
     own = {name: value for name, value in os.environ.items() if not name.startswith("VK_")}
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_WEBGPU, env=own)
+        yield playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=_WEBGPU, env=own
+        )

@@ -25,7 +25,9 @@ def run(dispatch, folder, inputs):
     layout, count = layout_of(folder), np.shape(next(iter(inputs.values()), [0]))[-1]
     rows = np.zeros((count, max(layout["inputs"]["stride"] // 4, 1)), np.uint32)
     for field, place, dtype in _places(layout["inputs"]):
-        rows[:, place] = np.asarray(inputs[field["name"]], dtype).view(np.uint32).reshape(-1, count).T
+        rows[:, place] = (
+            np.asarray(inputs[field["name"]], dtype).view(np.uint32).reshape(-1, count).T
+        )
     spare = SPARE * bool(inputs)
     blank = np.full((count + spare, layout["outputs"]["stride"] // 4), UNTOUCHED, np.uint32)
     buffers = (folder / "data.bin").read_bytes(), rows.tobytes(), blank.tobytes()
@@ -39,16 +41,15 @@ def run(dispatch, folder, inputs):
 
 
 @functools.cache
-def _wgpu_device():
+def wgpu_device():
     import wgpu
 
     return wgpu.gpu.request_adapter_sync().request_device_sync()
 
 
-def wgsl_in_wgpu(folder, buffers, groups, more="", entry_point="main"):
-    """`more` is WGSL that follows the export's."""
-    device, code = _wgpu_device(), (folder / "shader.wgsl").read_text() + more
-    stage = {"module": device.create_shader_module(code=code), "entry_point": entry_point}
+def wgsl_in_wgpu(folder, buffers, groups):
+    device, code = wgpu_device(), (folder / "shader.wgsl").read_text()
+    stage = {"module": device.create_shader_module(code=code), "entry_point": "main"}
     pipeline = device.create_compute_pipeline(layout="auto", compute=stage)
     made = [device.create_buffer_with_data(data=x, usage="STORAGE|COPY_SRC") for x in buffers]
     entries = [{"binding": k, "resource": {"buffer": x}} for k, x in enumerate(made)]
@@ -116,7 +117,18 @@ def glsl_through_glslang(folder, buffers, groups):
 
 
 def hlsl_through_glslang(folder, buffers, groups):
-    call("glslang", "-V", "-D", "-S", "comp", "-e", "main", folder / "shader.hlsl", "-o", folder / "hlsl.spv")
+    call(
+        "glslang",
+        "-V",
+        "-D",
+        "-S",
+        "comp",
+        "-e",
+        "main",
+        folder / "shader.hlsl",
+        "-o",
+        folder / "hlsl.spv",
+    )
     return _on_vulkan(folder / "hlsl.spv", buffers, groups)
 
 

@@ -66,7 +66,9 @@ class View:
 
 
 def _towards(around, above):
-    return np.array([np.cos(above) * np.sin(around), -np.cos(above) * np.cos(around), np.sin(above)])
+    return np.array(
+        [np.cos(above) * np.sin(around), -np.cos(above) * np.cos(around), np.sin(above)]
+    )
 
 
 def _dot(a, b):
@@ -119,9 +121,17 @@ def material(ad, function, view, shadows=False):
     around = np.arctan2(y, x)
     tangent = np.dstack([-np.sin(around), np.cos(around), 0 * z])
     frame = np.stack([tangent, np.cross(normal, tangent), normal], -2)
-    hit = {"normal": normal, "position": normal, "tangent": tangent, "a": _dot(frame, -ray[..., None, :])[..., 0]}
+    hit = {
+        "normal": normal,
+        "position": normal,
+        "tangent": tangent,
+        "a": _dot(frame, -ray[..., None, :])[..., 0],
+    }
     hit["uv"] = np.dstack([around / (2 * np.pi) % 1, np.arccos(np.clip(z, -1, 1)) / np.pi])
-    lights = [(view.key(), key * np.array([3.6, 3.4, 3.1])), (_towards(1.2, 0.25), (0.55, 0.65, 0.85))]
+    lights = [
+        (view.key(), key * np.array([3.6, 3.4, 3.1])),
+        (_towards(1.2, 0.25), (0.55, 0.65, 0.85)),
+    ]
     ball = 0
     for direction, power in [*lights, (_towards(2.7, 0.6), 1.3), (_towards(-0.3, -0.9), 0.3)]:
         value = _called(ad, function, hit | {"b": frame @ direction}, adjoint=False)
@@ -129,7 +139,9 @@ def material(ad, function, view, shadows=False):
 
     sky = np.prod([1 - (x[3] / _length(x[:3] - position)) ** 3 for x in BALLS], 0)
     lit = sky * (np.array([0.07, 0.075, 0.09]) + 0.22 * key * max(view.key()[2], 0))
-    floor = view.backdrop() + np.exp(-0.13 * _length(position[..., :2]) ** 2) * (lit - view.backdrop())
+    floor = view.backdrop() + np.exp(-0.13 * _length(position[..., :2]) ** 2) * (
+        lit - view.backdrop()
+    )
     return np.where(outline, np.nan, _displayed(np.where(is_ball, ball, floor)))
 
 
@@ -137,7 +149,9 @@ def image(ad, function, view, **fixed):
     uv = 0.5 + (view.centred() - view.orbit) / 0.9
     past = np.abs(uv - 0.5).max(-1, keepdims=True) - 0.5
     shown = np.clip(_called(ad, function, {"uv": uv}, **fixed), 0, 1)
-    return np.where(np.abs(past) < 1e-4, np.nan, np.where(past < 0, shown, _displayed(view.backdrop())))
+    return np.where(
+        np.abs(past) < 1e-4, np.nan, np.where(past < 0, shown, _displayed(view.backdrop()))
+    )
 
 
 def convex_surface(ad, distance, gradient, view, **fixed):

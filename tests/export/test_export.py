@@ -18,7 +18,7 @@ from slang2drjit.cli.main import main
 
 SOURCE = """interface IShape { float distance(float3 p); }
 struct Ball : IShape { float radius; float distance(float3 p) { return length(p) - radius; } }
-struct Lamp { float3 colour; bool on; }
+struct Lamp { float3 colour; bool on = true; }
 struct Paint
 {
     Lamp lamps[2];
@@ -47,7 +47,12 @@ T same<T>(T x) { return x; }
 """
 SHADERS = {f"shader.{x}" for x in ("wgsl", "spv", "hlsl", "metal", "glsl", "slang")}
 PAINT = {"turn": np.eye(2), "mask": np.arange(6.0).reshape(2, 3), "counts": [1, 0], "gain": [0.5]}
-PAINT |= {"lamps[0].colour": [1, 2, 3], "lamps[1].colour": [4, 5, 6], "lamps[0].on": True, "lamps[1].on": False}
+PAINT |= {
+    "lamps[0].colour": [1, 2, 3],
+    "lamps[1].colour": [4, 5, 6],
+    "lamps[0].on": True,
+    "lamps[1].on": False,
+}
 
 
 def contents(folder):
@@ -56,7 +61,10 @@ def contents(folder):
 
 def paint(ad):
     mask = ad.Texture2f(ad.TensorXf(PAINT["mask"][..., None]), wrap_mode=dr.WrapMode.Repeat)
-    lamps = [{"colour": ad.Array3f(1, 2, 3), "on": True}, {"colour": (4, 5, 6), "on": ad.Bool(False)}]
+    lamps = [
+        {"colour": ad.Array3f(1, 2, 3), "on": True},
+        {"colour": (4, 5, 6), "on": ad.Bool(False)},
+    ]
     return load(SOURCE).Paint(lamps, ad.Matrix2f(1), mask, mask, ad.Int(1, 0))
 
 
@@ -70,17 +78,37 @@ def test_the_layout_says_where_each_value_is(ad, tmp_path):
     assert (layout["inputs"]["stride"], layout["outputs"]["stride"]) == (8, 12)
     assert {field["name"] for field in layout["data"]["fields"]} == {*PAINT}
     for field in layout["data"]["fields"]:
-        found = np.frombuffer(data, f"{field['scalar'][0]}4", int(np.prod(field["shape"])), field["offset"])
+        found = np.frombuffer(
+            data, f"{field['scalar'][0]}4", int(np.prod(field["shape"])), field["offset"]
+        )
         assert list(found) == list(np.ravel(PAINT[field["name"]]))
 
 
 def test_another_process_and_the_command_line_write_the_same_bytes(cpu, tmp_path):
     export(paint(cpu).at, tmp_path / "python", preview="image", gain=0.5)
     (tmp_path / "pâte à.slang").write_text(SOURCE.replace("\n", "\r\n"), "utf-16")
-    np.savez(tmp_path / "values.npz", **PAINT, sampler="linear, repeat")
-    words = "pâte à.slang", "Paint.at", "-o", "shell", "--values", "values.npz", "--preview", "image"
+    np.savez(
+        tmp_path / "values.npz",
+        **{k: v for k, v in PAINT.items() if k != "lamps[0].on"},
+        sampler="linear, repeat",
+    )
+    words = (
+        "pâte à.slang",
+        "Paint.at",
+        "-o",
+        "shell",
+        "--values",
+        "values.npz",
+        "--preview",
+        "image",
+    )
     environment = os.environ | {"PYTHONHASHSEED": "7"}
-    subprocess.run([sys.executable, "-m", "slang2drjit", "export", *words], cwd=tmp_path, env=environment, check=True)
+    subprocess.run(
+        [sys.executable, "-m", "slang2drjit", "export", *words],
+        cwd=tmp_path,
+        env=environment,
+        check=True,
+    )
     assert contents(tmp_path / "shell") == contents(tmp_path / "python")
 
 
@@ -144,7 +172,7 @@ def test_an_interface_an_overload_and_a_generic_are_resolved(tmp_path):
     for function, options, name in [
         (slang2drjit.grad(module.shifted, "p"), {"shape": module.Ball(1.0)}, "s2d_shifted_grad_p"),
         (module.twice, {"preview": "image"}, "s2d_twice"),
-        (module["same<int2>"], {}, "s2d_same_int2"),
+        (module["same<int2>"], {}, "s2d_same"),
     ]:
         export(function, tmp_path, targets="wgsl", **options)
         assert f"fn {name}(" in (tmp_path / "shader.wgsl").read_text()
@@ -157,7 +185,14 @@ def test_only_our_own_files_are_replaced_or_removed(tmp_path):
     (tmp_path / "index.html").write_text("mine now")
     export(load(SOURCE).Ball(2.0).distance, tmp_path, targets="glsl")
     before = contents(tmp_path)
-    assert {*before} == {"notes.txt", "index.html", "shader.glsl", "shader.slang", "data.bin", "layout.json"}
+    assert {*before} == {
+        "notes.txt",
+        "index.html",
+        "shader.glsl",
+        "shader.slang",
+        "data.bin",
+        "layout.json",
+    }
     assert (before["index.html"], before["data.bin"]) == (b"mine now", np.float32(2).tobytes())
     with pytest.raises(ArgumentError, match="would overwrite .*index.html"):
         export(distance, tmp_path, preview="surface")
@@ -195,7 +230,10 @@ def test_the_command_line_names_what_is_wrong(tmp_path, monkeypatch, capsys):
     fails("not a folder that export wrote", "view", "out")
 
     np.savez("v.npz", shape="Ball", **{"shape.radius": 3})
-    assert main(["export", "a.slang", "shifted", "-o", "out", "--values", "v.npz", "--target", "msl"]) == 0
+    assert (
+        main(["export", "a.slang", "shifted", "-o", "out", "--values", "v.npz", "--target", "msl"])
+        == 0
+    )
     assert (tmp_path / "out" / "data.bin").read_bytes() == np.float32(3).tobytes()
     fails("has no preview", "view", "out")
     layout = layout_of(tmp_path / "out") | {"preview": "surface", "previewArguments": ["position"]}

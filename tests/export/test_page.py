@@ -21,7 +21,10 @@ GPUAdapter.prototype.requestDevice = async function () { return devices[devices.
 
 @pytest.fixture
 def visit(browser):
-    context, problems = browser.new_context(viewport={"width": SIZE[0], "height": SIZE[1]}, offline=True), []
+    context, problems = (
+        browser.new_context(viewport={"width": SIZE[0], "height": SIZE[1]}, offline=True),
+        [],
+    )
 
     def visit(folder, script=""):
         page = context.new_page()
@@ -40,7 +43,9 @@ def assert_shows(page, expected):
     page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
     page.wait_for_selector("canvas[aria-busy=false], #message:not(:empty)", timeout=120_000)
     assert not page.inner_text("#message")
-    picture = Image.open(io.BytesIO(page.screenshot(style="details { display: none }", timeout=120_000)))
+    picture = Image.open(
+        io.BytesIO(page.screenshot(style="details { display: none }", timeout=120_000))
+    )
     assert scenes.error(picture, expected) <= 2
 
 
@@ -56,7 +61,14 @@ def test_a_material_follows_the_mouse_the_sliders_and_a_resize(cpu, visit, tmp_p
     page, view = visit(tmp_path, KEEP_DEVICES), View(SIZE)
     assert_shows(page, scenes.material(cpu, stripes().eval, view))
     assert page.title() == "Stripes.eval"
-    assert page.locator("label span").all_inner_texts() == ["tint.x", "tint.y", "tint.z", "gloss", "count", "lit"]
+    assert page.locator("label span").all_inner_texts() == [
+        "tint.x",
+        "tint.y",
+        "tint.z",
+        "gloss",
+        "count",
+        "lit",
+    ]
 
     drag(page, 60, 20)
     drag(page, 80, -10, "right")
@@ -97,11 +109,15 @@ def test_a_surface(cpu, visit, tmp_path):
     slang2drjit.export(pebble, tmp_path, preview="surface", radius=0.6)
     page, view = visit(tmp_path), View(SIZE, orbit=(-0.2, 0))
     drag(page, -40, 0)
-    assert_shows(page, scenes.convex_surface(cpu, pebble, slang2drjit.grad(pebble, "p"), view, radius=0.6))
+    assert_shows(
+        page, scenes.convex_surface(cpu, pebble, slang2drjit.grad(pebble, "p"), view, radius=0.6)
+    )
 
 
 def test_names_stay_text_and_a_browser_without_webgpu_is_told(visit, tmp_path):
-    module = slang2drjit.loadSource("float3 größe(float2 uv, float 色) { return 色; }", "<!--<script>")
+    module = slang2drjit.loadSource(
+        "float3 größe(float2 uv, float 色) { return 色; }", "<!--<script>"
+    )
     slang2drjit.export(module.größe, tmp_path / "a #b é", preview="image", 色=0.5)
     page = visit(tmp_path / "a #b é", "delete Navigator.prototype.gpu")
     assert "needs WebGPU" in page.wait_for_selector("#message:not(:empty)").inner_text()

@@ -7,9 +7,11 @@ For more random functions: SLANG2DRJIT_TEST_PROGRAMS=200 scripts/test export -k 
 import functools
 import os
 import shutil
+from pathlib import Path
 
 import drjit as dr
 import numpy as np
+import pages
 import pytest
 from export import runners
 from export.cases import CASES, ROWS, in_drjit
@@ -43,7 +45,9 @@ def assert_all_give(every_runner, folder, inputs, expected, tolerance=1e-4):
         for name, wanted in expected.items():
             wanted = to_numpy(wanted) if dr.is_array_v(wanted) else np.asarray(wanted, float)
             allowed = tolerance * (found[name].dtype.kind == "f")
-            np.testing.assert_allclose(found[name], wanted, allowed, allowed, err_msg=f"{name}, {runner}")
+            np.testing.assert_allclose(
+                found[name], wanted, allowed, allowed, err_msg=f"{name}, {runner}"
+            )
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -70,12 +74,22 @@ int8_t(i)+int8_t(u) uint16_t(u)*uint16_t(3) isnan(asfloat(u|0x7f800000)) isinf(a
 
 def test_each_operation(cpu, every_runner, tmp_path):
     reals, integers, rng = REALS.split(), INTEGERS.split(), np.random.default_rng(1)
-    outs = [f"out float r{k}" for k in range(len(reals))] + [f"out int n{k}" for k in range(len(integers))]
+    outs = [f"out float r{k}" for k in range(len(reals))] + [
+        f"out int n{k}" for k in range(len(integers))
+    ]
     names = [x.split()[-1] for x in outs]
-    body = "".join(f"{name} = {x.split()[1]}({text});\n" for name, x, text in zip(names, outs, reals + integers, strict=True))
-    function = load(f"void f(float x, float y, int i, uint u, {', '.join(outs)}) {{ int e;\n{body}}}").f
+    body = "".join(
+        f"{name} = {x.split()[1]}({text});\n"
+        for name, x, text in zip(names, outs, reals + integers, strict=True)
+    )
+    function = load(
+        f"void f(float x, float y, int i, uint u, {', '.join(outs)}) {{ int e;\n{body}}}"
+    ).f
     inputs = {"x": rng.uniform(-0.99, 0.99, ROWS), "y": rng.uniform(0.5, 4, ROWS)}
-    inputs |= {"i": rng.integers(-(2**31), 2**31, ROWS, np.int32), "u": rng.integers(2**32, size=ROWS, dtype=np.uint32)}
+    inputs |= {
+        "i": rng.integers(-(2**31), 2**31, ROWS, np.int32),
+        "u": rng.integers(2**32, size=ROWS, dtype=np.uint32),
+    }
     slang2drjit.export(function, tmp_path)
     expected = dict(zip(names, in_drjit(cpu, function, inputs), strict=True))
     assert_all_give(every_runner, tmp_path, inputs, expected)
@@ -142,7 +156,10 @@ def test_rows_of_every_kind(every_runner, tmp_path):
     for k in range(2):
         light = {"direction": [[1], [2], [3]], "power": [0.5], "on": [k]}
         inputs |= {f"lights[{k}].{name}": value for name, value in light.items()}
-    expected = {"result.m": m + np.reshape([0, 0, 0, 0.5, 1, 1.5], m.shape), "result.counts": [[1], [0]]}
+    expected = {
+        "result.m": m + np.reshape([0, 0, 0, 0.5, 1, 1.5], m.shape),
+        "result.counts": [[1], [0]],
+    }
     expected |= {"result.mode": one, "small": [44], "last": [[3], [1]]}
     assert_all_give(every_runner, tmp_path, inputs, expected)
 
@@ -165,7 +182,9 @@ def test_stored_values_of_every_kind_and_indices_outside_them(cpu, every_runner,
     inputs = {"fn": rng.integers(-2, 11, ROWS), "main": rng.integers(11, size=ROWS, dtype="u4")}
     inputs |= {"gl__x": rng.normal(size=ROWS), "gl_x": rng.normal(size=ROWS)}
     slang2drjit.export(module.memory, tmp_path, **fixed)
-    assert_all_give(every_runner, tmp_path, inputs, {"result": in_drjit(cpu, module.memory, inputs, **fixed)})
+    assert_all_give(
+        every_runner, tmp_path, inputs, {"result": in_drjit(cpu, module.memory, inputs, **fixed)}
+    )
     slang2drjit.synchronize()
 
 
@@ -173,7 +192,10 @@ X = np.linspace(0.1, 1.9, 40)
 SLOPE = 2 * X + np.floor(4 * X) * X ** (np.floor(4 * X) - 1)
 FUNCTIONS = {
     "constants": ({}, [5]),
-    "saturated": ({"x": [-1e20, -1.5, 3e9, 1e20]}, [[2**31, 2**32 - 1, 2**31 - 1, 2**31 - 1], [0, 0, 3e9, 2**32 - 1]]),
+    "saturated": (
+        {"x": [-1e20, -1.5, 3e9, 1e20]},
+        [[2**31, 2**32 - 1, 2**31 - 1, 2**31 - 1], [0, 0, 3e9, 2**32 - 1]],
+    ),
     "inner": ({"x": X}, [SLOPE, SLOPE, X + (X > 0.7), X + (X > 0.7)]),
     "chain": ({"n": np.arange(71)}, [*np.sqrt(2 * np.arange(70)), -1]),
 }
@@ -214,7 +236,9 @@ APPLY(bindless)
 def test_inline_layers_of_slang_neural(every_runner, address, tmp_path):
     rng, sizes = np.random.default_rng(3), (3, 8, 8, 8, 2)
     weights, x = oracle.random_weights(sizes, rng), rng.normal(size=(3, ROWS))
-    slang2drjit.export(getattr(load(LAYERS), address), tmp_path, weights=np.float32(weights), depth=2)
+    slang2drjit.export(
+        getattr(load(LAYERS), address), tmp_path, weights=np.float32(weights), depth=2
+    )
     expected, *_ = oracle.run(sizes, weights, x, np.zeros((2, ROWS)))
     assert_all_give(every_runner, tmp_path, {"x": x}, {"result": expected})
 
@@ -223,14 +247,38 @@ def test_inline_layers_of_slang_neural(every_runner, address, tmp_path):
 def test_a_random_function_and_its_gradient(cpu, seed, tmp_path):
     text = generate(seed).replace("@", "").replace("$", "[Differentiable]" * (seed % 2))
     total = "float total(float3 x, float k, int n) { int count; return dot(program(x, k, n, count), float3(1, 2, 3)) + count; }"
-    module, rng = load(f"typealias real = float; {TYPES} {text} {total}"), np.random.default_rng(seed)
+    module, rng = (
+        load(f"typealias real = float; {TYPES} {text} {total}"),
+        np.random.default_rng(seed),
+    )
     inputs = {"x": rng.uniform(-1, 1, (3, ROWS)), "n": rng.integers(-20, 21, ROWS)}
     for function in [module.total, slang2drjit.grad(module.total, "x")][: 1 + (seed % 4 == 0)]:
         slang2drjit.export(function, tmp_path, targets="wgsl", k=0.618)
         expected = to_numpy(in_drjit(cpu, function, inputs, k=0.618))
         # A row is left out if rounding decides its result, as next to a jump.
-        moved = [in_drjit(cpu, function, inputs | {"x": inputs["x"] + d}, k=0.618) for d in (-1e-6, 1e-6)]
+        moved = [
+            in_drjit(cpu, function, inputs | {"x": inputs["x"] + d}, k=0.618) for d in (-1e-6, 1e-6)
+        ]
         steady = np.isclose([*map(to_numpy, moved)], expected, 1e-4, 1e-4).reshape(-1, ROWS).all(0)
         found = run(runners.wgsl_in_wgpu, tmp_path, inputs)["result"]
         assert steady.mean() > 0.5
         np.testing.assert_allclose(found[..., steady], expected[..., steady], 3e-4, 3e-4)
+
+
+def test_the_shaders_in_the_manual_compile_with_its_export(tmp_path):
+    blocks = {
+        language: text
+        for language, text, _ in pages.blocks(Path(__file__).parents[2] / "docs/export.md")
+    }
+    slang2drjit.export(load(blocks["slang"]).Glaze(0.5, 80).eval, tmp_path)
+    runners.wgpu_device().create_shader_module(
+        code=(tmp_path / "shader.wgsl").read_text() + blocks["wgsl"]
+    )
+    (tmp_path / "own.hlsl").write_text(blocks["hlsl"])
+    (tmp_path / "own.frag").write_text(
+        (tmp_path / "shader.glsl").read_text()
+        + "layout(location = 0) out vec3 c; void main() { c = s2d_Glaze_eval(vec3(1), gl_FragCoord.xyz); }"
+    )
+    compiler = "glslang", "-V", "-S", "frag", "-o", tmp_path / "own.spv"
+    runners.call(*compiler, "-D", "-e", "shade", tmp_path / "own.hlsl")
+    runners.call(*compiler, "-DS2D_NO_MAIN", tmp_path / "own.frag")

@@ -50,11 +50,26 @@ class Window:
         self.do("windowsize", self.number, *size)
 
     def drag(self, x, y, button=1):
-        self.do("mousemove", 100, 100, "mousedown", button, "mousemove", 100 + x, 100 + y, "mouseup", button)
+        self.do(
+            "mousemove",
+            100,
+            100,
+            "mousedown",
+            button,
+            "mousemove",
+            100 + x,
+            100 + y,
+            "mouseup",
+            button,
+        )
 
     def assert_shows(self, expected):
         end, (height, width, _) = time.monotonic() + PATIENCE, expected.shape
-        while (error := scenes.error(ImageGrab.grab((0, 0, width, height), xdisplay=self.display), expected)) > 2:
+        while (
+            error := scenes.error(
+                ImageGrab.grab((0, 0, width, height), xdisplay=self.display), expected
+            )
+        ) > 2:
             assert self.process.poll() is None and time.monotonic() < end, f"off by {error}"
             time.sleep(0.2)
 
@@ -98,5 +113,7 @@ def test_a_folder_of_the_first_format_still_opens(cpu, display):
 def test_without_a_display_there_is_a_message():
     environment = {name: x for name, x in os.environ.items() if "DISPLAY" not in name}
     command = sys.executable, "-m", "slang2drjit", "view", FORMAT_1
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=PATIENCE)
+    done = subprocess.run(
+        command, env=environment, capture_output=True, text=True, timeout=PATIENCE
+    )
     assert done.returncode == 1 and "It needs a display" in done.stderr

@@ -31,7 +31,8 @@ def _buffer(content):
     kind = next(
         k
         for k in range(offered.memoryTypeCount)
-        if needs.memoryTypeBits >> k & 1 and offered.memoryTypes[k].propertyFlags & _MAPPED == _MAPPED
+        if needs.memoryTypeBits >> k & 1
+        and offered.memoryTypes[k].propertyFlags & _MAPPED == _MAPPED
     )
     info = vk.VkMemoryAllocateInfo(allocationSize=needs.size, memoryTypeIndex=kind)
     memory = vk.vkAllocateMemory(device, info, None)
@@ -42,19 +43,27 @@ def _buffer(content):
 
 
 def _descriptors(device, buffers):
-    bindings = [vk.VkDescriptorSetLayoutBinding(k, _STORAGE, 1, _STAGE) for k in range(len(buffers))]
+    bindings = [
+        vk.VkDescriptorSetLayoutBinding(k, _STORAGE, 1, _STAGE) for k in range(len(buffers))
+    ]
     info = vk.VkDescriptorSetLayoutCreateInfo(pBindings=bindings)
     layout = vk.vkCreateDescriptorSetLayout(device, info, None)
     sizes = [vk.VkDescriptorPoolSize(_STORAGE, len(buffers))]
-    pool = vk.vkCreateDescriptorPool(device, vk.VkDescriptorPoolCreateInfo(maxSets=1, pPoolSizes=sizes), None)
+    pool = vk.vkCreateDescriptorPool(
+        device, vk.VkDescriptorPoolCreateInfo(maxSets=1, pPoolSizes=sizes), None
+    )
     info = vk.VkDescriptorSetAllocateInfo(descriptorPool=pool, pSetLayouts=[layout])
     group = vk.vkAllocateDescriptorSets(device, info)[0]
     writes = [
-        vk.VkWriteDescriptorSet(dstSet=group, dstBinding=k, descriptorType=_STORAGE, pBufferInfo=[x])
+        vk.VkWriteDescriptorSet(
+            dstSet=group, dstBinding=k, descriptorType=_STORAGE, pBufferInfo=[x]
+        )
         for k, x in enumerate(buffers)
     ]
     vk.vkUpdateDescriptorSets(device, len(writes), writes, 0, None)
-    return vk.vkCreatePipelineLayout(device, vk.VkPipelineLayoutCreateInfo(pSetLayouts=[layout]), None), group
+    return vk.vkCreatePipelineLayout(
+        device, vk.VkPipelineLayoutCreateInfo(pSetLayouts=[layout]), None
+    ), group
 
 
 def dispatch(code, contents, groups):

@@ -33,7 +33,7 @@ def export(
     stay open. `preview` is "image", "material" or "surface", and adds a page that draws it.
     """
     if isinstance(function, MethodType) and isinstance(function.__func__, SlangFunction):
-        function, fixed = function.__func__, fixed | {"this": function.__self__}
+        fixed, function = fixed | {"this": function.__self__}, function.__func__
     if not isinstance(function, SlangFunction):
         raise ArgumentError(
             f"export() takes a plain Slang function or a bound method, but got {function!r:.100}. "
@@ -46,14 +46,20 @@ def export_with(
     function: SlangFunction, fixed: Mapping[str, Any], folder: Any, targets: Any, kind: Any
 ) -> None:
     if not isinstance(folder, str | os.PathLike):
-        raise ArgumentError(f"export(): the folder must be a str or a PathLike, not {folder!r:.100}.")
-    targets = list(targets) if isinstance(targets, Iterable) and type(targets) is not str else [targets]
+        raise ArgumentError(
+            f"export(): the folder must be a str or a PathLike, not {folder!r:.100}."
+        )
+    targets = (
+        list(targets) if isinstance(targets, Iterable) and type(targets) is not str else [targets]
+    )
     for target in targets:
         _require_one_of(target, TARGETS, "target")
     if kind is not None:
         _require_one_of(kind, SIGNATURES, "preview")
     if not isinstance(source := function._library.store, SourceStore):
-        raise UnsupportedCapability(f"{source.path} is a bundle. Load its source to export from it.")
+        raise UnsupportedCapability(
+            f"{source.path} is a bundle. Load its source to export from it."
+        )
     chosen, values = _choose(function, dict(fixed), kind)
     write_folder(Path(os.fsdecode(folder)), exported_files(source, chosen, values, targets, kind))
 
@@ -94,14 +100,19 @@ def _choose(
 
 
 def _check_names(function: sig.Function, fixed: Mapping[str, Any]) -> None:
-    title, names = f"{function.full_name}() ({function.location})", [p.name for p in inputs(function)]
+    title, names = (
+        f"{function.full_name}() ({function.location})",
+        [p.name for p in inputs(function)],
+    )
     for name in fixed:
         if name not in names:
             raise ArgumentError(f"{title} has no parameter '{name}'. {suggest(name, names)}")
     for p in (p for p in inputs(function) if p.name not in fixed):
         for path, part in layout.fields(p.name, p.type):
             if isinstance(part, sig.View | sig.Struct | sig.Opaque):
-                remedy = "Export the method of an object" if p.name == "this" else f"Pass {p.name}=..."
+                remedy = (
+                    "Export the method of an object" if p.name == "this" else f"Pass {p.name}=..."
+                )
                 raise ArgumentError(
                     f"{title}: '{path}' is {part.name}, which cannot stay open in a shader. "
                     f"{remedy} to store it."

@@ -29,8 +29,9 @@ def exported_files(
     targets: Sequence[str],
     kind: str | None,
 ) -> dict[str, bytes]:
-    """`values` has the leaves of each parameter that is stored, and `kind` is that of the preview."""
-    title, dialects = str(function.location), [*(TARGETS[x] for x in targets), *[WGSL] * bool(kind)]
+    """`values` has the leaves of each stored parameter, and `kind` is that of the preview."""
+    title, asked = str(function.location), [*(TARGETS[x] for x in targets), SLANG]
+    dialects = {x.file: x for x in (*asked, *[WGSL] * bool(kind))}
     opened = [p for p in inputs(function) if p.name not in values]
     interface = Interface(name_of(function), opened, outputs(function))
     roles = preview.roles(function, opened, kind) if kind else []
@@ -38,10 +39,9 @@ def exported_files(
         _check_rows(function, interface)
         flat, data = flat_function(source, function, "primal", checks=False), Data()
         body = lowered(flat, _placed(flat, function, values, data), data)
-        _check_size(data, WGSL in dialects)
-        texts = {x.file: shader(body, interface, x) for x in (*dialects, SLANG)}
-    kept = {SLANG.file, *(TARGETS[x].file for x in targets)}
-    files = {name: text.encode() for name, text in texts.items() if name in kept}
+        _check_size(data, WGSL.file in dialects)
+        texts = {name: shader(body, interface, x) for name, x in dialects.items()}
+    files = {x.file: texts[x.file].encode() for x in asked}
     files[DATA] = data.content()
     if "spirv" in targets:
         files[SPIRV] = request(title, "shader", texts[SLANG.file], "spirv", library=source.library)
@@ -62,6 +62,8 @@ def _check_rows(function: sig.Function, interface: Interface) -> None:
     if not any(leaves(function, variable) for variable in interface.outputs):
         raise Refusal("it gives no result")
     for variable in (*interface.inputs, *interface.outputs):
+        if any(layout.is_sampler(part) for _, part in layout.fields("", variable.type)):
+            raise Refusal("it returns a sampler")
         for leaf in leaves(function, variable):
             if leaf.kind in ("i64", "u64"):
                 raise Refusal(f"'{leaf.path}' has 64 bits, but a row holds scalars of 32")

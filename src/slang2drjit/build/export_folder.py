@@ -19,17 +19,22 @@ def read_layout(folder: Path) -> dict[str, Any] | None:
         found = json.loads((folder / LAYOUT).read_bytes()) if (folder / LAYOUT).is_file() else None
     except (ValueError, RecursionError):
         return None
-    is_ours = isinstance(found, dict) and str(found.get("function")).startswith("s2d")
-    return found if is_ours and isinstance(found.get("format"), int) else None
+    if not isinstance(found, dict) or not isinstance(found.get("format"), int):
+        return None
+    return found if str(found.get("function")).startswith("s2d") else None
 
 
 def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Replaces an earlier export, and removes what is left of it, which would not match the data."""
+    """Replaces an earlier export whole, since its shaders may not match the new data."""
     if blocking := next((x for x in (folder, *folder.parents) if x.is_file()), None):
         raise ArgumentError(f"export(): {blocking} is a file, where a folder is needed.")
     ours = _written_earlier(folder)
     for name, content in files.items():
-        if (folder / name).exists() and name not in ours and not _holds(folder / name, checksum(content)):
+        if (
+            (folder / name).exists()
+            and name not in ours
+            and not _holds(folder / name, checksum(content))
+        ):
             raise ArgumentError(
                 f"export() would overwrite {folder / name}, which it did not write, or which was "
                 "changed since. Remove that file, or choose another folder."

@@ -2,7 +2,6 @@
 
 import argparse
 import functools
-import re
 import zipfile
 from typing import Any
 
@@ -38,7 +37,9 @@ def run(arguments: argparse.Namespace) -> None:
 def _function(origin: Origin, name: str) -> SlangFunction:
     try:
         path = name.split(".")
-        found = origin.instance(name) if "<" in name else functools.reduce(getattr, path, origin.module)
+        found = (
+            origin.instance(name) if "<" in name else functools.reduce(getattr, path, origin.module)
+        )
     except AttributeError:
         found = None
     if not isinstance(found, SlangFunction):
@@ -80,8 +81,7 @@ class _Values:
 
     def _fixed(self, function: sig.Function) -> dict[str, Any]:
         self._known = [p.name for p in inputs(function) if p.name != "this"]
-        given = {"this", *(re.split(r"[.\[]", key)[0] for key in self._arrays)}
-        chosen = (p for p in inputs(function) if p.name in given)
+        chosen = (p for p in inputs(function) if p.name == "this" or self._has(p.name))
         fixed = {p.name: self._value(layout.prefix_of(p, function), p.type) for p in chosen}
         for key in sorted(self._arrays.keys() - self._known):
             raise ArgumentError(
@@ -90,6 +90,9 @@ class _Values:
             )
         return fixed
 
+    def _has(self, name: str) -> bool:
+        return any(key == name or key.startswith((f"{name}.", f"{name}[")) for key in self._arrays)
+
     def _array(self, name: str, type_: sig.Type) -> Any:
         if name not in self._arrays:
             raise ArgumentError(f"{self._title} has no '{name}', which is {type_.name}.")
@@ -97,13 +100,12 @@ class _Values:
 
     def _value(self, name: str, type_: sig.Type) -> Any:
         self._known.append(name)
-        if type_.name == layout.SAMPLER:
+        if layout.is_sampler(type_):
             return self._sampler(name, str(self._arrays.get(name, "linear,clamp")))
         if isinstance(type_, sig.Opaque):  # an interface, for which the file names a struct
             type_ = self._origin.struct_named(str(self._array(name, type_)))
         if isinstance(type_, sig.Struct):
-            fields = (self._value(f"{name}.{f.name}".lstrip("."), f.type) for f in type_.fields)
-            return self._origin.struct_class(type_)(*fields)
+            return self._struct(name, type_)
         if isinstance(type_, sig.Array) and layout.shape_of(type_) is None:
             return [self._value(name + step, part) for step, part in parts(type_)]
         array = self._array(name, type_)
@@ -113,24 +115,30 @@ class _Values:
         has_lane = array.shape == (*(layout.shape_of(type_) or ()), 1)
         return (array[..., 0] if has_lane else array).tolist()
 
+    def _struct(self, name: str, struct: sig.Struct) -> Any:
+        fields = {f"{name}.{field.name}".lstrip("."): field for field in struct.fields}
+        self._known += fields
+        needed = {path: f for path, f in fields.items() if self._has(path) or not f.has_default}
+        values = {field.name: self._value(path, field.type) for path, field in needed.items()}
+        return self._origin.struct_class(struct)(**values)
+
     def _view(self, name: str, view: sig.View, array: Any) -> Any:
         wanted = DTYPES[element_of(view)[0].name].numpy
         if isinstance(view, sig.Buffer) and view.raw:
             return array
         is_real = np.dtype(wanted).kind == "f"
-        if array.dtype.kind not in "biuf" or not (is_real or np.array_equal(array.astype(wanted), array)):
+        if array.dtype.kind not in "biuf" or not (
+            is_real or np.array_equal(array.astype(wanted), array)
+        ):
             raise ArgumentError(f"'{name}' is {view.name}, which cannot hold those {array.dtype}.")
         if not (isinstance(view, sig.Holder) and view.kind == "texels"):
             return np.ascontiguousarray(array, wanted)
-        dimensions, channels = view.sizes
-        array = array[..., None] if array.ndim == dimensions else array
-        if array.shape[dimensions:] != (channels,) or not array.size or array.dtype.kind != "f":
+        if array.dtype.kind != "f":
             raise ArgumentError(
-                f"'{name}' is {view.name}, which takes floats with {dimensions} axes and then "
-                f"{channels} channels, but got {array.dtype} of shape {array.shape}."
+                f"'{name}' is {view.name}. Save its texels as floats, not {array.dtype}."
             )
-        texels = self._family.TensorXf(np.ascontiguousarray(array, wanted))
-        return getattr(self._family, f"Texture{dimensions}f")(texels, use_accel=False)
+        array = array[..., None] if array.ndim == view.sizes[0] else array
+        return self._family.TensorXf(np.ascontiguousarray(array, wanted))
 
     def _sampler(self, name: str, text: str) -> Any:
         filter_, _, wrap = (word.strip() for word in text.partition(","))

@@ -20,7 +20,9 @@ class Preview(NamedTuple):
 
 
 class _Pipeline:
-    def __init__(self, device: Any, preview: Preview, entry_points: Sequence[str], rays: bool) -> None:
+    def __init__(
+        self, device: Any, preview: Preview, entry_points: Sequence[str], rays: bool
+    ) -> None:
         self._device, self._name = device, preview.name
         source = for_the_window(preview.shader, preview.kind, preview.name, preview.roles, rays)
         module = device.load_module_from_source(type(self).__name__, source)
@@ -51,7 +53,9 @@ class Rasterizer(_Pipeline):
 
     def __init__(self, device: Any, preview: Preview) -> None:
         super().__init__(device, preview, ("corner", "colour"), rays=False)
-        self._pipeline = device.create_render_pipeline(self._program, None, targets=[{"format": _FORMAT}])
+        self._pipeline = device.create_render_pipeline(
+            self._program, None, targets=[{"format": _FORMAT}]
+        )
 
     def _encode(self, encoder: Any, picture: Any, bound: dict[str, Any]) -> None:
         size = picture.width, picture.height
@@ -100,9 +104,14 @@ class RayTracer(_Pipeline):
         return self._built(boxes, _KINDS.bottom_level)
 
     def _built(self, geometry: Any, kind: Any) -> Any:
-        device, description = self._device, spy.AccelerationStructureBuildDesc({"inputs": [geometry]})
+        device, description = (
+            self._device,
+            spy.AccelerationStructureBuildDesc({"inputs": [geometry]}),
+        )
         sizes = device.get_acceleration_structure_sizes(description)
-        built = device.create_acceleration_structure(kind=kind, size=sizes.acceleration_structure_size)
+        built = device.create_acceleration_structure(
+            kind=kind, size=sizes.acceleration_structure_size
+        )
         scratch = device.create_buffer(sizes.scratch_size, usage=spy.BufferUsage.unordered_access)
         encoder = device.create_command_encoder()
         encoder.build_acceleration_structure(description, built, None, scratch)

@@ -9,12 +9,13 @@ from typing import Any
 
 import slangpy as spy
 
-from ..build.export_folder import DATA, LAYOUT, read_layout
+from ..build.export import DATA, LAYOUT
+from ..build.export_folder import read_layout
 from ..model.errors import ArgumentError, LaunchError
 from ..targets.shaders.dialects import SLANG
 from ..targets.shaders.layout import FORMAT
 from ..targets.shaders.preview import ROLES
-from .pipelines import Preview, RayTracer, Rasterizer
+from .pipelines import Preview, Rasterizer, RayTracer
 
 _HELP = """\
 Drag or press the arrow keys to move; with Shift, or the right button, the light moves.
@@ -39,7 +40,9 @@ def run(arguments: argparse.Namespace) -> None:
             "It needs a display, and a driver for Vulkan, Direct3D 12 or Metal. Otherwise, open "
             "index.html in a browser."
         ) from None
-    print(f"Drawing on {device.info.adapter_name}, with {device.info.api_name}.\n{_HELP}", flush=True)
+    print(
+        f"Drawing on {device.info.adapter_name}, with {device.info.api_name}.\n{_HELP}", flush=True
+    )
     viewer.run()
 
 
@@ -49,10 +52,18 @@ def _read(folder: Path) -> Preview:
     if layout["format"] > FORMAT:
         raise ArgumentError(f"{folder} was exported by a newer slang2drjit. Upgrade to view it.")
     if not (kind := layout.get("preview")):
-        raise ArgumentError(f"{folder} has no preview. Export it again, with preview= or --preview.")
-    data, name, roles = (folder / DATA).read_bytes(), layout["function"], layout.get("previewArguments")
+        raise ArgumentError(
+            f"{folder} has no preview. Export it again, with preview= or --preview."
+        )
+    data, name, roles = (
+        (folder / DATA).read_bytes(),
+        layout["function"],
+        layout.get("previewArguments"),
+    )
     try:  # the names become code
-        is_sound = re.fullmatch(r"\w+", name, re.ASCII) and set(roles or [None]) <= ROLES[kind].keys()
+        is_sound = (
+            re.fullmatch(r"\w+", name, re.ASCII) and set(roles or [None]) <= ROLES[kind].keys()
+        )
         is_sound = is_sound and len(data) == layout["data"]["size"]
     except (KeyError, TypeError):
         is_sound = False
@@ -90,7 +101,9 @@ class _Viewer:
         self._window, self._device, self._preview = window, device, preview
         self._surface = device.create_surface(window)
         # The shaders have applied the gamma already.
-        formats = [x for x in self._surface.info.formats if x.name in ("bgra8_unorm", "rgba8_unorm")]
+        formats = [
+            x for x in self._surface.info.formats if x.name in ("bgra8_unorm", "rgba8_unorm")
+        ]
         self._format = formats[0] if formats else self._surface.info.preferred_format
         self._pipelines: list[Rasterizer | RayTracer] = [Rasterizer(device, preview)]
         if preview.kind == "material" and device.has_feature(spy.Feature.ray_tracing):

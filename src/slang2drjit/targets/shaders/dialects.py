@@ -20,7 +20,9 @@ _COMMON |= {"fmin": "min({0}, {1})", "fmax": "max({0}, {1})", "fma": "fma({0}, {
 _COMMON |= {"neg": "(-{0})", "not": "(~{0})", "not bool": "(!{0})", "select": "({0} ? {1} : {2})"}
 _COMMON |= {"cast": "{T}({0})", "rsqrt": "rsqrt({0})", "rint": "rint({0})"}
 # Languages that descend from C may assume that signed integers never overflow.
-_WRAPPING = {f"{op} i32": f"int(uint({{0}}) {_INFIX[op]} uint({{1}}))" for op in ("add", "sub", "mul")}
+_WRAPPING = {
+    f"{op} i32": f"int(uint({{0}}) {_INFIX[op]} uint({{1}}))" for op in ("add", "sub", "mul")
+}
 
 _TYPES = {"bool": "bool", "f32": "float", "i32": "int", "u32": "uint"}
 _SUFFIXES = {"f32": "f", "i32": "", "u32": "u"}
@@ -177,7 +179,7 @@ MSL = Dialect(
     head="#include <metal_stdlib>\nusing namespace metal;",
     entry="""\
 #ifndef S2D_NO_MAIN
-// Metal does not tell a shader how long a buffer is. Use dispatchThreads, with a thread for each row.
+// Metal cannot tell how long a buffer is. Use dispatchThreads, with a thread for each row.
 kernel void main0(
     const device uint* ${name}_data [[buffer(0)]],
     const device uint* s2d_inputs [[buffer(1)]],

@@ -28,7 +28,7 @@ def name_of(function: sig.Function) -> str:
 
 
 def _members(prefix: str, variables: Sequence[sig.Variable]) -> dict[str, sig.Type]:
-    """By their names in the shader. Those with no scalars are left out: a struct cannot be empty."""
+    """By their names in the shader. Empty structs are left out, since WGSL has none."""
     found: dict[str, sig.Type] = {}
     for variable in variables:
         if any(_scalars("", variable.type)):
@@ -46,7 +46,9 @@ def _scalars(path: str, type_: sig.Type) -> Iterator[tuple[str, str]]:
         for name, member in _members("m", type_.fields).items():
             yield from _scalars(f"{path}.{name}", member)
     elif isinstance(type_, sig.Vector) and type_.length > 1:
-        yield from ((f"{path}.{axis}", KINDS[type_.element.name]) for axis in "xyzw"[: type_.length])
+        yield from (
+            (f"{path}.{axis}", KINDS[type_.element.name]) for axis in "xyzw"[: type_.length]
+        )
     elif isinstance(type_, sig.Matrix | sig.Array):
         for step, part in parts(type_):
             yield from _scalars(path + step, part)
@@ -99,13 +101,18 @@ class _File:
         if struct not in self._structs:
             end = self._dialect.member_end
             members = [self._typed(*item) + end for item in _members("m", struct.fields).items()]
-            taken = [*self._structs.values(), *(f"{self._name}_{x}" for x in ("data", "block"))]
+            taken = [
+                *self._structs.values(),
+                *(f"{self._name}_{x}" for x in ("data", "block", "float")),
+            ]
             name = self._structs[struct] = _unique(identifier(self._name, struct.name), taken)
             self._declarations.append("\n".join((f"struct {name}", "{", *indented(members), "};")))
         return self._structs[struct]
 
     def _defined(self, name: str, result: str, parameters: list[str], body: list[str]) -> str:
-        head = self._dialect.function.format(result=result, name=name, parameters=", ".join(parameters))
+        head = self._dialect.function.format(
+            result=result, name=name, parameters=", ".join(parameters)
+        )
         return "\n".join((head, "{", *indented(body), "}"))
 
     def _helper(self) -> str:
@@ -122,7 +129,9 @@ class _File:
         parameters = [self._typed(*item) for item in self._parameters.items()]
         if self._dialect.data_parameter:
             parameters.insert(0, f"{self._dialect.data_parameter}{self._name}_data")
-        return self._defined(self._name, self._type(self._result), parameters, [*body, "return result;"])
+        return self._defined(
+            self._name, self._type(self._result), parameters, [*body, "return result;"]
+        )
 
     def _entry(self) -> str:
         dialect, reads, writes = self._dialect, len(self._inputs), len(self._outputs)
@@ -137,7 +146,9 @@ class _File:
         sides = (("input", reads), ("output", writes))
         has_no_row = " || ".join(f"id.x >= {side}_words / {n}u" for side, n in sides if n)
         lines = "\n".join(indented(body))
-        return Template(dialect.entry).substitute(name=self._name, body=lines, has_no_row=has_no_row)
+        return Template(dialect.entry).substitute(
+            name=self._name, body=lines, has_no_row=has_no_row
+        )
 
     def _from_word(self, text: str, kind: str) -> str:
         spell = self._speller.operation

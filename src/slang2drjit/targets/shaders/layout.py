@@ -13,7 +13,6 @@ from ...model.leaves import KINDS, parts
 
 FORMAT = 1
 WORD = 4  # bytes
-SAMPLER = "SamplerState"
 # How a kind is kept in memory. A row has 4 bytes for every scalar, so a double is a float there.
 _STORED = {"bool": "u32", "f16": "f32"}
 _IN_ROWS = _STORED | {"f64": "f32"}
@@ -75,9 +74,13 @@ def shape_of(type_: sig.Type) -> tuple[int, ...] | None:
     return None
 
 
+def is_sampler(type_: sig.Type) -> bool:
+    return isinstance(type_, sig.Struct) and any(f.name == "s2d_filter" for f in type_.fields)
+
+
 def fields(name: str, type_: sig.Type) -> Iterator[tuple[str, sig.Type]]:
     """The parts that have an entry each: views, samplers, and blocks of one scalar type."""
-    if isinstance(type_, sig.Struct) and type_.name != SAMPLER:
+    if isinstance(type_, sig.Struct) and not is_sampler(type_):
         for field in type_.fields:
             yield from fields(f"{name}.{field.name}" if name else field.name, field.type)
     elif isinstance(type_, sig.Array) and shape_of(type_) is None:

@@ -101,6 +101,8 @@ def _sliders(fields: Sequence[Mapping[str, Any]]) -> Iterator[dict[str, Any]]:
             for k, suffix in enumerate((".x", ".y", ".z", ".w")[: shape[0]] if shape else [""]):
                 yield {
                     "name": name + suffix,
-                    "scalar": "bool" if re.fullmatch(r"bool\d?", field["type"]) else field["scalar"],
+                    "scalar": "bool"
+                    if re.fullmatch(r"bool\d?", field["type"])
+                    else field["scalar"],
                     "offset": field["offset"] + 4 * k,
                 }

@@ -43,7 +43,8 @@ class Speller:
 
     def operation(self, name: str, kind: str, *operands: str) -> str:
         rows = self.dialect.operations
-        return rows.get(f"{name} {kind}", rows.get(name, "")).format(*operands, T=self.type(kind))
+        type_ = self.type(kind)
+        return (rows.get(f"{name} {kind}") or rows[name]).format(*operands, T=type_)
 
     def from_bits(self, word: int) -> str:
         """WGSL refuses a constant that is not finite, so this one passes through a function."""
@@ -125,7 +126,10 @@ class _Writer:
         """A new name, and its declaration."""
         self._count += 1
         name = f"v{self._count}"
-        return name, f"{keyword}{self._speller.typed(name, self._speller.type(kind))} = {_bare(text)};"
+        return (
+            name,
+            f"{keyword}{self._speller.typed(name, self._speller.type(kind))} = {_bare(text)};",
+        )
 
     def _set(self, value: Value, text: str, keyword: str) -> str:
         if value in self._texts:
@@ -137,7 +141,9 @@ class _Writer:
         lines = []
         for value in self._uses.hoisted[owner]:
             with _at(value):
-                lines.append(self._set(value, self.use(constant(value.type, 0)), self._dialect.variable))
+                lines.append(
+                    self._set(value, self.use(constant(value.type, 0)), self._dialect.variable)
+                )
         return lines + self._block(body)
 
     def _block(self, body: Sequence[Node]) -> list[str]:
@@ -157,7 +163,9 @@ class _Writer:
         return [f"if ({_bare(self.use(condition))}) {{", *indented(lines), "}"]
 
     def _loop(self, loop: Loop) -> list[str]:
-        lines = [self._set(x.result, self.use(x.first), self._dialect.variable) for x in loop.carried]
+        lines = [
+            self._set(x.result, self.use(x.first), self._dialect.variable) for x in loop.carried
+        ]
         self._texts |= {x.phi: self._texts[x.result] for x in loop.carried}
         body = self.scope(loop, loop.body)
         # All are read before any is set, since one may be the next value of another.

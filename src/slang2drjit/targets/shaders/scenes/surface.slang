@@ -1,6 +1,7 @@
 // Where a signed distance is zero, within the cube from -1 to 1. It is drawn as glazed clay.
 
 static const float FIELD = 2.2;
+static const float HIT = 0.02;  // of a pixel's width
 
 float gapAt(float3 position) { return exported(position).x; }
 
@@ -46,7 +47,7 @@ float3 picture(float2 pixel)
     let end = min(exits.x, min(exits.y, exits.z));
     let width = FIELD * pixelSize();
     float t = max(entries.x, max(entries.y, entries.z)), closest = width, depth = 0;
-    [loop] for (int step = 0; step < 160 && t < end && closest > 0.02 * width; step++)
+    [loop] for (int step = 0; step < 160 && t < end && closest > HIT * width; step++)
     {
         let gap = gapAt(eye + t * direction);
         if (gap < closest) { closest = gap; depth = t; }
@@ -56,5 +57,5 @@ float3 picture(float2 pixel)
     if (closest >= width) return behind;
     // A ray that misses by less than a pixel is partly covered, which smooths the outline.
     let surface = displayed(shaded(eye + depth * direction, direction));
-    return lerp(surface, behind, saturate(closest / width));
+    return lerp(surface, behind, smoothstep(HIT, 1, closest / width));
 }
