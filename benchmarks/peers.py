@@ -21,6 +21,7 @@ PEERS = {
     "torch": (("cuda",), ("torch",)),
     "torch.compile": (("cuda",), ("torch", "triton")),
     "drjit": (("cuda", "llvm"), ()),
+    "mitsuba": (("cuda", "llvm"), ("mitsuba",)),
     "warp": (("llvm",), ("warp",)),
 }
 FAST_MATH = True  # slangtorch's default

@@ -20,6 +20,7 @@ from ..targets.drjit import caller, flat
 from ..targets.drjit.constants import evaluate
 from ..targets.drjit.limits import Refusal
 from ..targets.drjit.lower import check_nesting, check_size, to_python
+from ..targets.drjit.polynomials import polynomial_inputs
 from ..targets.drjit.reading import CallSpy, Reader
 from .store.base import Source
 
@@ -41,6 +42,16 @@ def flat_function(source: Source, function: sig.Function, mode: Mode) -> flat.Fl
     check_size(found.function)
     check_nesting(found.function.body)
     return found if mode == "primal" else flat.derivative(found, mode)
+
+
+def build_polynomial_inputs(source: Source, function: sig.Function) -> bytes:
+    """Their numbers among the leaves, as JSON. Dr.Jit's AD has faults in a symbolic branch."""
+    if b"c.branch(" in source.fetch("function", function, "primal") or function.gradients:
+        return b"[]"
+    with refusing_by_name(function):
+        found = flat.read(_reader(source, function, caller.call_of(function)), function, True)
+    numbers = polynomial_inputs(found.function, found.given)
+    return json.dumps([k for k in numbers if found.leaves[k].differentiable]).encode()
 
 
 def build_constant(source: Source, constant: sig.Constant) -> bytes:
@@ -137,6 +148,7 @@ def refusing_by_name(subject: Subject) -> Iterator[None]:
 PRODUCTS: dict[str, Callable[..., bytes]] = {
     "function": build_function,
     "function_cuda": build_function_cuda,
+    "polynomial_inputs": build_polynomial_inputs,
     "defaults": build_defaults,
     "constant": build_constant,
     "initial_values": build_initial_values,

@@ -1,7 +1,8 @@
 """A BSDF.
 
 Mitsuba traces these methods again for every render, a dozen times for a gradient, and on a GPU that
-can take longer than the render. So whatever the flags decide is decided in Python.
+can take longer than the render. So whatever the flags decide is decided in Python, and vectors are
+lists of flat arrays, which Dr.Jit handles several times as fast.
 """
 
 import functools
@@ -15,7 +16,7 @@ import mitsuba as mi
 
 from ..model.errors import ArgumentError, GradientWarning, warn
 from ..runtime.values.structs import StructValue
-from .colours import depolarizing, unpolarized
+from .colours import channels, masked, spectrum
 from .methods import COLOUR, RANDOM, Form
 from .plugin import Model, with_fields
 
@@ -36,7 +37,7 @@ _ALL_COMPONENTS = 0xFFFFFFFF
 
 @functools.cache
 def _plugin_class(variant: str) -> type:
-    up, importance = mi.ScalarVector3f(0, 0, 1), mi.TransportMode.Importance
+    importance = mi.TransportMode.Importance
 
     class SlangBSDF(with_fields(mi.BSDF)):  # type: ignore[misc]
         def __init__(self, model: BSDFModel, props: Any) -> None:
@@ -46,86 +47,84 @@ def _plugin_class(variant: str) -> type:
             self.m_components, self._warned = [self.m_flags], set[str]()
 
         def eval(self, ctx: Any, si: Any, wo: Any, active: Any = True) -> Any:
-            return depolarizing(self._value(*self._prepare(ctx, si, wo, active)))
+            return spectrum(self._value(*self._prepare(ctx, si, wo, active)))
 
         def pdf(self, ctx: Any, si: Any, wo: Any, active: Any = True) -> Any:
             return self._density(*self._prepare(ctx, si, wo, active))
 
         def eval_pdf(self, ctx: Any, si: Any, wo: Any, active: Any = True) -> Any:
             prepared = self._prepare(ctx, si, wo, active)
-            return depolarizing(self._value(*prepared)), self._density(*prepared)
+            return spectrum(self._value(*prepared)), self._density(*prepared)
 
         def eval_diffuse_reflectance(self, si: Any, active: Any = True) -> Any:
             if "albedo" not in self._methods:
-                return self.eval(mi.BSDFContext(), si, mi.Vector3f(up), active) * math.pi
+                return self.eval(mi.BSDFContext(), si, (0, 0, 1), active) * math.pi
             albedo = self._methods["albedo"](self._fields(si, active), si, {})["albedo"]
-            return depolarizing(unpolarized(albedo, si) & active)
+            return spectrum(channels(albedo, si, active))
 
         def sample(self, ctx: Any, si: Any, u1: Any, u2: Any, active: Any = True) -> Any:
-            model, method, wi = self._model, self._methods["sample"], si.wi
-            fields, active = self._fields(si, active), self._faces(wi.z) & active
-            u1, u2 = mi.Float(u1), mi.Point2f(u2)
-            given = {"wi": dr.select(active, wi, up), "adjoint": ctx.mode == importance}
-            random = {"u1": u1, "u2": u2, "u3": (*u2, u1)}
+            model, wi, u1, u2 = self._model, [*si.wi], mi.Float(u1), [*mi.Point2f(u2)]
+            fields, active = self._fields(si, active), self._faces(wi[2]) & active
+            given = {"wi": _or_normal(active, wi), "adjoint": [ctx.mode == importance]}
+            given |= {"u1": [u1], "u2": u2, "u3": [*u2, u1]}
             # As Mitsuba's integrators assume, a smooth lobe's sample stays put as fields change.
-            got = method(fields, si, given | random, detached=not model.delta)
+            got = self._methods["sample"](fields, si, given, detached=not model.delta)
             # Given a tracked direction, `path` would also take a delta lobe's weight from `eval`.
-            wo = mi.Vector3f(dr.detach(got["wo"]) if model.delta and model.smooth else got["wo"])
-            lobes = _wanted(ctx) & (model.smooth | model.delta)
-            if "delta" in got:
-                lobe = dr.select(got["delta"], mi.UInt32(model.delta), model.smooth) & lobes
-            else:
-                lobe = mi.UInt32(lobes)
+            wo = dr.detach(got["wo"]) if model.delta and model.smooth else got["wo"]
+            lobes, delta = _wanted(ctx) & (model.smooth | model.delta), got.get("delta")
+            lobe = mi.UInt32(lobes)
+            if delta is not None:
+                lobe &= dr.select(delta, mi.UInt32(model.delta), model.smooth)
             if lobes & _REFLECTION and lobes & _TRANSMISSION:
-                lobe &= dr.select(wi.z * wo.z > 0, mi.UInt32(_REFLECTION), _TRANSMISSION)
-            active &= self._leads(wi.z, wo.z, lobes) & (lobe != 0)
-            if "valid" in got:
-                active &= got["valid"]
+                lobe &= dr.select(wi[2] * wo[2] > 0, mi.UInt32(_REFLECTION), _TRANSMISSION)
+            active &= self._leads(wi[2], wo[2], lobes) & (lobe != 0) & got.get("valid", True)
 
-            weight = unpolarized(got["weight"], si) if "weight" in got else None
+            weight = channels(got["weight"], si) if "weight" in got else []
             if model.smooth:
-                is_smooth = active & ~got["delta"] if "delta" in got else active
-                smooth = fields, si, given | {"wo": dr.select(is_smooth, wo, up)}, is_smooth
+                is_smooth = active if delta is None else active & ~delta
+                smooth = fields, si, given | {"wo": _or_normal(is_smooth, wo)}, is_smooth
                 pdf = dr.detach(got["pdf"]) if "pdf" in got else self._density(*smooth)
-                weight = self._weight(weight, pdf, smooth, got.get("delta"))
+                weight = self._weight(weight, pdf, smooth, delta)
             else:
                 pdf = dr.detach(got.get("pdf", mi.Float(1)))
             active &= pdf > 0
-            result = mi.BSDFSample3f(wo)
-            result.pdf, result.sampled_type, result.sampled_component = pdf & active, lobe, 0
+            result = mi.BSDFSample3f(mi.Vector3f(*wo))
+            result.pdf, result.sampled_type = dr.select(active, pdf, 0.0), lobe
+            result.sampled_component = mi.UInt32(0)
             if "eta" in got:
                 result.eta = got["eta"]
-            return result, depolarizing(weight & active)
+            return result, spectrum(masked(weight, active))
 
-        def _weight(self, own: Any, pdf: Any, smooth: tuple[Any, ...], delta: Any) -> Any:
+        def _weight(self, own: list[Any], pdf: Any, smooth: Any, delta: Any) -> list[Any]:
             """A smooth lobe's gradient is that of `eval`, whatever `sample` gives as its weight."""
-            fields, si, *_ = smooth
-            is_rgb_guess = self._methods["eval"].is_spectral > self._methods["sample"].is_spectral
-            if own is not None and not is_rgb_guess and not dr.grad_enabled(fields, si):
+            methods, (fields, si, given, _) = self._methods, smooth
+            is_exact = own and methods["sample"].is_spectral >= methods["eval"].is_spectral
+            if is_exact and not methods["eval"].is_tracked(fields, si, given):
                 return own
-            ratio = self._value(*smooth) / dr.select(pdf > 0, pdf, 1)
-            if own is not None and not is_rgb_guess:
-                ratio = dr.detach(own) + (ratio - dr.detach(ratio))
-            return ratio if delta is None else dr.select(delta, own, ratio)
+            divisor = dr.select(pdf > 0, pdf, mi.Float(1))
+            ratios = [x / divisor for x in self._value(*smooth)]
+            if is_exact:
+                ratios = [dr.detach(w) + (x - dr.detach(x)) for w, x in zip(own, ratios, strict=True)]
+            if delta is None:
+                return ratios
+            return [dr.select(delta, *pair) for pair in zip(own, ratios, strict=True)]
 
         def _prepare(self, ctx: Any, si: Any, wo: Any, active: Any) -> tuple[Any, ...]:
-            wi, wo = si.wi, mi.Vector3f(wo)
+            wi, wo = [*si.wi], [*mi.Vector3f(wo)]
             fields, lobes = self._fields(si, active), _wanted(ctx) & self._model.smooth
-            active = self._faces(wi.z) & self._leads(wi.z, wo.z, lobes) & active
-            # Lanes whose result is dropped still run, and must not index a table below the horizon.
-            given = {"wi": dr.select(active, wi, up), "wo": dr.select(active, wo, up)}
-            given["adjoint"] = ctx.mode == importance
+            active = self._faces(wi[2]) & self._leads(wi[2], wo[2], lobes) & active
+            given = {"wi": _or_normal(active, wi), "wo": _or_normal(active, wo)}
+            given["adjoint"] = [ctx.mode == importance]
             return fields, si, given, active
 
-        def _value(self, fields: Any, si: Any, given: Any, active: Any) -> Any:
-            if not self._model.smooth:
-                return mi.UnpolarizedSpectrum(0)
-            return unpolarized(self._methods["eval"](fields, si, given)["eval"], si) & active
+        def _value(self, fields: Any, si: Any, given: Any, active: Any) -> list[Any]:
+            method = self._methods.get("eval")
+            return channels(method(fields, si, given)["eval"] if method else mi.Float(0), si, active)
 
         def _density(self, fields: Any, si: Any, given: Any, active: Any) -> Any:
-            if not self._model.smooth:
-                return mi.Float(0)
-            return self._methods["pdf"](fields, si, given, detached=True)["pdf"] & active
+            method = self._methods.get("pdf")
+            pdf = method(fields, si, given, detached=True)["pdf"] if method else mi.Float(0)
+            return dr.select(active, pdf, 0.0)
 
         def _fields(self, si: Any, active: Any) -> list[Any]:
             fields, model = self._leaves(si, active), self._model
@@ -149,6 +148,12 @@ def _plugin_class(variant: str) -> type:
             return _has_sign(side, lobes & _REFLECTION, lobes & _TRANSMISSION)
 
     return SlangBSDF
+
+
+def _or_normal(active: Any, direction: list[Any]) -> list[Any]:
+    """Lanes whose result is dropped still run, and must not index a table below the horizon."""
+    (x, y, z), zero = direction, mi.Float(0)
+    return [dr.select(active, x, zero), dr.select(active, y, zero), dr.select(active, z, 1.0)]
 
 
 def _has_sign(x: Any, positive: int, negative: int) -> Any:

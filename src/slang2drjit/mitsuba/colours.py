@@ -1,4 +1,4 @@
-"""A method's colour as the current variant has colours."""
+"""Turn the colour that a method gives into the channels of the current variant."""
 
 from typing import Any
 
@@ -11,31 +11,39 @@ _EDGES, _EDGE_WIDTH = (488.0, 590.0), 30.0
 VISIBLE = 360.0, 830.0
 
 
-def unpolarized(colour: Any, at: Any) -> Any:
-    """Of a `float`, a `float3`, or a `float4` that is already at the wavelengths of `at`."""
-    if dr.size_v(colour) != 3 or mi.is_rgb:
-        return mi.UnpolarizedSpectrum(colour)
+def channels(colour: Any, at: Any, active: Any = True) -> list[Any]:
+    """Of one flat array, or a list of three, or of four at the wavelengths of `at`."""
+    if not isinstance(colour, list):
+        return masked([colour], active) * dr.size_v(mi.UnpolarizedSpectrum)
+    if len(colour) == 4 or mi.is_rgb:
+        return masked(colour, active)
     if mi.is_monochromatic:
-        return mi.UnpolarizedSpectrum(luminance(colour))
+        return masked([luminance(colour)], active)
     # Linear, so that sums, scales and gradients carry over. Grey gives exactly a flat spectrum.
     red, green, blue = colour
-    wavelengths = mi.UnpolarizedSpectrum(at.wavelengths)
-    low, high = (dr.clip((wavelengths - edge) / _EDGE_WIDTH + 0.5, 0, 1) for edge in _EDGES)
-    return blue + (green - blue) * low + (red - green) * high
+    low, high = (dr.clip((at.wavelengths - edge) / _EDGE_WIDTH + 0.5, 0, 1) for edge in _EDGES)
+    return masked([*blue + (green - blue) * low + (red - green) * high], active)
+
+
+def masked(values: list[Any], active: Any) -> list[Any]:
+    if active is True:
+        return values
+    zero = mi.Float(0)
+    return [dr.select(active, x, zero) for x in values]
 
 
 def luminance(colour: Any) -> Any:
-    if dr.size_v(colour) == 3:
-        return mi.luminance(mi.Color3f(colour))
-    return dr.mean(colour) if dr.depth_v(colour) == 2 else colour
+    if not isinstance(colour, list):
+        return colour
+    return mi.luminance(mi.Color3f(*colour)) if len(colour) == 3 else sum(colour) / len(colour)
 
 
-def depolarizing(value: Any) -> Any:
-    """A `mi.Spectrum` of a `mi.UnpolarizedSpectrum`."""
+def spectrum(values: list[Any]) -> Any:
+    """A `mi.Spectrum` of its channels. In a polarized variant, it depolarizes."""
     if not mi.is_polarized:
-        return value
+        return mi.UnpolarizedSpectrum(*values)
     matrix = dr.zeros(mi.Spectrum)
-    matrix[0, 0] = value
+    matrix[0, 0] = mi.UnpolarizedSpectrum(*values)
     return matrix
 
 

@@ -36,10 +36,10 @@ def _plugin_class(variant: str) -> type:
             self._refresh()
 
         def eval(self, si: Any, active: Any = True) -> Any:
-            return colours.depolarizing(self._spectrum(-si.wi, si, active) & active)
+            return colours.spectrum(self._channels(-si.wi, si, active))
 
         def eval_direction(self, it: Any, ds: Any, active: Any = True) -> Any:
-            return colours.depolarizing(self._spectrum(ds.d, it, active) & active)
+            return colours.spectrum(self._channels(ds.d, it, active))
 
         def pdf_direction(self, it: Any, ds: Any, active: Any = True) -> Any:
             return sky_table.pdf(self._sky_table(), dr.detach(self._local(ds.d)), active)
@@ -50,8 +50,8 @@ def _plugin_class(variant: str) -> type:
             ds.d, ds.dist = dr.detach(self._to_world @ local), _BEYOND_ANY_SCENE
             ds.p, ds.n, ds.time = it.p + ds.d * ds.dist, -ds.d, it.time
             ds.emitter = mi.EmitterPtr(self)
-            weight = self._spectrum(ds.d, it, active) / dr.select(ds.pdf > 0, ds.pdf, 1)
-            return ds, colours.depolarizing(weight & active)
+            divisor = dr.select(ds.pdf > 0, ds.pdf, 1)
+            return ds, colours.spectrum([x / divisor for x in self._channels(ds.d, it, active)])
 
         def sample_ray(self, time: Any, u1: Any, u2: Any, u3: Any, active: Any = True) -> Any:
             if self._lacks_radius:  # Mitsuba traces this for the emitters of other scenes too
@@ -85,7 +85,7 @@ def _plugin_class(variant: str) -> type:
         def _refresh(self) -> None:
             def brightness(direction: Any) -> Any:
                 at = colours.representative(point(0))
-                return colours.luminance(dr.abs(self._radiance(direction, at, True)))
+                return colours.luminance(self._radiance(direction, at, True))
 
             dr.make_opaque(self._to_world)
             with dr.suspend_grad():
@@ -107,11 +107,12 @@ def _plugin_class(variant: str) -> type:
             given = {"direction": direction}
             return self._methods["radiance"](self._leaves(at, active), at, given)["radiance"]
 
-        def _spectrum(self, direction: Any, like: Any, active: Any) -> Any:
-            value = colours.unpolarized(self._radiance(self._local(direction), like, active), like)
+        def _channels(self, direction: Any, like: Any, active: Any) -> list[Any]:
+            radiance = self._radiance(self._local(direction), like, active)
+            values = colours.channels(radiance, like, active)
             if mi.is_spectral and not self._methods["radiance"].is_spectral:
-                value *= mi.UnpolarizedSpectrum([mi.cie_d65(x) for x in like.wavelengths])
-            return value
+                return [x * mi.cie_d65(at) for x, at in zip(values, like.wavelengths, strict=True)]
+            return values
 
     return SlangEmitter
 

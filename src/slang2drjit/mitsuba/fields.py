@@ -140,7 +140,7 @@ def _looked_up(is_colour: bool, value: Any, title: str) -> Bound:
 
 def _has_one_channel(texture: Any) -> bool:
     data = mi.traverse(texture).get("data")
-    return dr.is_tensor_v(data) and data.shape[-1] == 1
+    return data is not None and data.shape[-1] == 1
 
 
 def _require(texture: Any, method: str, title: str) -> None:
@@ -177,8 +177,10 @@ def _numbers(type_: sig.Type, value: Any, title: str, may_be_colour: bool = Fals
     given = files.numbers(value, title) if isinstance(value, str) and shape else value
     given = given.matrix if hasattr(type(given), "matrix") else given
     numbers = np.array(None if isinstance(given, mi.Object) else given)
-    if shape == (3, 3) and numbers.shape == (4, 4):  # Mitsuba pads a 2D transform
-        numbers = numbers[:3, :3]
+    if shape == (3, 3) and numbers.shape == (4, 4):  # Mitsuba gives a 2D transform a z axis
+        is_planar = numbers[2].tolist() == numbers[:, 2].tolist() == [0, 0, 1, 0]
+        kept = [0, 1, 3 if is_planar else 2]
+        numbers = numbers[np.ix_(kept, kept)]
     is_whole = bool(shape) and numbers.dtype.kind == "f" and np.all(numbers % 1 == 0)
     kinds = "fiu" if getattr(element, "is_float", False) else "b" if element.name == "bool" else "iu"
     if numbers.dtype.kind not in kinds and not is_whole:

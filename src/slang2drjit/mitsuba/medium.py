@@ -56,9 +56,9 @@ def _plugin_class(variant: str) -> type:
         def get_scattering_coefficients(self, mei: Any, active: Any = True) -> Any:
             at = point(dr.select(active, mei.p, 0), mei)
             fields, bound = self._leaves(at, active), self._majorant
+            found = (self._methods[name](fields, at, {})[name] for name in ("density", "albedo"))
             density, albedo = (
-                colours.unpolarized(self._methods[name](fields, at, {})[name], at) & active
-                for name in ("density", "albedo")
+                mi.UnpolarizedSpectrum(*colours.channels(colour, at, active)) for colour in found
             )
             scattering, null = density * albedo, self.get_majorant(mei) - density
             if not self._alarm.is_on:
@@ -97,7 +97,7 @@ def _corners(to_world: Any) -> list[Any]:
     """Of the box around the unit cube, as for Mitsuba's volumes."""
     box, cube = mi.ScalarBoundingBox3f(), mi.ScalarBoundingBox3f(0, 1)
     for corner in range(8):
-        box.expand(mi.ScalarTransform4f(to_world) @ cube.corner(corner))
+        box.expand(mi.ScalarPoint3f(to_world @ mi.ScalarPoint3d(cube.corner(corner))))
     return [mi.Point3f(box.min), mi.Point3f(box.max)]
 
 

@@ -4,9 +4,12 @@ import operator
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import drjit as dr
+
 from ..model import signature as sig
 from ..model.errors import ArgumentError
-from ..model.leaves import outputs
+from ..model.leaves import leaves, outputs
+from ..runtime.functions.arguments import splitter
 from ..runtime.functions.call import Overload
 from ..runtime.functions.function import SlangFunction, with_gradients
 from ..runtime.functions.library import Library
@@ -57,22 +60,32 @@ class Method:
         self._takes_fields = function.kind != "function"
         roles = {name: role for role, name in self.parameters.items()}
         given = (p for p in function.parameters if p.direction == "in" and p.name != "this")
-        self._sources = [(roles.get(p.name), p.name) for p in given]
+        self._sources = [(roles.get(p.name), p) for p in given]
+        self._outputs = [(role, x.first, x.last) for role, x in self.results.items()]
 
     def __call__(
         self, fields: list[Any], at: Any, given: Mapping[str, Any], detached: bool = False
     ) -> dict[str, Any]:
-        """`fields` are the struct's leaves. A role that is not `given` is read from `at`."""
-        overload, first = self._overload, fields if self._takes_fields else None
-        values = [
-            given[role] if role in given else _GETTERS[role](at) if role else overload.default(name)
-            for role, name in self._sources
-        ]
-        found = overload.call(*overload.bind_rest(first, values), detached=detached)
-        return {
-            role: getattr(found[output], field) if field else found[output]
-            for role, (output, field, _) in self.results.items()
-        }
+        """Each result, as a flat array or a list of them.
+
+        `fields` are the struct's leaves. `given` has a sequence of components for some roles, and
+        the others are read from the interaction `at`.
+        """
+        found = self._overload.call_with_leaves(self._inputs(fields, at, given), detached)
+        return {role: found[a] if a == b else found[a : b + 1] for role, a, b in self._outputs}
+
+    def is_tracked(self, fields: list[Any], at: Any, given: Mapping[str, Any]) -> bool:
+        return dr.grad_enabled(self._inputs(fields, at, given))
+
+    def _inputs(self, fields: list[Any], at: Any, given: Mapping[str, Any]) -> list[Any]:
+        values = [*fields] if self._takes_fields else []
+        for role, parameter in self._sources:
+            if role:
+                values.extend(given[role] if role in given else _GETTERS[role](at))
+            else:
+                split = splitter(self.function.name, parameter.name, parameter.type)
+                split(self._overload.default(parameter.name), values)
+        return values
 
     def gradient(self, role: str) -> "Method":
         """Of a method with one `float` result."""
@@ -130,26 +143,30 @@ def _parameters(function: sig.Function, form: Form) -> dict[str, str]:
 
 
 class _Result(NamedTuple):
-    output: int
-    field: str
+    first: int  # among the leaves of all outputs
+    last: int
     type: str
 
 
 def _results(function: sig.Function, form: Form) -> dict[str, _Result]:
+    def count(type_: sig.Type) -> int:
+        return len(leaves(function, sig.Variable("", type_)))
+
     result = function.result
     if len(form.results) == 1:
         ((role, allowed),) = form.results.items()
         if not result or result.name not in allowed:
             got = result.name if result else "nothing"
             raise ArgumentError(f"returns {got}, not {' or '.join(allowed[:2])}")
-        return {role: _Result(0, "", result.name)}
+        return {role: _Result(0, count(result) - 1, result.name)}
 
     roles: dict[str, _Result] = {}
 
-    def add(name: str, type_: sig.Type, output: int, field: str = "") -> None:
-        if isinstance(type_, sig.Struct) and not field:
+    def add(name: str, type_: sig.Type, first: int, is_field: bool = False) -> None:
+        if isinstance(type_, sig.Struct) and not is_field:
             for member in type_.fields:
-                add(member.name, member.type, output, member.name)
+                add(member.name, member.type, first, True)
+                first += count(member.type)
             return
         role = name.lower().replace("_", "")
         role = _SYNONYMS.get(role, role)
@@ -160,11 +177,13 @@ def _results(function: sig.Function, form: Form) -> dict[str, _Result]:
             raise ArgumentError(f"gives '{name}' as {type_.name}, not {form.results[role][0]}")
         if role in roles:
             raise ArgumentError(f"gives '{role}' twice")
-        roles[role] = _Result(output, field, type_.name)
+        roles[role] = _Result(first, first + count(type_) - 1, type_.name)
 
-    for output, p in enumerate(outputs(function)):
+    first = 0
+    for p in outputs(function):
         if p.direction == "out":
-            add(p.name, p.type, output)
+            add(p.name, p.type, first)
+        first += count(p.type)
     if result:
         colour = "weight" if "wo" in roles else "wo"
         unnamed = {"bool": "valid", "float3": colour, "float4": "weight"}

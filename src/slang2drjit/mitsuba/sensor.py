@@ -37,12 +37,12 @@ def _plugin_class(variant: str) -> type:
             # Mitsuba's sample spans only the part of the film that is being rendered.
             offset, crop = (mi.ScalarVector2f(x) for x in (film.crop_offset(), film.crop_size()))
             at.uv = (mi.Point2f(u2) * crop + offset) / mi.ScalarVector2f(film.size())
-            given = {"film": at.uv, "aperture": mi.Point2f(u3), "time": mi.Float(time)}
+            given = {"film": at.uv, "aperture": mi.Point2f(u3), "time": [mi.Float(time)]}
             got = self._methods["ray"](self._leaves(at, active), at, given)
             direction = self._to_world @ mi.Vector3f(got["wo"])
             valid = (dr.squared_norm(direction) > 0) & got.get("valid", True)
             direction = dr.normalize(dr.select(valid, direction, mi.Vector3f(0, 0, 1)))
-            origin = self._to_world @ mi.Point3f(dr.select(valid, got.get("origin", 0.0), 0.0))
+            origin = self._to_world @ (mi.Point3f(got.get("origin", 0)) & valid)
             ray = mi.Ray3f(origin, direction, mi.Float(time), at.wavelengths)
             return ray, weight * dr.select(valid, mi.Float(1), 0)
 

@@ -21,7 +21,8 @@ _STEP = 2.0**-11  # in uv, for slopes that have to be differences
 def _plugin_class(variant: str) -> type:
     class SlangTexture(with_fields(mi.Texture)):  # type: ignore[misc]
         def eval(self, si: Any, active: Any = True) -> Any:
-            return colours.unpolarized(self._colour(self._methods["eval"], si, active), si) & active
+            colour = self._colour(self._methods["eval"], si, active)
+            return mi.UnpolarizedSpectrum(*colours.channels(colour, si, active))
 
         def eval_1(self, si: Any, active: Any = True) -> Any:
             return colours.luminance(self._colour(self._rgb_method(), si, active)) & active

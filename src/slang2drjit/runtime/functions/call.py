@@ -2,14 +2,15 @@
 
 import functools
 import gc
+import json
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import drjit as dr
 
 from ...model import signature as sig
-from ...model.errors import ArgumentError, GradientError, GradientWarning, suggest, warn
+from ...model.errors import ArgumentError, BundleError, GradientError, GradientWarning, suggest, warn
 from ...model.leaves import TYPE_NAMES, inputs, leaves, outputs
 from . import arguments, checks, runtime
 from .derivative import attach
@@ -47,13 +48,12 @@ class Overload:
     def bind(self, positional: Sequence[Any], named: dict[str, Any]) -> tuple[list[Any], Binding]:
         if named or len(positional) != len(self._splitters):
             positional = in_order(self.function, positional, named, self.default)
-        return self.bind_rest(None, positional)
-
-    def bind_rest(self, first: list[Any] | None, rest: Sequence[Any]) -> tuple[list[Any], Binding]:
-        """`first` has the leaves of the first parameter, if the caller has taken it apart."""
-        found: list[Any] = [*(first or ())]
-        for split, value in zip(self._splitters[first is not None :], rest, strict=True):
+        found: list[Any] = []
+        for split, value in zip(self._splitters, positional, strict=True):
             split(value, found)
+        return self._converted(found)
+
+    def _converted(self, found: list[Any]) -> tuple[list[Any], Binding]:
         key = tuple(map(type, found))
         binding = self._bindings.get(key) or self._bindings.setdefault(key, self._binding(found))
         for i, convert in binding.conversions:
@@ -79,28 +79,48 @@ class Overload:
         joiners = [arguments.joiner(v.type, family, classes) for v in outputs(self.function)]
         return Binding(family, [(i, c) for i, c in enumerate(converters) if c], joiners, exact)
 
-    def call(self, values: list[Any], binding: Binding, detached: bool = False) -> list[Any]:
-        """The result, then each `out` and `inout` parameter. If `detached`, none is tracked."""
-        arrays = [x for x in values if type(x) is not View] if self._has_views else values
-        widths = list(map(len, arrays))
-        distinct = set(widths) - {1}
-        if len(distinct) > 1:
-            raise self._mismatch(values)
-        width = distinct.pop() if distinct else 1
-        widest = arrays[widths.index(width)] if arrays else None
-        if width == 0:
-            results = [getattr(binding.family, TYPE_NAMES[x])() for x in self._result_kinds]
-        elif detached:
-            if dr.grad_enabled(arrays):
-                values = [x if type(x) is View else dr.detach(x) for x in values]
-                widest = dr.detach(widest)
-            results = self._run("primal", Trace(binding.family, widest), values, [])
-        elif self._has_views or dr.grad_enabled(arrays):
-            results = self._differentiable(values, binding.family, widest)
-        else:
-            results = self._run("primal", Trace(binding.family, widest), values, [])
-        found = iter(results)
+    def call(self, values: list[Any], binding: Binding) -> list[Any]:
+        """The result, then each `out` and `inout` parameter."""
+        is_custom = self._has_views or dr.grad_enabled(values)
+        found = iter(self._flat_call(values, binding.family, is_custom))
         return [join(found) for join in binding.joiners]
+
+    def call_with_leaves(self, values: list[Any], detached: bool = False) -> list[Any]:
+        """From leaves to leaves, for callers that are traced often. It may change `values`."""
+        values, binding = self._converted(values)
+        is_custom = False
+        if self._has_views or dr.grad_enabled(values):
+            tracked = [
+                i
+                for i, x in enumerate(values)
+                if (x.tracked is not None if type(x) is View else dr.grad_enabled(x))
+            ]
+            if detached:
+                values = [x if type(x) is View else dr.detach(x) for x in values]
+            elif tracked:
+                is_custom = not self._polynomial_inputs.issuperset(tracked)
+        return self._flat_call(values, binding.family, is_custom)
+
+    @functools.cached_property
+    def _polynomial_inputs(self) -> set[int]:
+        """Those that Dr.Jit's own AD can follow; see targets/drjit/polynomials.py."""
+        with suppress(BundleError), _no_collection_while_recording():
+            return set(json.loads(self._library.store.fetch("polynomial_inputs", self.function)))
+        return set()
+
+    def _flat_call(self, values: list[Any], family: Any, is_custom: bool) -> list[Any]:
+        arrays = [x for x in values if type(x) is not View] if self._has_views else values
+        width, widest = 1, arrays[0] if arrays else None
+        if wide := set(map(len, arrays)) - {1}:
+            if len(wide) > 1:
+                raise self._mismatch(values)
+            (width,) = wide
+            widest = next(x for x in arrays if len(x) == width)
+        if width == 0:
+            return [getattr(family, TYPE_NAMES[x])() for x in self._result_kinds]
+        if is_custom:
+            return self._differentiable(values, family, widest)
+        return self._run("primal", Trace(family, widest), values, [])
 
     def _differentiable(self, values: list[Any], family: Any, widest: Any) -> list[Any]:
         tracked = self._detach(values)

@@ -58,7 +58,7 @@ class Trace:
         self._widest = widest
         self.is_symbolic = dr.flag(dr.JitFlag.SymbolicScope)
         self._tables: dict[int, Any] = {}
-        if self.is_symbolic and dr.backend_v(self.types[0]) == dr.JitBackend.CUDA:
+        if self.is_symbolic and "cuda" in family.__name__:
             # With this, Dr.Jit ends the process on a virtual call that runs out of registers. It is
             # read when the caller evaluates, so it has to stay off.
             dr.set_flag(dr.JitFlag.SpillToSharedMemory, False)

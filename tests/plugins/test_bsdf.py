@@ -147,11 +147,6 @@ struct Everything
 RED = {"type": "rgb", "value": [0.7, 0.4, 0.2]}
 
 
-@pytest.fixture(autouse=True)
-def variant(backend):
-    mi.set_variant(f"{backend}_ad_rgb")
-
-
 def register(struct, flags=None, mark="[Differentiable]"):
     slang2drjit.mitsuba.registerBSDF(
         "slang", getattr(load(SOURCE.replace("@", mark)), struct), flags

@@ -1,0 +1,16 @@
+import gc
+
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def variant(backend):
+    """Starts each test in RGB. It is also a function that changes to "spectral" and the like."""
+    mi = pytest.importorskip("mitsuba")
+
+    def change(colours):
+        mi.set_variant(f"{backend}_ad_{colours}")
+
+    change("rgb")
+    yield change
+    gc.collect()  # Mitsuba would trace an earlier test's plugins into this one's kernels
