@@ -6,6 +6,7 @@ For more random functions: SLANG2DRJIT_TEST_PROGRAMS=200 scripts/test export -k 
 
 import functools
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -125,6 +126,16 @@ float4 memory(TensorView<float2> grid, StructuredBuffer<Record> records, ByteAdd
                   record.weight * record.number + asfloat(bytes.Load(4)) + halves[fn] + tiny[main] + light.power * light.direction.y);
 }
 
+float summed(float w[100], int i) { w[i] *= 2; return w[0] + w[i]; }
+struct Arrays
+{
+    float w[100];
+    Record records[7];
+    int table[3][5];
+    float at(int i) { return w[i] + records[i].weight * records[6 - i].number + table[i % 3][i % 5]; }
+    float changed(int i) { return at(i) + summed(w, i) + w[i + 1]; }
+};
+float narrow(half x, vector<float, 1> gain) { return gain.x * x; }
 float constants() { return 1 / 0.0 > 1 ? TABLE[1][1] : 0; }
 uint2 saturated(float x) { return uint2(int(x), uint(x)); }
 
@@ -191,6 +202,7 @@ def test_stored_values_of_every_kind_and_indices_outside_them(cpu, every_runner,
 X = np.linspace(0.1, 1.9, 40)
 SLOPE = 2 * X + np.floor(4 * X) * X ** (np.floor(4 * X) - 1)
 FUNCTIONS = {
+    "narrow": ({"x": X, "gain": [1000 + 0 * X]}, 1000 * np.float16(X).astype(float)),
     "constants": ({}, [5]),
     "saturated": (
         {"x": [-1e20, -1.5, 3e9, 1e20]},
@@ -206,6 +218,19 @@ def test_a_function_with_known_values(every_runner, name, tmp_path):
     slang2drjit.export(getattr(load(LANGUAGE), name), tmp_path)
     inputs, expected = FUNCTIONS[name]
     assert_all_give(every_runner, tmp_path, inputs, {"result": expected})
+
+
+def test_array_fields_are_read_in_place_unless_they_are_changed(every_runner, tmp_path):
+    w, table, i = np.sqrt(np.arange(1, 101)), np.arange(15).reshape(3, 5), np.arange(7)
+    records = [{"weight": k / 2, "number": k * k} for k in range(7)]
+    arrays = load(LANGUAGE).Arrays(w.tolist(), records, table.tolist())
+    expected = w[i] + i / 2 * (6 - i) ** 2 + table[i % 3, i % 5]
+    slang2drjit.export(arrays.at, tmp_path)
+    assert not re.search(r"array<\w+, ", (tmp_path / "shader.wgsl").read_text())
+    assert_all_give(every_runner, tmp_path, {"i": i}, {"result": expected})
+    slang2drjit.export(arrays.changed, tmp_path)
+    expected += 1 + (i == 0) + 2 * w[i] + w[i + 1]
+    assert_all_give(every_runner, tmp_path, {"i": i}, {"result": expected})
 
 
 def test_64_bits_where_a_target_has_them(cpu, tmp_path):

@@ -46,6 +46,7 @@ class Placed(NamedTuple):
     kind: str
     count: int  # type: ignore[assignment]  # of scalars
     shape: tuple[int, ...]
+    step: int  # words from one scalar to the next
 
 
 def stored_kind(kind: str) -> str:
@@ -135,7 +136,7 @@ class Data:
     def add(self, name: str, type_: str, kind: str, shape: Sequence[int], numbers: Any) -> Placed:
         kind = stored_kind(kind)
         array = np.ascontiguousarray(numbers, f"<{kind[0]}{int(kind[1:]) // 8}")
-        placed = Placed(self.words, kind, array.size, tuple(shape))
+        placed = Placed(self.words, kind, array.size, tuple(shape), array.itemsize // WORD)
         self.entries.append(_entry(name, type_, kind, shape, self.words))
         self._arrays.append(array)
         self.words += array.nbytes // WORD
@@ -151,9 +152,8 @@ class Data:
             else:
                 shape, kind = shape_of(part) or (), KINDS[scalar_of(part).name]
                 numbers = [next(values).numbers[0] for _ in range(math.prod(shape))]
-                first, kind, count, _ = self.add(path, part.name, kind, shape, numbers)
-                words = int(kind[1:]) // 32
-                yield from (Placed(first + k * words, kind, 1, ()) for k in range(count))
+                first, kind, count, _, step = self.add(path, part.name, kind, shape, numbers)
+                yield from (Placed(first + k * step, kind, 1, (), step) for k in range(count))
 
     def _view(self, name: str, view: sig.View, value: Stored) -> Placed:
         (scalar, width), numbers = element_of(view), value.numbers

@@ -22,6 +22,7 @@ from ..drjit.limits import Refusal
 from ..drjit.lower import check_size
 from ..drjit.operations import TargetBuilder, name_of
 from ..drjit.ranges import Ranges
+from .copies import find_copies
 from .layout import Data, Placed
 from .pointers import without_pointers
 from .portable import computed
@@ -52,11 +53,16 @@ class _Lowering(Copier):
     ) -> None:
         super().__init__(TargetBuilder())
         self._data, self._ranges, self._depth = data, Ranges(function), 0
-        self._tables: dict[Value, Placed] = {}
+        scalars = {flat.given[k]: x for k, x in stored.items() if isinstance(x, Placed)}
+        self._tables = find_copies(function, scalars)
         self._views: dict[Value, tuple[Placed, sig.View]] = {}
-        for number, place in stored.items():
-            given, type_ = flat.given[number], flat.leaves[number].type
-            if isinstance(place, int):
+        for number, given in enumerate(flat.given):
+            place, type_ = stored.get(number), flat.leaves[number].type
+            if place is None:
+                if given.type == "f16":  # it arrives as a float
+                    wide = self.build.cast(given, "f32")
+                    self.values[given] = computed(self.build, "cast", "f16", wide)
+            elif isinstance(place, int):
                 self.values[given] = constant(given.type, place)
             elif isinstance(type_, sig.View):
                 self._views[given] = place, type_
@@ -90,6 +96,8 @@ class _Lowering(Copier):
                 self._side_by_side(node.otherwise, build("and", condition, build("not", own)))
 
     def value(self, old: Value) -> None:
+        if old in self._tables or (old.op == "store" and old.args[0] in self._tables):
+            return
         name = "alloc" if old.op == "alloc" else name_of(old)
         if name == "alloc":
             new = self._allocated(old)
@@ -126,7 +134,7 @@ class _Lowering(Copier):
                 wide = build.cast(self[index], "u64" if index.type.endswith("64") else "u32")
                 valid = build("and", valid, build("lt", wide, length))
             offset = build("add", build("mul", offset, length), build.cast(self[index], "u32"))
-        if memory.data.space == "constant":
+        if memory.data.space == "constant" or memory in self._tables:
             return self._gathered(self._table(memory), offset, valid, type_=old.type)
         offset = build("select", valid, offset, 0)
         if old.op == "load":
@@ -149,10 +157,9 @@ class _Lowering(Copier):
         return self.build("select", valid, found, 0)
 
     def _read(self, place: Placed, offset: Value, type_: str) -> Value:
-        build, words = self.build, int(place.kind[1:]) // 32
-        at = build("add", build("mul", offset, words), place.first)
-        word = build("word", at)
-        if words == 2:
+        build = self.build
+        word = build("word", at := build("add", build("mul", offset, place.step), place.first))
+        if place.kind.endswith("64"):
             high = build("word", build("add", at, 1))
             if type_ == "f64":
                 return build("double", word, high, type=type_)

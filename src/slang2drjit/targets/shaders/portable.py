@@ -37,10 +37,6 @@ def _bits(b: Builder, x: Value) -> Value:
 
 
 def _reinterpreted(b: Builder, x: Value, type_: str) -> Value:
-    if type_ == "f64":
-        return b(
-            "double", b.cast(x, "u32"), b.cast(b("shr", x, constant("u32", 32)), "u32"), type=type_
-        )
     if type_ == "f32":
         return b("bitcast", b.cast(x, "u32"), type=type_)
     return b.cast(_bits(b, x), type_)
