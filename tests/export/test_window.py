@@ -106,7 +106,8 @@ def test_both_pipelines_follow_the_mouse_the_keys_and_a_resize(cpu, display, tmp
 
 def test_a_folder_of_the_first_format_still_opens(cpu, display):
     with viewing(display, FORMAT_1, "--no-ray-tracing") as window:
-        window.resize((200, 200))
+        for side in range(260, 199, -1):  # as when a corner is dragged
+            window.resize((side, side))
         window.assert_shows(scenes.material(cpu, stripes().eval, View((200, 200))))
 
 

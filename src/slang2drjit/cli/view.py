@@ -23,6 +23,7 @@ Scroll or press + and - to zoom. R resets, T turns ray tracing on and off, and E
 _ARROWS = {"left": (-1, 0), "right": (1, 0), "up": (0, -1), "down": (0, 1)}
 _ZOOMS = {"equal": 1, "keypad_add": 1, "minus": -1, "keypad_subtract": -1}
 _KEY_STEP = 0.04
+_MOST_FAILURES = 1000  # in a row
 _IDLE_SECONDS, _REPAINT_SECONDS = 0.01, 0.5
 
 
@@ -36,7 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
         viewer = _Viewer(window, device, preview, not arguments.no_ray_tracing)
     except RuntimeError as error:
         raise LaunchError(
-            f"The preview could not start: {str(error).partition('Stack trace')[0].strip()}\n"
+            f"The preview could not start: {_reason(error)}\n"
             "It needs a display, and a driver for Vulkan, Direct3D 12 or Metal. Otherwise, open "
             "index.html in a browser."
         ) from None
@@ -44,6 +45,10 @@ def run(arguments: argparse.Namespace) -> None:
         f"Drawing on {device.info.adapter_name}, with {device.info.api_name}.\n{_HELP}", flush=True
     )
     viewer.run()
+
+
+def _reason(error: RuntimeError) -> str:
+    return str(error).partition("Stack trace")[0].strip()
 
 
 def _read(folder: Path) -> Preview:
@@ -111,6 +116,7 @@ class _Viewer:
         self._controls, self._is_flat = _Controls(), preview.kind == "image"
         self._mouse: Any = None
         self._button: Any = None
+        self._failures = 0
         window.on_mouse_event, window.on_keyboard_event = self._on_mouse, self._on_key
 
     def run(self) -> None:
@@ -130,19 +136,30 @@ class _Viewer:
         self._device.wait()
 
     def _show(self, picture: Any) -> bool:
-        config, size = self._surface.config, (picture.width, picture.height)
-        if not config or (config.width, config.height) != size:
+        """It can fail at any step while the window is being resized."""
+        try:
+            self._present(picture)
+        except RuntimeError as error:
+            self._failures += 1
+            if self._failures > _MOST_FAILURES:
+                raise LaunchError(f"The window cannot be drawn: {_reason(error)}") from None
             self._device.wait()
-            self._surface.configure(*size, format=self._format)
-        if not (target := self._surface.acquire_next_image()):
             self._surface.unconfigure()
             return False
+        self._failures = 0
+        return True
+
+    def _present(self, picture: Any) -> None:
+        config, size = self._surface.config, (picture.width, picture.height)
+        if not config or (config.width, config.height) != size:
+            self._surface.configure(*size, format=self._format)
+        if not (target := self._surface.acquire_next_image()):
+            raise RuntimeError("it has no image to draw into.")
         encoder = self._device.create_command_encoder()
         encoder.blit(target, picture)
         self._device.submit_command_buffer(encoder.finish())
         self._surface.present()
         self._device.wait()
-        return True
 
     def _on_mouse(self, event: Any) -> None:
         if event.is_scroll():
