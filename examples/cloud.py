@@ -15,7 +15,7 @@ import slang2drjit
 module = slang2drjit.loadModule(Path(__file__).with_suffix(".slang"))
 
 LOGITS = "box.interior_medium.logits"
-VIEWS = 7
+VIEWS, SMOOTHING = 7, 2e-4
 
 
 def camera(azimuth, height, size):
@@ -33,7 +33,7 @@ def camera(azimuth, height, size):
 def sky_with(medium):
     bounds = mi.ScalarTransform4f().translate(-1).scale(2)
     box = {"type": "cube", "bsdf": {"type": "null"}, "interior": medium | {"to_world": bounds}}
-    integrator = {"type": "prbvolpath", "max_depth": 12}
+    integrator = {"type": "prbvolpath", "max_depth": 8}
     return mi.load_dict(
         {"type": "scene", "integrator": integrator, "sky": {"type": "daylight"}, "box": box}
     )
@@ -49,6 +49,13 @@ def take_photos(cameras, spp):
     return photos
 
 
+def roughness(grid):
+    """The gradients of a render are noisy, and seven views leave some voxels undecided."""
+    corner = grid[:-1, :-1, :-1]
+    neighbours = grid[1:, :-1, :-1], grid[:-1, 1:, :-1], grid[:-1, :-1, 1:]
+    return sum(dr.mean(dr.square(x - corner), axis=None) for x in neighbours)
+
+
 def fit(logits, cameras, photos, steps):
     scene = sky_with(voxels(mi.TensorXf(logits)))
     params = mi.traverse(scene)
@@ -57,9 +64,9 @@ def fit(logits, cameras, photos, steps):
         optimiser.set_learning_rate(0.3 * 0.2 ** (step / steps))
         params.update(optimiser)
         view = step % len(cameras)
-        image = mi.render(scene, params, sensor=cameras[view], spp=8, seed=step + 1)
+        image = mi.render(scene, params, sensor=cameras[view], spp=16, seed=step + 1)
         loss = dr.mean(dr.square(image - photos[view]), axis=None)
-        dr.backward(loss)
+        dr.backward(loss + SMOOTHING * roughness(optimiser[LOGITS]))
         optimiser.step()
         progress.set_postfix_str(f"{pictures.decibels(loss.item()):.1f} dB", refresh=False)
     return dr.detach(optimiser[LOGITS])
@@ -67,7 +74,7 @@ def fit(logits, cameras, photos, steps):
 
 def main():
     parser = pictures.parser(__doc__, "cloud.png", takes_image=False)
-    parser.add_argument("--steps", type=pictures.positive, default=210)
+    parser.add_argument("--steps", type=pictures.positive, default=140)
     parser.add_argument("--size", type=pictures.positive, help="default: 192, or 32 on the CPU")
     options = parser.parse_args()
     backend = pictures.arrays(options.backend).__name__.split(".")[1]
@@ -81,7 +88,7 @@ def main():
     cameras = [camera(2 * math.pi * k / VIEWS, 2 * (k % 3) - 1.5, size) for k in range(VIEWS)]
     start = dr.full(mi.TensorXf, -3.5, (*[min(max(size // 2, 2), 32)] * 3, 1))
     found = fit(start, cameras, take_photos(cameras, 64), options.steps)
-    unseen, media = camera(0.4, 0.5, 3 * size), (voxels(start), voxels(found), {"type": "cumulus"})
+    unseen, media = camera(0.4, 0.5, max(size, 96)), (voxels(start), voxels(found), {"type": "cumulus"})
     views = [mi.render(sky_with(medium), sensor=unseen, spp=64).numpy() for medium in media]
     pictures.save(options.output, *(np.maximum(view, 0) ** (1 / 2.2) for view in views))
     print(f"Start, fit and target, from a new viewpoint: {options.output}")

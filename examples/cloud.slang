@@ -2,7 +2,7 @@
 // The cloud lies within the cube from -1 to 1, and +z is up.
 
 static const float PI = 3.14159265;
-static const float DENSEST = 12;
+static const float DENSEST = 8;
 
 float puff(float3 p, float3 centre, float radius)
 {
@@ -48,6 +48,7 @@ struct Daylight
     float3 radiance(float3 direction)
     {
         float3 sky = lerp(float3(0.12, 0.25, 0.5), float3(0.04, 0.12, 0.4), 0.5 + direction.z);
-        return max(sky, 0) + float3(700, 620, 480) * exp(600 * (dot(direction, sun) - 1));
+        float haze = 1.3 * smoothstep(0.6, 0.8, abs(direction.z));  // out of the cameras' sight
+        return max(sky, 0) + haze + float3(400, 350, 270) * exp(600 * (dot(direction, sun) - 1));
     }
 }

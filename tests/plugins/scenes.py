@@ -95,9 +95,10 @@ struct Fog4
 {
     float sigma_t;
     float4 tint;
+    float slack;
     float density(float3 position) { return sigma_t; }
     float4 albedo(float3 position, float4 wavelengths) { return tint; }
-    float majorant() { return sigma_t; }
+    float majorant() { return slack * sigma_t; }
 }
 
 struct Lens
@@ -158,7 +159,8 @@ def image(world, spp=16, seed=0):
 
 
 def assert_same_image(actual, expected, tolerance=2e-3):
-    assert np.linalg.norm(actual - expected) < tolerance * np.linalg.norm(expected)
+    error = np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+    assert error < tolerance, error
 
 
 def assert_gradient(world, key, spp=16, step=1e-2, tolerance=5e-3):

@@ -27,17 +27,20 @@ def everything(names, colour, fog_colour, light):
     """One scene with all six kinds. `names` are their types, and then two names of fields."""
     bsdf, texture, emitter, phase, medium, sensor, radiance, albedo = names
     place = mi.ScalarTransform4f().translate
-    cube = place(-1).scale(2)
+    cube = place(-1.1).scale([5, 2.2, 2.2])
     fog = {"type": medium, "sigma_t": 1.5, albedo: fog_colour, "phase": {"type": phase, "g": 0.6}}
     if medium == "heterogeneous":
-        grid = mi.TensorXf(np.full((2, 2, 2, 1), 1.5))
-        fog["sigma_t"] = {"type": "gridvolume", "data": grid, "to_world": cube, "accel": False}
+        # The denser half is outside the ball. At the majorant, rounding would end shadow rays.
+        grid = {"type": "gridvolume", "data": mi.TensorXf(np.tile([[1.5], [3]], (2, 2, 1, 1)))}
+        fog["sigma_t"] = grid | {"to_world": cube, "filter_type": "nearest"}
+    else:
+        fog |= {"to_world": cube, "slack": 2}
     checks = {"type": texture, "color0": colour, "color1": 0.25}
     return scene(
         "volpath",
         sensor=camera(type=sensor, aperture_radius=0.1, focus_distance=3.0),
         sky={"type": emitter, radiance: light},
-        ball=ball_of(fog | ({} if medium == "heterogeneous" else {"to_world": cube})),
+        ball=ball_of(fog),
         floor={
             "type": "rectangle",
             "to_world": place([0, 0, -1.01]).scale(2),

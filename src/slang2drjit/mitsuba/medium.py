@@ -44,11 +44,11 @@ def _plugin_class(variant: str) -> type:
 
         def intersect_aabb(self, ray: Any) -> Any:
             if self._corners:
-                return mi.BoundingBox3f(*self._corners).ray_intersect(ray)
+                return _through_box(ray, *self._corners)
             reach = _DEFAULT_REACH / self._majorant
             if self._alarm.is_on:
                 self._alarm.trip("reach", dr.any(dr.abs(ray.o) > reach * 1.001), *ray.o)
-            return mi.BoundingBox3f(-reach, reach).ray_intersect(ray)
+            return _through_box(ray, -reach, reach)
 
         def get_majorant(self, mei: Any, active: Any = True) -> Any:
             return mi.UnpolarizedSpectrum(self._majorant * (_HEADROOM if self._tracked() else 1))
@@ -91,6 +91,15 @@ def _plugin_class(variant: str) -> type:
             return [mi.Float(value.max()) if data is None else dr.max(data.array)] * len(found)
 
     return SlangMedium
+
+
+def _through_box(ray: Any, low: Any, high: Any) -> tuple[Any, Any, Any]:
+    """`mi.BoundingBox3f` takes only the rays of the first variant that was loaded."""
+    is_level, is_between = ray.d == 0, (low <= ray.o) & (ray.o <= high)
+    first, second = (low - ray.o) / ray.d, (high - ray.o) / ray.d
+    start = dr.max(dr.select(is_level, -math.inf, dr.minimum(first, second)))
+    end = dr.min(dr.select(is_level, math.inf, dr.maximum(first, second)))
+    return dr.all(is_between | ~is_level) & (start <= end), start, end
 
 
 def _corners(to_world: Any) -> list[Any]:
