@@ -245,3 +245,10 @@ def test_the_command_line_names_what_is_wrong(tmp_path, monkeypatch, capsys):
     ]:
         (tmp_path / "out" / "layout.json").write_text(json.dumps(layout | change))
         fails(message, "view", "out")
+
+
+def test_a_bundle_is_refused(tmp_path):
+    (tmp_path / "a.slang").write_text("float f(float x) { return x; }")
+    assert main(["bundle", str(tmp_path / "a.slang"), "--target", "cpu"]) == 0
+    with pytest.raises(UnsupportedCapability, match="is a bundle"):
+        export(slang2drjit.loadBundle(tmp_path / "a.s2d").f, tmp_path / "out")
