@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from ..frontend.initial_values import METHOD
 from ..model import signature as sig
 from ..model.abi import Mode
 from ..model.errors import CompileError, UnsupportedCapability
@@ -19,6 +20,7 @@ from ..targets.drjit import caller, flat
 from ..targets.drjit.constants import evaluate
 from ..targets.drjit.limits import Refusal
 from ..targets.drjit.lower import check_nesting, check_size, to_python
+from ..targets.drjit.polynomials import polynomial_inputs
 from ..targets.drjit.reading import CallSpy, Reader
 from .store.base import Source
 
@@ -33,23 +35,50 @@ def build_function(source: Source, function: sig.Function, mode: Mode) -> bytes:
         return to_python(flat_function(source, function, mode), mode).encode()
 
 
-def flat_function(source: Source, function: sig.Function, mode: Mode) -> flat.Flat:
+def flat_function(
+    source: Source, function: sig.Function, mode: Mode, checks: bool = True
+) -> flat.Flat:
     called = replace(function, gradients=())
-    reader = _reader(source, called, caller.call_of(called), checks=mode == "primal")
+    reader = _reader(source, called, caller.call_of(called), checks and mode == "primal")
     found = flat.read(reader, function, differentiated=mode != "primal")
     check_size(found.function)
     check_nesting(found.function.body)
     return found if mode == "primal" else flat.derivative(found, mode)
 
 
+def build_polynomial_inputs(source: Source, function: sig.Function) -> bytes:
+    """Their numbers among the leaves, as JSON. Dr.Jit's AD has faults in a symbolic branch."""
+    if b"c.branch(" in source.fetch("function", function, "primal") or function.gradients:
+        return b"[]"
+    with refusing_by_name(function):
+        found = flat.read(_reader(source, function, caller.call_of(function)), function, True)
+    numbers = polynomial_inputs(found.function, found.given)
+    return json.dumps([k for k in numbers if found.leaves[k].differentiable]).encode()
+
+
 def build_constant(source: Source, constant: sig.Constant) -> bytes:
     """The scalars of a `static const`, as JSON."""
     with refusing_by_name(constant):
-        reader = _reader(source, constant, caller.kept([_name(constant)]))
-        lowering = reader.lowering(False)
-        lowering.run(reader.entry, [])
-        outputs = list(lowering.kept[caller.FIRST_OUTPUT].leaves)
-        return json.dumps(evaluate(lowering.finish([], outputs, reader.entry, []))).encode()
+        return _kept_scalars(_reader(source, constant, caller.kept([_name(constant)])), 1)
+
+
+def build_initial_values(source: Source, struct: sig.Struct) -> bytes:
+    """The scalars of the fields that have an initial value, as JSON."""
+    names = [field.name for field in struct.fields if field.has_default]
+    subject = sig.Constant(struct.name, (), struct, None, sig.Location(source.path, 1), source.path)
+    call = caller.write_entry(subject, [f"{struct.name}.{METHOD}();"], for_shader=False)
+    initial = tuple(re.sub("<.*>", "", struct.name).split(".")), " ".join(caller.kept(names))
+    with refusing_by_name(subject):
+        code, fields = source.slang(struct.name, "kernel", {source.path: call}, True, initial)
+        reader = Reader(code.decode(errors="surrogateescape"), source.files.keys(), fields, False)
+        return _kept_scalars(reader, len(names))
+
+
+def _kept_scalars(reader: Reader, count: int) -> bytes:
+    lowering = reader.lowering(False)
+    lowering.run(reader.entry, [])
+    outputs = [x for k in range(count) for x in lowering.kept[caller.FIRST_OUTPUT + k].leaves]
+    return json.dumps(evaluate(lowering.finish([], outputs, reader.entry, []))).encode()
 
 
 def build_defaults(source: Source, function: sig.Function) -> bytes:
@@ -103,7 +132,9 @@ def _name(subject: Subject) -> str:
 
 
 @contextmanager
-def refusing_by_name(subject: Subject) -> Iterator[None]:
+def refusing_by_name(
+    subject: Subject, use: str = "inlined into Dr.Jit code", page: str = "functions"
+) -> Iterator[None]:
     # Not lowered again afterwards, since another thread may be deep in a build by then.
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _MAX_PYTHON_DEPTH))
     try:
@@ -113,15 +144,17 @@ def refusing_by_name(subject: Subject) -> Iterator[None]:
             raise Refusal("its calls, branches and types nest too deeply") from None
     except Refusal as refusal:
         raise UnsupportedCapability(
-            f"{refusal.where or subject.location}: '{_name(subject)}' cannot be inlined into "
-            f"Dr.Jit code: {refusal}. See docs/functions.md for what a function may do."
+            f"{refusal.where or subject.location}: '{_name(subject)}' cannot be {use}: "
+            f"{refusal}. See docs/{page}.md for what a function may do."
         ) from None
 
 
 PRODUCTS: dict[str, Callable[..., bytes]] = {
     "function": build_function,
     "function_cuda": build_function_cuda,
+    "polynomial_inputs": build_polynomial_inputs,
     "defaults": build_defaults,
     "constant": build_constant,
+    "initial_values": build_initial_values,
     "instance": build_instance,
 }
