@@ -15,6 +15,7 @@ from ...model.errors import CompileError
 from ...model.signature import ModuleSignature
 from .. import shipped
 from ..expansion import CHANGES_CODE, EXPANDED, PREPARED, expand
+from ..initial_values import with_initial_values
 from ..markers.attributes import without_marks
 from ..markers.edits import HAS_OPERATOR, HAS_RULE, Marking
 from ..markers.fields import Fields
@@ -23,7 +24,7 @@ from ..markers.shells import ALL_RULES, RULES_HERE
 from ..nesting import check_nesting
 from ..prepare import find_entry_points, prepare, without_macros
 from ..sources import Snapshot, Unit, cuda_headers, disguise
-from . import diagnostics, libraries
+from . import diagnostics, libraries, shaders
 from .binding import Binding, decode, encode, method, take_blob
 from .files import FileSystem, Writer
 from .instances import Instances
@@ -133,13 +134,23 @@ class Session:
         return dict(marking.texts), marking.fields
 
     def kernel(
-        self, unit: Unit, files: Snapshot, appended: Mapping[str, str], derivative: bool
+        self,
+        unit: Unit,
+        files: Snapshot,
+        appended: Mapping[str, str],
+        derivative: bool,
+        initial: tuple[tuple[str, ...], str] | None = None,
     ) -> tuple[bytes, Fields | None]:
-        """CUDA for the text `appended` to some of the files. With fields, it has markers in it."""
+        """CUDA for the text `appended` to some of the files. With fields, it has markers in it.
+
+        `initial` has a struct and statements for `with_initial_values`.
+        """
         if derivative or _mentions(unit, files, HAS_OPERATOR):
             shown, fields = self._marked(unit, *files.items())
         else:
             shown, fields = self._plain(unit, files), None
+        if initial:
+            shown = {p: text and with_initial_values(text, *initial) for p, text in shown.items()}
         has_rules = fields and any("s2d_has_rules" in text for text in filter(None, shown.values()))
         appended = {
             p: t.replace(RULES_HERE, ALL_RULES * bool(has_rules)) for p, t in appended.items()
@@ -148,6 +159,10 @@ class Session:
         shown = {path: text and text + ours.get(path, "") for path, text in shown.items()}
         with self._compile(unit, files, _CUDA, shown) as request:
             return self._code(request, unit), fields
+
+    def shader(self, text: str, target: str) -> bytes:
+        """Compile generated Slang that imports nothing."""
+        return shaders.compile_text(self._slang, self._session, text, target)
 
     def _code(self, request: int, unit: Unit) -> bytes:
         code = take_blob(self._slang.output("spGetTargetCodeBlob", request, 0))
