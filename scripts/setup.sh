@@ -9,6 +9,12 @@ say() { printf '%s\n' "$*" >&2; }
 has() { command -v "$1" >/dev/null; }
 has_gpu() { has nvidia-smi && nvidia-smi -L 2>/dev/null | grep '^GPU' >/dev/null; }
 
+# NVRTC 13 needs driver 580, and a GPU of compute capability 7.5.
+cuda_extra() {
+  nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader |
+    awk -F, '$1 + 0 < 580 || $2 + 0 < 7.5 { older = 1 } END { print older ? "cuda12" : "cuda" }'
+}
+
 # Installs the first of the named Debian packages that exists. A name may be a list with spaces.
 # Never asks for a password.
 apt_install() {

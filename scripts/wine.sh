@@ -7,6 +7,26 @@ export WINEPREFIX=$bottle/prefix WINEDEBUG=-all
 # replaces Wine's, which lacks functions that NumPy calls.
 export WINEDLLOVERRIDES="mscoree,mshtml,winedbg.exe=d;ucrtbase=n,b"
 
+windows_tests=(
+  tests/api/test_{loading,notebooks,pickling}.py
+  tests/cli
+  tests/export/test_export.py
+  tests/frontend/test_{sources,worker}.py
+  tests/plugins/test_bsdf.py::test_gradients_of_smooth_and_delta_lobes_together
+  tests/runtime/functions/test_within_drjit.py
+  tests/runtime/kernels/test_cooperative.py
+  tests/runtime/neural/test_mlp.py::test_{values_and_gradients,the_first_launch_of_each_loaded_library}
+  tests/store
+  tests/targets/test_{host,nvrtc,toolkits}.py
+  "tests/test_docs.py::test_page_runs[README.md]"
+)
+# docs/contributing.md says why.
+windows_left_out=(
+  tests/{frontend/test_worker,targets/test_nvrtc}.py::test_a_crash_is_an_error
+  tests/cli/test_commands.py::test_mypy_accepts_stubs_and_finds_mistakes_with_them
+  "tests/frontend/test_sources.py::test_past_a_limit_comes_a_refusal[files]"
+)
+
 windows_pip() {
   "$python" -m pip install --quiet --disable-pip-version-check --no-compile --only-binary=:all: \
     --platform win_amd64 "$@"
@@ -41,11 +61,25 @@ set_up_wine() {
   in_wine "$bottle/python/python.exe" -m venv --without-pip "Z:$bottle/venv"
   # pip does not know that pytest needs colorama there.
   windows_pip --python-version 3.11 --target "$site" "$root[cuda12,cpu,examples]" \
-    colorama hypothesis ipython mitsuba==3.9.1 pytest
+    colorama hypothesis ipython mitsuba==3.9.1 psutil pytest
   rm -r "$site/slang2drjit"
   printf '%s\n' "Z:$root/src" >"$site/checkout.pth"
   # LLVM's own Windows build is on no package index. This wheel has one, and serves only this lane.
   windows_pip --python-version 3.12 --ignore-requires-python --no-deps --target "$bottle/llvm" \
     llvm-nanobind==21.1.6.3
   printf '%s\n' "$wanted" >"$bottle/installed"
+}
+
+# Arguments take the place of the lane's tests, and of the demo.
+windows_lane() {
+  local pytest=(-m pytest -m "not cuda_integration and not export")
+  echo "== tests under Wine"
+  if [ $# -gt 0 ]; then
+    windows_python "${pytest[@]}" "$@" || failed+=(tests)
+    return
+  fi
+  windows_python "${pytest[@]}" --durations=15 "${windows_tests[@]}" \
+    "${windows_left_out[@]/#/--deselect=}" || failed+=(tests)
+  echo "== demo under Wine"
+  windows_python examples/soft_triangles.py -o out/windows.png || failed+=(demo)
 }

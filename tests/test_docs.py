@@ -4,8 +4,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import nbclient
-import nbformat
 import pages
 import pytest
 
@@ -33,6 +31,9 @@ def test_page_runs(page, tmp_path):
 
 def test_the_tutorial_runs_and_shows_pictures(tmp_path):
     """Its cells assert that each fit finds the truth."""
+    import nbclient
+    import nbformat
+
     notebook = nbformat.read(ROOT / "examples" / "tutorial.ipynb", as_version=4)
     nbclient.execute(notebook, cwd=tmp_path, timeout=600)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]

@@ -14,10 +14,14 @@ import drjit as dr
 import pages
 import pytest
 
+from slang2drjit.model import toolkits
+
 pytestmark = pytest.mark.package
 
 ROOT = Path(__file__).parent.parent
-GPU_EXTRAS = ["cuda"] if dr.has_backend(dr.JitBackend.CUDA) else []
+GPU_EXTRAS = []
+if dr.has_backend(dr.JitBackend.CUDA):
+    GPU_EXTRAS = ["cuda12" if toolkits.driver_version() < (13, 0) else "cuda"]
 
 
 def run(*command, cwd, **variables):

@@ -1,6 +1,8 @@
 """Which NVRTC is chosen, and what users are told to install. The toolkits here are empty files."""
 
+import subprocess
 import sys
+from pathlib import Path
 
 import drjit as dr
 import pytest
@@ -161,3 +163,14 @@ def test_arrays_of_another_back_end_are_refused(cpu, monkeypatch):
     for call in (module.f, lambda x: module.k(x=x).autoLaunch()):
         with pytest.raises(UnsupportedCapability, match="LLVM back end.*not drjit.auto"):
             call(cpu.Float(1))
+
+
+@pytest.mark.posix("bash")
+@pytest.mark.parametrize(
+    ("gpu", "extra"),
+    [("535.104.05, 7.5", "cuda12"), ("580.65.06, 8.9", "cuda"), ("580.65.06, 6.1", "cuda12")],
+)
+def test_the_scripts_choose_the_extra_by_the_driver(gpu, extra):
+    script = '. "$0"; report=$1; nvidia-smi() { echo "$report"; }; cuda_extra'
+    setup = Path(__file__).parents[2] / "scripts" / "setup.sh"
+    assert subprocess.check_output(["bash", "-c", script, setup, gpu], text=True) == f"{extra}\n"
