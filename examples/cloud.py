@@ -15,7 +15,7 @@ import slang2drjit
 module = slang2drjit.loadModule(Path(__file__).with_suffix(".slang"))
 
 LOGITS = "box.interior_medium.logits"
-VIEWS, SMOOTHING = 7, 2e-4
+VIEWS, SMOOTHING = 7, 1e-4
 
 
 def camera(azimuth, height, size):
@@ -64,7 +64,7 @@ def fit(logits, cameras, photos, steps):
         optimiser.set_learning_rate(0.3 * 0.2 ** (step / steps))
         params.update(optimiser)
         view = step % len(cameras)
-        image = mi.render(scene, params, sensor=cameras[view], spp=16, seed=step + 1)
+        image = mi.render(scene, params, sensor=cameras[view], spp=12, seed=step + 1)
         loss = dr.mean(dr.square(image - photos[view]), axis=None)
         dr.backward(loss + SMOOTHING * roughness(optimiser[LOGITS]))
         optimiser.step()
@@ -86,9 +86,12 @@ def main():
     slang2drjit.mitsuba.registerEmitter("daylight", module.Daylight)
 
     cameras = [camera(2 * math.pi * k / VIEWS, 2 * (k % 3) - 1.5, size) for k in range(VIEWS)]
-    start = dr.full(mi.TensorXf, -3.5, (*[min(max(size // 2, 2), 32)] * 3, 1))
+    start = dr.full(mi.TensorXf, -3, (*[min(max(size // 2, 2), 32)] * 3, 1))
     found = fit(start, cameras, take_photos(cameras, 64), options.steps)
-    unseen, media = camera(0.4, 0.5, max(size, 96)), (voxels(start), voxels(found), {"type": "cumulus"})
+    unseen, media = (
+        camera(0.4, 0.5, min(3 * size, 256)),
+        (voxels(start), voxels(found), {"type": "cumulus"}),
+    )
     views = [mi.render(sky_with(medium), sensor=unseen, spp=64).numpy() for medium in media]
     pictures.save(options.output, *(np.maximum(view, 0) ** (1 / 2.2) for view in views))
     print(f"Start, fit and target, from a new viewpoint: {options.output}")

@@ -2,7 +2,7 @@
 // The cloud lies within the cube from -1 to 1, and +z is up.
 
 static const float PI = 3.14159265;
-static const float DENSEST = 8;
+static const float DENSEST = 5;
 
 float puff(float3 p, float3 centre, float radius)
 {

@@ -40,3 +40,22 @@ def test_the_material_converges(run, capsys):
     assert fit < start / 10
     roughness = capsys.readouterr().out.partition(" to ")[2].partition(";")[0]
     assert float(roughness) == pytest.approx(0.2, abs=0.05)
+
+
+@pytest.mark.mitsuba
+@pytest.mark.parametrize(
+    ("name", "options", "gain"),
+    [
+        ("neural_material", "--steps 150 --batch 1024 --texels 32 --size 24", 10),
+        ("cloud", "--steps 21 --size 12", 3),
+    ],
+)
+def test_the_other_mitsuba_examples_converge(run, name, options, gain):
+    pytest.importorskip("mitsuba")
+    start, fit = run(name, options)
+    assert fit < start / gain
+
+
+def test_the_neural_surface_converges(run):
+    start, fit = run("neural_surface", "--steps 80 --rays 192 --size 32")
+    assert fit < start / 3

@@ -13,4 +13,4 @@ def variant(backend):
 
     change("rgb")
     yield change
-    gc.collect()  # Mitsuba would trace an earlier test's plugins into this one's kernels
+    gc.collect()  # or Mitsuba would trace this test's plugins into the next one's kernels

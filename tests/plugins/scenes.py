@@ -7,7 +7,7 @@ from support import load, to_numpy
 
 import slang2drjit
 
-SOURCE = """
+SAMPLING = """
 static const float PI = 3.14159265358979;
 
 // Mitsuba's concentric mapping, so that twins draw the same paths.
@@ -25,7 +25,8 @@ float3 cosine(float2 u) { float2 p = disk(u); return float3(p, sqrt(max(1 - dot(
 #define COSINE_SAMPLING \\
     float pdf(float3 wi, float3 wo) { return wo.z / PI; } \\
     float3 sample(float3 wi, float2 u) { return cosine(u); }
-
+"""
+TWINS = """
 struct Matte
 {
     float3 reflectance = 0.5;
@@ -118,7 +119,7 @@ SIZE = 12
 
 def register_twins():
     """Each under its own name."""
-    for name, struct in vars(load(SOURCE)).items():
+    for name, struct in vars(load(SAMPLING + TWINS)).items():
         if kind := KINDS.get(name.removesuffix("4")):
             getattr(slang2drjit.mitsuba, f"register{kind}")(name, struct)
 

@@ -14,25 +14,9 @@ from slang2drjit import ArgumentError, GradientWarning, UnsupportedCapability
 mi = pytest.importorskip("mitsuba")
 pytestmark = pytest.mark.mitsuba
 
+from plugins.scenes import SAMPLING, assert_chi_square  # noqa: E402
+
 SOURCE = """
-static const float PI = 3.14159265358979;
-
-// Mitsuba's concentric mapping, so that twins draw the same paths.
-float2 disk(float2 u)
-{
-    float2 p = 2 * u - 1;
-    if (all(p == 0)) return p;
-    bool steep = abs(p.x) < abs(p.y);
-    float radius = steep ? p.y : p.x, angle = PI / 4 * (steep ? p.x : p.y) / radius;
-    if (steep) angle = PI / 2 - angle;
-    return radius * float2(cos(angle), sin(angle));
-}
-float3 cosine(float2 u) { float2 p = disk(u); return float3(p, sqrt(max(1 - dot(p, p), 0))); }
-
-#define COSINE_SAMPLING \\
-    float pdf(float3 wi, float3 wo) { return wo.z / PI; } \\
-    float3 sample(float3 wi, float2 u) { return cosine(u); }
-
 struct Diffuse : IDifferentiable
 {
     float3 reflectance;
@@ -149,7 +133,7 @@ RED = {"type": "rgb", "value": [0.7, 0.4, 0.2]}
 
 def register(struct, flags=None, mark="[Differentiable]"):
     slang2drjit.mitsuba.registerBSDF(
-        "slang", getattr(load(SOURCE.replace("@", mark)), struct), flags
+        "slang", getattr(load(SAMPLING + SOURCE.replace("@", mark)), struct), flags
     )
 
 
@@ -205,6 +189,11 @@ class TestTwins:
         fields = {"specular_reflectance": RED, "alpha": bitmap(1, 0.1, 0.5)}
         twin = {"type": "roughconductor", "distribution": "ggx", **fields}
         assert_same_image({"type": "slang", **fields}, twin)
+
+    def test_sampling_of_rough_metal(self):
+        register("Metal")
+        metal = {"type": "slang", "specular_reflectance": 1, "alpha": 0.4}
+        assert_chi_square(mi.chi2.BSDFAdapter("slang", metal, [0.6, 0, 0.8]), 3)
 
     def test_glass(self):
         register("Glass", mi.BSDFFlags.DeltaReflection | mi.BSDFFlags.DeltaTransmission)

@@ -182,6 +182,41 @@ def test_a_float3_gets_rgb_in_any_variant(variant, colours):
             colour(given)
 
 
+def test_a_tracked_array_is_refused_where_it_would_be_copied():
+    dr.enable_grad(terms := mi.Float(1, 2, 3, 4, 5))
+    with pytest.raises(RuntimeError, match="'terms' .* would lose the gradient"):
+        mi.load_dict(wide() | {"terms": terms})
+
+
+SLOPES = {  # at x = 2 and uv = (0.25, 0)
+    "x * x * uv.x - x / 4 + (x > 1 ? x : 1 / uv.y)": 1.75,
+    "uv.y > 0 ? x / uv.y : x": 1,
+    "x * detach(x)": 2,
+    "x + no_diff twice(x)": 1,
+    "withRule(x)": 7,
+    "withSubstitute(x)": 5,
+    "max(x, 2) + abs(x - 2)": 0.5,
+}
+
+
+@pytest.mark.parametrize("number", range(len(SLOPES)))
+def test_the_quick_route_for_polynomials_keeps_the_rules_for_derivatives(number):
+    source = """
+        [Differentiable] float twice(float x) { return 2 * x; }
+        void rule(inout DifferentialPair<float> x, float d) { x = diffPair(x.p, 7 * d); }
+        [BackwardDerivative(rule)] float withRule(float x) { return 2 * x; }
+        [Differentiable] float substitute(float x) { return 5 * x; }
+        [PrimalSubstitute(substitute)] float withSubstitute(float x) { return 2 * x; }
+    """
+    for k, body in enumerate(SLOPES):
+        source += f"struct S{k} {{ float x = 2; float eval(float2 uv) {{ return {body}; }} }}\n"
+    slang2drjit.mitsuba.registerTexture("slope", getattr(load(source), f"S{number}"))
+    texture = mi.load_dict({"type": "slope"})
+    dr.enable_grad(x := mi.traverse(texture)["x.value"])
+    dr.backward(texture.eval_1(hit(0.25, 0)))
+    assert dr.grad(x)[0] == pytest.approx([*SLOPES.values()][number])
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

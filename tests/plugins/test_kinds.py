@@ -27,6 +27,12 @@ struct Blue
     float pdf(float3 wi, float3 wo) { return 0.25; }
     float3 sample(float3 wi, float u) { return wi; }
 }
+struct Ramp
+{
+    float3 density(float3 p) { return p; }
+    float albedo() { return 0.5; }
+    float majorant() { return 4; }
+}
 struct Fisheye
 {
     bool ray(float2 film, out float3 direction) { direction = float3(film, 1); return film.x < 0.5; }
@@ -137,9 +143,25 @@ def test_gradients_in_a_medium(key):
 class TestMedium:
     def test_a_density_above_the_majorant(self):
         assert np.isnan(image(scene("volpath", ball=ball_of(fog(slack=0.5))), 4)).any()
-        with pytest.warns(BoundsWarning, match=r"slang:\d+: the density is 1.5 at .*majorant, 0.75"):
+        with pytest.warns(
+            BoundsWarning, match=r"slang:\d+: the density is 1.5 at .*majorant, 0.75"
+        ):
             slang2drjit.synchronize()
         slang2drjit.synchronize()  # it is reported once
+
+    def test_a_coloured_one_with_no_fields_reports_under_freeze(self):
+        def scattering(medium, position):
+            mei = dr.zeros(mi.MediumInteraction3f)
+            mei.p = position
+            return medium.get_scattering_coefficients(mei)[0]
+
+        medium, frozen = mi.load_dict(other("Medium", "Ramp")), dr.freeze(scattering)
+        for _ in range(3):
+            assert_close(frozen(medium, dr.opaque(mi.Point3f, 1)), [[0.5]] * 3)
+        slang2drjit.synchronize()
+        assert np.isnan(frozen(medium, dr.opaque(mi.Point3f, 5))).all()
+        with pytest.warns(BoundsWarning, match=r"is 5 at \(5, 5, 5\)"):
+            slang2drjit.synchronize()
 
     def test_a_shape_beyond_the_default_bounds(self):
         far = mi.ScalarTransform4f().translate([0, 0, 1])

@@ -1,7 +1,5 @@
 """Each kind of plugin renders what a built-in one does, in each kind of variant."""
 
-import gc
-
 import drjit as dr
 import numpy as np
 import pytest
@@ -123,11 +121,12 @@ def test_all_kinds_under_freeze():
 
     def render(world, gain):
         params = mi.traverse(world)
-        params.update({key: gain for key in ("sky.sun.value", "ball.interior_medium.sigma_t.value")})
+        params.update(
+            {key: gain for key in ("sky.sun.value", "ball.interior_medium.sigma_t.value")}
+        )
         return mi.render(world, spp=4)
 
     world = everything(IN_RGB, rgb(0.8, 0.4, 0.1), 0.8, 1.0)
-    gc.collect()
     frozen = dr.freeze(render)
     for gain in (1, 2, 3, 6):
         actual = to_numpy(frozen(world, dr.opaque(mi.Float, gain)))

@@ -104,7 +104,9 @@ def _plugin_class(variant: str) -> type:
             divisor = dr.select(pdf > 0, pdf, mi.Float(1))
             ratios = [x / divisor for x in self._value(*smooth)]
             if is_exact:
-                ratios = [dr.detach(w) + (x - dr.detach(x)) for w, x in zip(own, ratios, strict=True)]
+                ratios = [
+                    dr.detach(w) + (x - dr.detach(x)) for w, x in zip(own, ratios, strict=True)
+                ]
             if delta is None:
                 return ratios
             return [dr.select(delta, *pair) for pair in zip(own, ratios, strict=True)]
@@ -119,7 +121,9 @@ def _plugin_class(variant: str) -> type:
 
         def _value(self, fields: Any, si: Any, given: Any, active: Any) -> list[Any]:
             method = self._methods.get("eval")
-            return channels(method(fields, si, given)["eval"] if method else mi.Float(0), si, active)
+            return channels(
+                method(fields, si, given)["eval"] if method else mi.Float(0), si, active
+            )
 
         def _density(self, fields: Any, si: Any, given: Any, active: Any) -> Any:
             method = self._methods.get("pdf")

@@ -174,6 +174,11 @@ def _numbers(type_: sig.Type, value: Any, title: str, may_be_colour: bool = Fals
         if value not in (cases := dict(element.cases)):
             raise ArgumentError(f"{element.name} has no case '{value}'. {suggest(value, cases)}")
         return np.array(cases[value])
+    if dr.is_array_v(type(value)) and dr.grad_enabled(value):
+        raise ArgumentError(
+            f"{title}, and would lose the gradient of the array that it was given. Give it "
+            "dr.detach(...), and set a tracked value through mi.traverse."
+        )
     given = files.numbers(value, title) if isinstance(value, str) and shape else value
     given = given.matrix if hasattr(type(given), "matrix") else given
     numbers = np.array(None if isinstance(given, mi.Object) else given)
@@ -182,7 +187,9 @@ def _numbers(type_: sig.Type, value: Any, title: str, may_be_colour: bool = Fals
         kept = [0, 1, 3 if is_planar else 2]
         numbers = numbers[np.ix_(kept, kept)]
     is_whole = bool(shape) and numbers.dtype.kind == "f" and np.all(numbers % 1 == 0)
-    kinds = "fiu" if getattr(element, "is_float", False) else "b" if element.name == "bool" else "iu"
+    kinds = (
+        "fiu" if getattr(element, "is_float", False) else "b" if element.name == "bool" else "iu"
+    )
     if numbers.dtype.kind not in kinds and not is_whole:
         raise _misfit(title, value)
     if numbers.size == math.prod(shape):
@@ -261,6 +268,8 @@ def _sampler(value: Any, title: str) -> list[int]:
     modes = {_FILTERS: 1, _WRAPS: 0}
     for word in re.findall(r"\w+", value):
         if word not in (*_FILTERS, *_WRAPS):
-            raise ArgumentError(f"{title}, with no mode '{word}'. {suggest(word, _FILTERS + _WRAPS)}")
+            raise ArgumentError(
+                f"{title}, with no mode '{word}'. {suggest(word, _FILTERS + _WRAPS)}"
+            )
         modes |= {names: names.index(word) for names in modes if word in names}
     return list(modes.values())

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import drjit as dr
+import mitsuba as mi
 
 from ..model import signature as sig
 from ..model.errors import ArgumentError
@@ -71,7 +72,7 @@ class Method:
         `fields` are the struct's leaves. `given` has a sequence of components for some roles, and
         the others are read from the interaction `at`.
         """
-        found = self._overload.call_with_leaves(self._inputs(fields, at, given), detached)
+        found = self._overload.call_with_leaves(self._inputs(fields, at, given), mi.Float, detached)
         return {role: found[a] if a == b else found[a : b + 1] for role, a, b in self._outputs}
 
     def is_tracked(self, fields: list[Any], at: Any, given: Mapping[str, Any]) -> bool:

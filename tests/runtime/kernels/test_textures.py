@@ -119,7 +119,9 @@ def test_loads_and_dimensions_of_a_texture_in_the_devices_own_memory(module, ad)
 
 
 def test_a_tensor_of_many_channels(ad):
-    source = "float[11] at(Texture2D<float[11]> t, SamplerState s, float2 p) { return t.Sample(s, p); }"
+    source = (
+        "float[11] at(Texture2D<float[11]> t, SamplerState s, float2 p) { return t.Sample(s, p); }"
+    )
     texels = ad.TensorXf(np.random.default_rng(5).random((3, 4, 11)))
     texture, p = ad.Texture2f(texels, use_accel=False), ad.Array2f([0.3, 0.6], [0.45, 0.9])
     found = slang2drjit.loadSource(source).at(texels, texture, p)

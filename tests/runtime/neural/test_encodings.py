@@ -110,7 +110,11 @@ def test_a_hash_grid_and_its_second_derivatives_in_a_kernel(ad):
 
 @pytest.mark.parametrize(
     ("name", "dimensions", "shape", "sizes"),
-    [("line", 1, (2, 32, 3), ()), ("plane", 2, (2, 512, 1), ()), ("motion", 4, (2, 128, 1), (2, 2))],
+    [
+        ("line", 1, (2, 32, 3), ()),
+        ("plane", 2, (2, 512, 1), ()),
+        ("motion", 4, (2, 128, 1), (2, 2)),
+    ],
 )
 def test_other_dimensions_and_points_outside(ad, name, dimensions, shape, sizes):
     rng = np.random.default_rng(1)

@@ -10,7 +10,14 @@ from typing import Any, NamedTuple
 import drjit as dr
 
 from ...model import signature as sig
-from ...model.errors import ArgumentError, BundleError, GradientError, GradientWarning, suggest, warn
+from ...model.errors import (
+    ArgumentError,
+    BundleError,
+    GradientError,
+    GradientWarning,
+    suggest,
+    warn,
+)
 from ...model.leaves import TYPE_NAMES, inputs, leaves, outputs
 from . import arguments, checks, runtime
 from .derivative import attach
@@ -53,9 +60,10 @@ class Overload:
             split(value, found)
         return self._converted(found)
 
-    def _converted(self, found: list[Any]) -> tuple[list[Any], Binding]:
-        key = tuple(map(type, found))
-        binding = self._bindings.get(key) or self._bindings.setdefault(key, self._binding(found))
+    def _converted(self, found: list[Any], like: Any = None) -> tuple[list[Any], Binding]:
+        key = (like, *map(type, found))
+        if not (binding := self._bindings.get(key)):
+            binding = self._bindings[key] = self._binding(found, like)
         for i, convert in binding.conversions:
             found[i] = convert(found[i])
         return found, binding
@@ -69,9 +77,10 @@ class Overload:
         values = self._library.evaluate("defaults", self.function, [p.type for p in optional])
         return {p.name: value for p, value in zip(optional, values, strict=True)}
 
-    def _binding(self, values: list[Any]) -> Binding:
+    def _binding(self, values: list[Any], like: Any) -> Binding:
         pairs = list(zip(self._leaves, values, strict=True))
-        family = arguments.family_of(self.title, values, self._library.options.backend)
+        arrays = [*values, like()] if like else values
+        family = arguments.family_of(self.title, arrays, self._library.options.backend)
         converters = [arguments.converter(self.title, leaf, family, x) for leaf, x in pairs]
         natural = {float: "float", int: "int", bool: "bool"}
         exact = sum(natural.get(type(x), leaf.type.name) == leaf.type.name for leaf, x in pairs)
@@ -85,9 +94,12 @@ class Overload:
         found = iter(self._flat_call(values, binding.family, is_custom))
         return [join(found) for join in binding.joiners]
 
-    def call_with_leaves(self, values: list[Any], detached: bool = False) -> list[Any]:
-        """From leaves to leaves, for callers that are traced often. It may change `values`."""
-        values, binding = self._converted(values)
+    def call_with_leaves(self, values: list[Any], like: type, detached: bool) -> list[Any]:
+        """From leaves to leaves, for callers that are traced often. It may change `values`.
+
+        `like` is an array type, which chooses the device even if there are no arguments.
+        """
+        values, binding = self._converted(values, like)
         is_custom = False
         if self._has_views or dr.grad_enabled(values):
             tracked = [
