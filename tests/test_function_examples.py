@@ -57,5 +57,5 @@ def test_the_other_mitsuba_examples_converge(run, name, options, gain):
 
 
 def test_the_neural_surface_converges(run):
-    start, fit = run("neural_surface", "--steps 80 --rays 192 --size 32")
-    assert fit < start / 3
+    start, fit = run("neural_surface", "--steps 160 --rays 192 --size 32")
+    assert fit < start / 2

@@ -55,7 +55,7 @@ def measure(frozen: bool, context: Context) -> dict[str, Any]:
     samples, gradients = {side: [] for side in bsdfs if context.wants(side)}, {}
     for side in [*samples] * TURNS:
         context.announce(side)
-        # Mitsuba traces every BSDF that is alive, whichever scene it is in, so the last must be gone.
+        # Mitsuba traces every BSDF that is alive, in any scene, so the last one must be gone.
         gc.collect()
         times, gradients[side] = time_steps(mi, bsdfs[side], frozen, context)
         samples[side] += times

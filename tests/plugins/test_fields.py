@@ -208,10 +208,10 @@ def test_the_quick_route_for_polynomials_keeps_the_rules_for_derivatives(number)
         [Differentiable] float substitute(float x) { return 5 * x; }
         [PrimalSubstitute(substitute)] float withSubstitute(float x) { return 2 * x; }
     """
-    for k, body in enumerate(SLOPES):
-        source += f"struct S{k} {{ float x = 2; float eval(float2 uv) {{ return {body}; }} }}\n"
-    slang2drjit.mitsuba.registerTexture("slope", getattr(load(source), f"S{number}"))
-    texture = mi.load_dict({"type": "slope"})
+    body = [*SLOPES][number]
+    source += f"struct S {{ float x; float eval(float2 uv) {{ return {body}; }} }}"
+    slang2drjit.mitsuba.registerTexture("slope", load(source).S)
+    texture = mi.load_dict({"type": "slope", "x": 2})
     dr.enable_grad(x := mi.traverse(texture)["x.value"])
     dr.backward(texture.eval_1(hit(0.25, 0)))
     assert dr.grad(x)[0] == pytest.approx([*SLOPES.values()][number])

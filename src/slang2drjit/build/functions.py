@@ -45,11 +45,16 @@ def flat_function(source: Source, function: sig.Function, mode: Mode) -> flat.Fl
 
 
 def build_polynomial_inputs(source: Source, function: sig.Function) -> bytes:
-    """Their numbers among the leaves, as JSON. Dr.Jit's AD has faults in a symbolic branch."""
+    """Their numbers among the leaves, as JSON."""
+    # Dr.Jit's AD has faults in a symbolic branch.
     if b"c.branch(" in source.fetch("function", function, "primal") or function.gradients:
         return b"[]"
+    call = caller.call_of(function)
+    # With a rule such as [PrimalSubstitute], the derivative is not that of the primal code.
+    if b"s2d_rule(" in pickle.loads(source.fetch("function_cuda", function, tuple(call)))[0]:
+        return b"[]"
     with refusing_by_name(function):
-        found = flat.read(_reader(source, function, caller.call_of(function)), function, True)
+        found = flat.read(_reader(source, function, call), function, True)
     numbers = polynomial_inputs(found.function, found.given)
     return json.dumps([k for k in numbers if found.leaves[k].differentiable]).encode()
 

@@ -102,7 +102,7 @@ class Model:
 def with_fields(base: type) -> Any:
     """A subclass of one of Mitsuba's. It cannot be a mixin, since those allow only one base."""
 
-    class Plugin(base):  # type: ignore[misc]
+    class Plugin(base):
         def __init__(self, model: Model, props: Any) -> None:
             super().__init__(props)
             self._model, self._methods, bound = model, model.methods(), model.read(props)

@@ -81,8 +81,7 @@ def _plugin_class(variant: str) -> type:
 
 class SensorModel(Model):
     kind, plugin_class = "a sensor", _plugin_class
-    properties = ("to_world", "film", "sampler", "medium", "srf")
-    properties += ("shutter_open", "shutter_close", "shutter_open_time")
+    properties = ("to_world", "film", "sampler", "medium", "srf", "shutter_open", "shutter_close")
 
     def __init__(self, name: str, cls: type[StructValue]) -> None:
         super().__init__(name, cls, [_RAY])
