@@ -35,9 +35,11 @@ def build_function(source: Source, function: sig.Function, mode: Mode) -> bytes:
         return to_python(flat_function(source, function, mode), mode).encode()
 
 
-def flat_function(source: Source, function: sig.Function, mode: Mode) -> flat.Flat:
+def flat_function(
+    source: Source, function: sig.Function, mode: Mode, checks: bool = True
+) -> flat.Flat:
     called = replace(function, gradients=())
-    reader = _reader(source, called, caller.call_of(called), checks=mode == "primal")
+    reader = _reader(source, called, caller.call_of(called), checks and mode == "primal")
     found = flat.read(reader, function, differentiated=mode != "primal")
     check_size(found.function)
     check_nesting(found.function.body)
@@ -135,7 +137,9 @@ def _name(subject: Subject) -> str:
 
 
 @contextmanager
-def refusing_by_name(subject: Subject) -> Iterator[None]:
+def refusing_by_name(
+    subject: Subject, use: str = "inlined into Dr.Jit code", page: str = "functions"
+) -> Iterator[None]:
     # Not lowered again afterwards, since another thread may be deep in a build by then.
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _MAX_PYTHON_DEPTH))
     try:
@@ -145,8 +149,8 @@ def refusing_by_name(subject: Subject) -> Iterator[None]:
             raise Refusal("its calls, branches and types nest too deeply") from None
     except Refusal as refusal:
         raise UnsupportedCapability(
-            f"{refusal.where or subject.location}: '{_name(subject)}' cannot be inlined into "
-            f"Dr.Jit code: {refusal}. See docs/functions.md for what a function may do."
+            f"{refusal.where or subject.location}: '{_name(subject)}' cannot be {use}: "
+            f"{refusal}. See docs/{page}.md for what a function may do."
         ) from None
 
 
