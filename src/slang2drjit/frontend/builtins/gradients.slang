@@ -42,8 +42,11 @@ public typealias S2DDiffTensorView<
 public struct S2DBox<T> { public T value; }  // an intrinsic cannot return a bare array
 public T s2d_argument<T>(int parameter) S2D_CUDA("s2d_argument<$TR>($0)")
 
-// What `detach` becomes. See marks.slang for the other markers.
+// Slang's `detach` leaves no trace in its CUDA, so these outrank it. One of the user's outranks
+// them in turn. See marks.slang for the other markers.
 public T s2d_stop<T>(T value) { return value; }
+[OverloadRank(1)] public T detach<T>(T value) { return s2d_stop(value); }
+[OverloadRank(2)] public T detach<T : IDifferentiable>(T value) { return s2d_stop(value); }
 // Starts a block that is left out, unless it holds the rule that is wanted.
 public bool s2d_rule(int which) { __target_switch { default: __intrinsic_asm "s2d_rule($0)"; } }
 public static const int S2D_IF_DIFFERENTIATED = 3;  // as a rule is, for a second derivative

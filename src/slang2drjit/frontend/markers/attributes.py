@@ -16,7 +16,7 @@ MARKS |= {*RULES, "TreatAsDifferentiable", "PrimalSubstitute"}
 DROPPED = {*MARKS, *GIVERS, "PrimalSubstituteOf", "HasTrivialForwardDerivative"}
 DROPPED |= {"PreferRecompute", "PreferCheckpoint", "MaybeDifferentiable"}
 
-_HAS_MARK = re.compile(r"Differentiable\s*[\],(]|no_diff|detach|wardDerivative|Prefer|Substitute")
+_HAS_MARK = re.compile(r"Differentiable\s*[\],(]|no_diff|wardDerivative|Prefer|Substitute")
 # Slang's own interfaces ask for these to be differentiable.
 _REQUIRED = {"dzero", "dadd", "dmul", "add", "sub", "mul", "div", "mod", "neg", "scale", "toFloat"}
 _REQUIRED |= {"__init", "get", "set", "operator()"}
@@ -29,7 +29,7 @@ def without_marks(text: str) -> str:
         return text
     declared = declarations_of(text)
     outline = declared.outline
-    edits = [*statements.without_no_diff(outline), *statements.detaches(outline)]
+    edits = [*statements.without_no_diff(outline)]
     names = {scope.path[-1] for scope in declared.scopes if scope.path}
     for function in declared.functions:
         edits += attribute_edits(outline, function, DROPPED, names)

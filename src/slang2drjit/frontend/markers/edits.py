@@ -41,8 +41,6 @@ class Marking:
             edits += statements.no_diff_variables(outline, body)
         edits += statements.no_diff_calls(outline, [b for f, b in bodies if f.result == "void"])
         edits += statements.calls_within_no_diff(outline, self._index.by_name.keys())
-        if all(function.scope.is_type for function in self._index.by_name.get("detach", ())):
-            edits += statements.detaches(outline)
         for use in operators.uses(outline):
             edits += operators.edits(outline, use, self._index.receiver(path, use))
         for function in declared.functions:

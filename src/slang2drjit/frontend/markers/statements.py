@@ -1,4 +1,4 @@
-"""The edits within function bodies: `no_diff`, `detach` and `[MaxIters]`."""
+"""The edits within function bodies: `no_diff` and `[MaxIters]`."""
 
 from collections.abc import Collection, Iterator
 
@@ -12,16 +12,6 @@ def without_no_diff(outline: Outline) -> Iterator[Edit]:
     for index, token in enumerate(outline.tokens):
         if token.text == "no_diff" and outline.no_diff_end(index):
             yield token.start, token.end, " " * len(token.text)
-
-
-def detaches(outline: Outline) -> Iterator[Edit]:
-    """Ours takes a value of any type."""
-    for index, token in enumerate(outline.tokens):
-        if token.text == "detach" and outline.call_bracket(index):
-            before = outline.tokens[index - 1]
-            is_declared = before.kind == "name" and before.text not in ("return", "else", "no_diff")
-            if before.text not in (".", "::") and not is_declared:
-                yield token.start, token.end, "s2d_stop"
 
 
 def no_diff_calls(outline: Outline, void_bodies: list[range]) -> Iterator[Edit]:
