@@ -1,5 +1,6 @@
 """`grad`: its values against formulas, and its derivatives against differences of those."""
 
+import copy
 import pickle
 
 import drjit as dr
@@ -146,6 +147,12 @@ def test_bad_arguments(module, call, message):
 def test_it_pickles(cpu, module):
     slope = pickle.loads(pickle.dumps(grad(grad(module.wave, "x"), "x")))
     assert_close(slope(cpu.Float(1), 2), [-4 * np.sin(2)])
+
+
+@pytest.mark.parametrize("clone", [copy.copy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_that_of_a_bound_method_is_still_a_gradient_when_it_is_copied(cpu, module, clone):
+    gradient = clone(grad(module.Field((0, 0, 0), 1.0, cpu.Float(0, 0)).distance, "p"))
+    assert_close(gradient(cpu.Array3f(3, 4, 0)), [[0.6], [0.8], [0]])
 
 
 def test_a_bundle_holds_those_that_are_named(cpu, tmp_path):
