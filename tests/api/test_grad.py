@@ -23,6 +23,7 @@ struct Field
 struct Pair { float a; int n; no_diff float b; float c[2]; }
 float mixed(Pair pair, float gain = 2) { return gain * pair.a * pair.a * pair.b + pair.n * pair.c[1]; }
 float wave(float x, float k) { return sin(k * x); }
+float power(float x, float y) { return pow(x, y); }
 half small(half x) { return x * x * x; }
 float over(float x) { return x * x; }
 float over(float2 x) { return x.x * x.y; }
@@ -90,6 +91,10 @@ def test_a_struct_keywords_and_defaults(ad, module):
 def test_it_nests(ad, module):
     second = grad(grad(module.wave, "x"), "k")
     check(second, lambda x, k: np.cos(k * x) - k * x * np.sin(k * x), ad.Float(0.3, 1), ad.Float(2))
+
+
+def test_a_power_has_a_mixed_derivative_at_an_exponent_of_zero(ad, module):
+    check(grad(module.power, "x"), lambda x, y: y * x ** (y - 1), ad.Float(2, 3), ad.Float(0, 1))
 
 
 def test_halves_overloads_and_generics(ad, module):

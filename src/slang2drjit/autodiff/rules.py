@@ -103,8 +103,9 @@ def _clamp(_: _Term, x: _Term, low: _Term, high: _Term) -> list[_Term]:
 def _power(r: _Term, x: _Term, y: _Term) -> list[_Term]:
     if y.value.is_(2):
         return [x + x, r.where(x > 0, r * r("log", x), 0)]
-    flat = y.equals(0) | (x.equals(0) & (y < 1))
-    return [r.where(flat, 0, y * r("pow", x, y - 1)), r.where(x > 0, r * r("log", x), 0)]
+    # Where `y` is zero so is this slope, but not its own slope in `y`.
+    slope = r("chain", r("pow", x, y - 1), y)
+    return [r.where(x.equals(0) & (y < 1), 0, slope), r.where(x > 0, r * r("log", x), 0)]
 
 
 def _atan2(r: _Term, y: _Term, x: _Term) -> list[_Term]:
