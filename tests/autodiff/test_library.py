@@ -5,6 +5,7 @@ import itertools
 import drjit as dr
 import numpy as np
 import pytest
+from autodiff.checks import Case, check_cases
 from support import check, load
 
 pytestmark = pytest.mark.parity
@@ -295,3 +296,14 @@ def test_functions_that_slang_has_no_derivative_for(ad, way, calls):
         return np.concatenate([a + NOT_IN_SLANG[call](a, b) for call in calls])
 
     check(run, oracle, ad.Float(0.7, -1.3, 2.6, 1.1), ad.Float(0.4, 0.6, -0.3, 0.8))
+
+
+def test_inline_cuda_that_is_plain_arithmetic_is_read_as_cpp_reads_it(batch):
+    helpers = """
+    float octal(float v) { __intrinsic_asm "(010 * $0)"; }
+    float mixed(float v, float w) { __intrinsic_asm "($0 > $1 ? $0 * $0 / 2 + 1 / 2 : -$1)"; }"""
+    cases = [
+        Case("return octal(a + b);", 40, (8, 8)),
+        Case("return mixed(a, b) + mixed(b, c);", -0.5, (3, 0, -1)),
+    ]
+    check_cases(batch, "unmarked", cases, helpers)

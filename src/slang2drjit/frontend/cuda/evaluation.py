@@ -75,9 +75,9 @@ class Evaluation(Operands, ABC):
         return Lvalue(None, (name,))
 
     def _literal(self, text: str) -> Operand:
-        if found := re.fullmatch(r"(0[xX][\da-fA-F]+|[1-9]\d*|0)([uU]?)([lL]*)", text):
-            number, sign = int(found[1], 0), "u" if found[2] else "i"
-            sign = "u" if text[:2].lower() == "0x" and number >> 31 == 1 else sign
+        if found := re.fullmatch(r"(0[xX][\da-fA-F]+|[1-9]\d*|0[0-7]*)([uU]?)([lL]*)", text):
+            number, sign = int(re.sub(r"^0(?=\d)", "0o", found[1]), 0), "u" if found[2] else "i"
+            sign = "u" if text[0] == "0" and number >> 31 == 1 else sign
             is_long = found[3] or number >> (32 if sign == "u" else 31)
             return self.scalar(constant(f"{sign}{64 if is_long else 32}", number))
         if found := re.fullmatch(r"([\d.]+(?:[eE][-+]?\d+)?)([fF]?)", text):
