@@ -91,3 +91,38 @@ def test_nothing_is_refused_when_nothing_is_tracked(ad):
     y = function_of(ad, "inlined")(ad.Float(2))
     assert not dr.grad_enabled(y)
     np.testing.assert_array_equal(y, [2 * TOTAL])
+
+
+# A rule has Slang's signature, in which a struct that is not IDifferentiable has no derivative.
+RULED = """
+struct Lens { float gain; float spare; float limit; no_diff float bias; };
+struct Hit { float t; };
+[ForwardDerivative(forward)] [BackwardDerivative(backward)]
+float shade(Lens lens, float x, out Hit hit)
+{
+    hit.t = 2 * x;
+    return x < lens.limit ? lens.gain * x + lens.bias : 0;
+}
+DifferentialPair<float> forward(Lens lens, DifferentialPair<float> x, out Hit hit)
+{
+    return diffPair(shade(lens, x.p, hit), 7 * x.d);
+}
+void backward(Lens lens, inout DifferentialPair<float> x, float d) { x = diffPair(x.p, 7 * d); }
+float passed(float x) { Hit hit; return shade(Lens(x, 1, 9, 1), 2, hit); }
+float returned(float x) { Hit hit; shade(Lens(1, 1, 9, 1), x, hit); return hit.t; }
+float harmless(float x) { Hit hit; return shade(Lens(detach(x), x, 9 * x, x), x, hit); }
+"""
+
+
+@both_modes
+@pytest.mark.parametrize(("name", "line"), [("passed", 15), ("returned", 16)])
+def test_a_rule_does_not_drop_the_derivative_of_a_plain_struct(ad, name, line, mode):
+    message = refusal(jacobian, getattr(load(RULED), name), ad.Float(2), mode)
+    assert re.search(f"source.slang:{line}: 'shade'.*IDifferentiable.*detach", message)
+
+
+@both_modes
+def test_only_the_fields_that_such_a_function_depends_on_count(ad, mode):
+    module = load(RULED)
+    assert jacobian(module.harmless, ad.Float(2), mode) == [[7]]
+    refusal(jacobian, lambda x: module.shade(module.Lens(x, 1, 9, 1), 2)[0], ad.Float(2), mode)

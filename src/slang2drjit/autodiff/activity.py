@@ -6,7 +6,7 @@ on it, and *active* if it is both. A *cut* is a step for which there is no rule.
 
 import bisect
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ..ir.effects import Roots, effects
@@ -46,6 +46,7 @@ class Activity:
         self._needs: dict[Any, list[Any]] = defaultdict(list)
         self._conversions: dict[Value, Value] = {}  # of integers to floats
         self._cuts: list[_Cut] = []
+        self._calls: list[Call] = []
         self._sinks: list[Any] = [x for x in function.outputs if x.type in FLOATS]
         # By root of a plain view or pointer: when each store to it comes, and all stored so far.
         self._stored: dict[Value, tuple[list[int], list[object]]] = defaultdict(lambda: ([], []))
@@ -61,6 +62,9 @@ class Activity:
     def is_active(self, node: Value | Call) -> bool:
         return node in self._varied and node in self._useful
 
+    def is_useful(self, value: Value) -> bool:
+        return value in self._useful
+
     def has_gradient(self, access: Value) -> bool:
         """Whether an access to a view is one to its gradient too."""
         return access.args[1] is not NO_VIEW and not self._request.nested
@@ -68,7 +72,7 @@ class Activity:
     def refusals(self) -> list[Refusal]:
         as_bits = self._find_useful(through_conversions=False)
         found: dict[str, int] = defaultdict(int)
-        for cut in self._cuts:
+        for cut in (*self._cuts, *self._gaps_in_rules()):
             if cut.output is None or cut.output in (as_bits if cut.by_bits else self._useful):
                 for source in cut.inputs:
                     found[f"{cut.where}: {cut.problem}"] |= self._varied.get(source, 0)
@@ -77,6 +81,14 @@ class Activity:
             for message, mask in found.items()
             if mask & ~_OWN_SOURCE
         ]
+
+    def _gaps_in_rules(self) -> Iterator[_Cut]:
+        """Only for active calls, since asking has their rules read."""
+        for call in filter(self.is_active, self._calls):
+            for places, result in call.rules.gaps(self._request.mode, self._request.nested):
+                output = call if result is None else call.results[result]
+                problem = refusals.not_in_rule(call.rules.name)
+                yield _Cut([call.args[k] for k in places], output, call.where, problem)
 
     def _link(self, sources: Iterable[Any], target: Any) -> None:
         for source in sources:
@@ -197,6 +209,7 @@ class Activity:
 
     def _call(self, call: Call) -> None:
         found, name = effects(call), call.rules.name
+        self._calls.append(call)
         self._link(call.args, call)
         for result in call.results:
             self._link([call] * (result.type in FLOATS), result)

@@ -46,6 +46,14 @@ def behind_rule(name: str) -> str:
     )
 
 
+def not_in_rule(name: str) -> str:
+    return (
+        f"'{name}' has a custom derivative, which cannot carry the derivative of a value that is "
+        "passed in or out here, since its type is not IDifferentiable. Make that struct "
+        f"IDifferentiable, and handle it in the rule. {_IF_MEANT}"
+    )
+
+
 def no_rule(name: str, mode: Mode, is_users: bool) -> str:
     other = "forward" if mode == "backward" else "backward"
     if not is_users:

@@ -118,6 +118,9 @@ class Rules(Protocol):
     def rule(self, mode: Mode, nested: bool) -> Function:
         """With the inputs and outputs that `autodiff.forward` or `reverse` would give it."""
 
+    def gaps(self, mode: Mode, nested: bool) -> Sequence[tuple[Sequence[int], int | None]]:
+        """Arguments whose derivatives the rule cannot pass to a result, or with None, to any."""
+
 
 @dataclass(eq=False, slots=True)
 class Call:

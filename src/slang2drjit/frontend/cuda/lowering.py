@@ -14,6 +14,7 @@ from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from ...autodiff.derive import derive
+from ...autodiff.gaps import find_gaps
 from ...autodiff.request import Derivative, Refusal, Request
 from ...autodiff.rules import derivative_type
 from ...ir.copier import inline
@@ -117,6 +118,8 @@ class Functions:
         self.rules = functools.cache(lambda definition: _Rules(self, definition))
         self.rule = functools.cache(self._rule)
         self.derivative = functools.cache(self._derivative)
+        self.gaps = functools.cache(self._gaps)
+        self._paired: dict[Definition, set[tuple[int, int]]] = {}  # what its rules have pairs of
         self.twins: set[Definition] = set()  # whose forward rules are being lowered for an address
 
     def lowering(self, differentiated: bool) -> Lowering:
@@ -161,12 +164,22 @@ class Functions:
                 lowering.run(keeper, args)
         finally:
             self.twins -= {definition} if twin else set()
+        self._paired[definition] = lowering.paired
         taken = {port - PROBE: values for port, values in lowering.taken.items()}
         outputs = _joined(gives if mode == "forward" else takes, taken)
         if mode == "forward":
             kept = (lowering.kept.get(x.port + PROBE) or lowering.zeros(x.type) for x in gives)
             outputs[:0] = (leaf for value in kept for leaf in value.leaves)
         return lowering.finish([*inputs, *seeds], outputs, keeper, args)
+
+    def _gaps(self, definition: Definition) -> list[tuple[Sequence[int], int | None]]:
+        """One of its rules has been lowered."""
+        paired = self._paired[definition]
+        inputs, outputs = (
+            [(slot.port + PROBE, k) in paired for slot in slots for k in range(slot.type.size)]
+            for slots in self.interface(definition)
+        )
+        return find_gaps(self.body(definition)[0], inputs, outputs)
 
     def _derivative(self, definition: Definition, mode: Mode, nested: bool) -> Derivative:
         (function, own_rule), slots = self.body(definition), self.interface(definition).inputs
@@ -201,6 +214,12 @@ class _Rules:
     def rule(self, mode: Mode, nested: bool) -> Function:
         return self._functions.rule(self._definition, mode, nested)
 
+    def gaps(self, mode: Mode, nested: bool) -> Sequence[tuple[Sequence[int], int | None]]:
+        if not self.is_users or (source := self.source(mode)) not in ("rule", "transpose"):
+            return ()
+        self.rule(mode, nested) if source == "rule" else self.rule("forward", True)
+        return self._functions.gaps(self._definition)
+
 
 class Lowering(Calls):
     def __init__(self, functions: Functions, differentiated: bool) -> None:
@@ -212,6 +231,7 @@ class Lowering(Calls):
         self.taken: Ports = {}  # what `s2d_put` has taken
         self.kept: dict[int, Values] = {}  # likewise for `s2d_keep`
         self.fetched: dict[int, Values] = {}  # what `s2d_fetch` gives
+        self.paired: set[tuple[int, int]] = set()  # the ports and leaves that derivatives crossed
         self._twins: dict[int, dict[int, Value]] = {}  # by port, and then by leaf
         self._refused: dict[int, list[tuple[set[int], str]]] = {}  # by port: leaves and message
         self._step = (0, "")  # the latest shell to start, and its mode
@@ -433,7 +453,7 @@ class Lowering(Calls):
                 )
             for own, twin in like.type.twins:
                 leaves[own] = like.leaves[twin]
-        for i, j in self._pairs(like.type, found.type):
+        for i, j in self._pairs(port, like.type, found.type):
             for places, message in self._refused.get(port, ()):
                 if i in places:
                     raise GradientError(message)
@@ -453,12 +473,14 @@ class Lowering(Calls):
             self._twins |= {port: twins} if port < PROBE else {}
         else:
             leaves = [constant(derivative_type(leaf), 0) for leaf in like.type.leaves]
-            for i, j in self._pairs(like.type, derivative.type):
+            for i, j in self._pairs(port, like.type, derivative.type):
                 if like.type.leaves[i] in FLOATS:
                     leaves[i] = self.build.cast(derivative.leaves[j], leaves[i].type)
             self.taken[port] = leaves
 
-    def _pairs(self, type_: Type, differential: Type) -> list[tuple[int, int]]:
+    def _pairs(self, port: int, type_: Type, differential: Type) -> list[tuple[int, int]]:
         if type_.twins or not differential.size:
             return []
-        return pairs(self.program, type_, differential, self.build.where)
+        found = pairs(self.program, type_, differential, self.build.where)
+        self.paired.update((port, i) for i, _ in found)
+        return found

@@ -41,6 +41,9 @@ class Layer:
     def source(self, mode: Mode) -> Literal["rule"]:
         return "rule"
 
+    def gaps(self, mode: Mode, nested: bool) -> tuple[()]:
+        return ()
+
     def rule(self, mode: Mode, nested: bool) -> Function:
         """In a `nested` derivative the weights are constants."""
         build, linear = Builder(), replace(self, bias=False)
