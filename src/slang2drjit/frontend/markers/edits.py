@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import replace
 
 from ...model.errors import CompileError
 from ..declarations import Attribute, Declarations, Declared, identifier
@@ -50,7 +49,7 @@ class Marking:
     def _function_edits(self, path: str, own: Declared) -> Iterator[Edit]:
         outline = self._files[path].outline
         tokens, body = outline.tokens, outline.words[own.body : own.end] if own.body else []
-        function = replace(own, attributes=self._index.attributes(own))
+        function = self._index.with_prototypes(own)
         top, siblings = self._top(path, function) if own.body and not own.is_setter else ([], [])
         must_inline = "static_assert" in body or path in self._libraries
         dropped = DROPPED | _HIDE_CALLS if own.body and (top or not must_inline) else DROPPED
@@ -82,7 +81,7 @@ class Marking:
         """The statements to start its body with, and the functions that those need."""
         top, siblings = self._rules(path, function)
         substitutes = [x.argument for x in function.attributes if x.name == "PrimalSubstitute"]
-        if substitute := (*substitutes, self._index.substitutes.get(function.name))[0]:
+        if substitute := (*substitutes, self._index.substitutes.get(function.number))[0]:
             arguments = ", ".join(p.name for p in function.parameters)
             top.insert(0, f"if (s2d_rule({shells.SUBSTITUTE})) return {substitute}({arguments});")
         flags = ["flat"] * self._index.is_flat(function)

@@ -4,6 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from ...model.errors import CompileError
 from ..declarations import Attribute, Declarations, Declared
@@ -26,14 +27,17 @@ class Index:
         self._files = files
         self.by_name: dict[str, list[Declared]] = defaultdict(list)
         self._bases: dict[str, set[str]] = defaultdict(set)
-        self._prototypes: dict[tuple[object, ...], list[Attribute]] = defaultdict(list)
+        self._prototypes: dict[tuple[object, ...], list[Declared]] = defaultdict(list)
         self.targets: dict[str, set[str]] = defaultdict(set)  # the chains of `shells.derivative`
         self.given: dict[str, dict[int, str]] = defaultdict(dict)  # each rule, and the giver's file
-        self.substitutes: dict[str, str] = {}
+        self.substitutes: dict[int, str] = {}  # by the number of the function that each stands for
         functions = [(path, f) for path, declared in files.items() for f in declared.functions]
         for number, (path, function) in enumerate(functions):
             function.number = number
             self._note(path, function)
+        for path, function in functions:
+            for attribute in (x for x in function.attributes if x.name == "PrimalSubstituteOf"):
+                self._note_substitute(path, function, attribute)
         self._type_names = {"This"}
         for declared in files.values():
             for scope in (scope for scope in declared.scopes if scope.path):
@@ -49,12 +53,26 @@ class Index:
     def _note(self, path: str, function: Declared) -> None:
         self.by_name[function.name].append(function)
         if not function.body and function.scope.keyword != "interface":
-            self._prototypes[_key(function)] += function.attributes
+            self._prototypes[_key(function)].append(function)
         for attribute in function.attributes:
             if attribute.name in GIVERS:
                 self.given[last_name(attribute.argument)][GIVERS[attribute.name]] = path
-            elif attribute.name == "PrimalSubstituteOf":
-                self.substitutes[last_name(attribute.argument)] = function.name
+
+    def _note_substitute(self, path: str, giver: Declared, attribute: Attribute) -> None:
+        """Slang never sees the attribute, so the namesakes of its target are told apart here."""
+        *qualifiers, name = _names(attribute.argument) or [""]
+        named, home = [f for f in self.by_name.get(name, ()) if f.body], giver.scope.path
+        scopes = ((*home[:depth], *qualifiers) for depth in range(len(home), -1, -1))
+        visible = ([f for f in named if f.scope.path == scope] for scope in scopes)
+        found = _closest(giver, next(filter(None, visible), named))
+        if len(found) > 1:
+            raise CompileError(
+                f"{path}:{self._files[path].outline.line(attribute.bracket)}: error: More than one "
+                f"function is named '{name}'. Put [PrimalSubstitute({giver.name})] on the one that "
+                "is meant."
+            )
+        qualified = (*home * (not giver.scope.is_type), giver.name)
+        self.substitutes |= {f.number: "::".join(qualified) for f in found}
 
     def _note_use(self, path: str, use: operators.Use) -> None:
         if use.name not in self.by_name:
@@ -78,22 +96,28 @@ class Index:
         around = [f.scope.path for f in declared.functions if f.body < use.start < f.end and f.body]
         return "this" * any(f.has_this and [f.scope.path] == around for f in named)
 
-    def attributes(self, function: Declared) -> list[Attribute]:
-        """With those of its prototype."""
-        return [*function.attributes, *self._prototypes.get(_key(function), ())]
+    def with_prototypes(self, function: Declared) -> Declared:
+        """With the attributes, and the `no_diff` parameters, that those have."""
+        declared = [function, *self._prototypes.get(_key(function), ())]
+        parameters = [
+            p._replace(no_diff=any(f.parameters[k].no_diff for f in declared))
+            for k, p in enumerate(function.parameters)
+        ]
+        attributes = [attribute for f in declared for attribute in f.attributes]
+        return replace(function, attributes=attributes, parameters=parameters)
 
     def is_flat(self, function: Declared) -> bool:
         """An interface can say it for the implementations that have no attribute of their own."""
         if function.has(*MARKS) or function.name in self.given:
             return function.has("TreatAsDifferentiable")
-        bases = self._ancestors(function.scope.bases)
-        scopes = (
-            (f, f.scope) for f in self.by_name[function.name] if f.scope.keyword == "interface"
+        bases, named = self._ancestors(function.scope.bases), self.by_name[function.name]
+        return any(
+            function.number == own.number
+            for f in named
+            if f.scope.keyword == "interface" and f.scope.path[-1] in bases
+            if any(x.name == "TreatAsDifferentiable" for x in (*f.attributes, *f.scope.attributes))
+            for own in _closest(f, [x for x in named if x.scope is function.scope])
         )
-        required = (
-            (*f.attributes, *scope.attributes) for f, scope in scopes if scope.path[-1] in bases
-        )
-        return any(x.name == "TreatAsDifferentiable" for found in required for x in found)
 
     def _ancestors(self, names: Iterable[str]) -> set[str]:
         found, pending = set(), list(names)
@@ -128,9 +152,26 @@ def _key(function: Declared) -> tuple[object, ...]:
     return function.scope.path, function.name, *(p.type for p in function.parameters)
 
 
+def _closest(model: Declared, overloads: list[Declared]) -> list[Declared]:
+    """Those whose parameters are spelled most like the model's."""
+
+    def likeness(function: Declared) -> tuple[bool, int]:
+        pairs = zip(function.parameters, model.parameters, strict=False)
+        alike = sum(p.type.replace(" ", "") == q.type.replace(" ", "") for p, q in pairs)
+        return len(function.parameters) == len(model.parameters), alike
+
+    best = max(map(likeness, overloads), default=None)
+    return [function for function in overloads if likeness(function) == best]
+
+
 def last_name(path: str) -> str:
+    return "".join(_names(path)[-1:])
+
+
+def _names(path: str) -> list[str]:
+    """The parts of `a::b<c>.d`."""
     if "operator" in path:
-        return path[path.index("operator") :].replace(" ", "")
+        return [path[path.index("operator") :].replace(" ", "")]
     while (plain := re.sub(r"<[^<>]*>|\[[^\]]*\]", "", path)) != path:
         path = plain
-    return "".join(re.findall(r"\w+", path)[-1:])
+    return re.findall(r"\w+", path)
