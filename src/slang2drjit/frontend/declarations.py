@@ -124,6 +124,7 @@ class Declarations:
         self.words = self.outline.words
         self.scopes = [Scope("file", ())]
         self.functions: list[Declared] = []
+        self.local_types: list[range] = []  # the tokens of each struct in the body of a function
         self._read(0, len(self.words) - 1, self.scopes[0], None)
 
     @functools.cached_property
@@ -174,8 +175,19 @@ class Declarations:
                 self._read(last + 1, end, scope, found)
             else:
                 self.functions.append(found)
+                self._read_local_types(found)
         else:
             self._variables(spelled, found, scope)
+
+    def _read_local_types(self, function: Declared) -> None:
+        index = function.body or function.end
+        while index < function.end:
+            if self.words[index] == "struct" and (header := self.outline.statement(index)):
+                end = min(self.outline.after(self.outline.after(header[-1])), function.end)
+                self.local_types.append(range(index, end))
+                self._read(index, end, self.scopes[0], None)
+                index = end - 1
+            index += 1
 
     def text(self, start: int, end: int) -> str:
         return self.outline.one_line(start, end).strip()

@@ -16,7 +16,7 @@ public int s2d_mute() S2D_CUDA("s2d_mute()")
 public T s2d_unmute<T>(int muted, T value) { s2d_touch(); return value; }
 public int s2d_pause() S2D_CUDA("s2d_pause()")  // around a call among its arguments
 public T s2d_resume<T>(int paused, T value) { s2d_touch(); return value; }
-public void s2d_constant<T>(inout T variable) { s2d_touch(); }
+public bool s2d_constant<T>(inout T variable) { s2d_touch(); return true; }
 
 // An intrinsic cannot return an array, and Slang drops a struct that is empty.
 public struct S2DHeld<T> { public int unused; public T value; }

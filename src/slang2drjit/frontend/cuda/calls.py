@@ -65,7 +65,7 @@ class Calls(Statements):
         """After the declaration of a `no_diff` variable."""
         for name in (n.text for node in nodes for n in node.walk() if n.text in self.names):
             self.names[name] = self.stop(self.names[name])
-        return self.zeros(VOID)
+        return self.scalar(TRUE)
 
     def _marker(self, node: Node) -> Operand | None:
         assert self.frame

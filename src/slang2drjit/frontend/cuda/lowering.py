@@ -224,6 +224,8 @@ class _Rules:
 class Lowering(Calls):
     def __init__(self, functions: Functions, differentiated: bool) -> None:
         super().__init__(functions.program, differentiated)
+        if differentiated:
+            self.program.check_globals()
         self._functions = functions
         self.rule: tuple[Definition, int] | None = None  # the one that is being lowered
         self.own_rule = False

@@ -36,6 +36,12 @@ class Program:
             return self.fields.is_no_diff_global(stem(field))
         return self.fields.is_no_diff(stem(struct), stem(field), self.declared_at(struct))
 
+    def check_globals(self) -> None:
+        """Raises unless it is known which of them have a derivative."""
+        statics = (name for _, name in self.code.structs.get(self.context or "", ()))
+        for name in (*statics, *self.code.globals):
+            self.fields.check_global(stem(name))
+
     def declared_at(self, struct: str) -> Location:
         return self.code.location(self.code.struct_starts[struct])
 

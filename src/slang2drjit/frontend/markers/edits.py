@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from ...model.errors import CompileError
 from ..declarations import Attribute, Declarations, Declared, identifier
 from ..tokens import Edit, apply_edits
-from . import library, operators, setters, shells, statements
+from . import library, operators, setters, shells, statements, variables
 from .attributes import DROPPED, GIVERS, RULES, attribute_edits
 from .fields import Fields
 from .index import Index, last_name
@@ -21,6 +21,7 @@ _HIDE_CALLS = {"ForceInline", "__unsafeForceInlineEarly", "__readNone", "__NoSid
 class Marking:
     def __init__(self, texts: Mapping[str, str], libraries: Collection[str]) -> None:
         self._libraries = libraries
+        texts = variables.with_aliases_marked(texts)
         files = {path: setters.as_methods(Declarations(text)) for path, text in texts.items()}
         self._files = _with_library_callers(files)
         self._index = Index(self._files)
@@ -37,7 +38,9 @@ class Marking:
         bodies = [(f, range(f.body, f.end)) for f in declared.functions if f.body]
         edits = [*statements.loop_bounds(outline)]
         for _, body in bodies:
-            edits += statements.no_diff_variables(outline, body)
+            local = [x for x in declared.local_types if x.start in body]
+            own = (k for k in body if not any(k in x for x in local))
+            edits += variables.no_diff_variables(outline, own)
         edits += statements.no_diff_calls(outline, [b for f, b in bodies if f.result == "void"])
         edits += statements.calls_within_no_diff(outline, self._index.by_name.keys())
         for use in operators.uses(outline):

@@ -1,9 +1,8 @@
-"""The edits within function bodies: `no_diff` and `[MaxIters]`."""
+"""The edits within function bodies: `no_diff` calls and `[MaxIters]`."""
 
 from collections.abc import Collection, Iterator
 
-from ..declarations import declarators
-from ..outline import Outline, declared_name
+from ..outline import Outline
 from ..tokens import Edit
 
 
@@ -70,27 +69,6 @@ def _in_for(outline: Outline, index: int) -> bool:
     for word in outline.words[outline.span(index - 1).start : index]:
         opened += (word == "(") - (word == ")")
     return outline.words[index - 1] == ";" and opened > 0
-
-
-def no_diff_variables(outline: Outline, body: range) -> Iterator[Edit]:
-    """What is assigned to one has no derivative, then or later."""
-    words, tokens = outline.words, outline.tokens
-    for index in body:
-        if words[index] != "no_diff" or outline.no_diff_end(index):
-            continue
-        first = index
-        while words[first - 1] not in (";", "{", "}", "(", ",") and not outline.is_label(first - 1):
-            first -= 1
-        if words[first - 1] in ("(", ",") and words[first - 2] != "for":
-            continue  # a lambda's parameter
-        declared = outline.statement(first)
-        for k in (k for k in declared if words[k] == "=" and words[k + 1] != "{"):
-            end = tokens[outline.expression_end(k + 1) - 1].end
-            yield from ((tokens[k].end, tokens[k].end, " s2d_stop("), (end, end, ")"))
-        spelled, end = [words[k] for k in declared], tokens[outline.span(declared[-1]).stop].end
-        if words[first - 1] != "(" and not {"const", "let", "typedef", "typealias"} & set(spelled):
-            names = (declared_name(item) for item in declarators(spelled))
-            yield end, end, "".join(f" s2d_constant({name});" for name in names)
 
 
 def loop_bounds(outline: Outline) -> Iterator[Edit]:
