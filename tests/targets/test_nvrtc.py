@@ -3,7 +3,7 @@
 import pytest
 from support import THREAD, load
 
-from slang2drjit import CompileError
+from slang2drjit import CompileError, UnsupportedCapability
 from slang2drjit.model import abi
 from slang2drjit.targets.cuda.nvrtc import compile_cuda
 
@@ -42,6 +42,31 @@ def test_every_kind_of_access_builds(mode, checks, target):
     )
     cubin = overload.store.fetch("cubin", variant, target)
     assert cubin.startswith(b"\x7fELF") and b"s2d_run" in cubin
+
+
+TILES = """
+groupshared float tile[8192];
+[CUDAKernel] void k(DiffTensorView x, DiffTensorView y)
+{
+    uint i = cudaThreadIdx().x;
+    tile[i] = x[i];
+    GroupMemoryBarrierWithGroupSync();
+    y[i] = tile[i ^ 1] * x[i];
+}"""
+
+
+def test_derivatives_that_overfill_shared_memory_are_refused_at_the_kernel():
+    pytest.importorskip("cuda.bindings", reason="the [cuda] extra is not installed")
+
+    def backward(source):
+        overload = load(source).k._declarations[0]
+        variant = abi.Variant(0, "backward", False, "warn", True, True, True, False, None, None)
+        return overload.store.fetch("cubin", variant, "sm_90")
+
+    message = r"source.slang:3: the backward derivative of k\(\) needs 65,536 bytes.*no_diff"
+    with pytest.raises(UnsupportedCapability, match=message):
+        backward(TILES)
+    assert backward(TILES.replace("groupshared", "no_diff groupshared"))
 
 
 def build(body):

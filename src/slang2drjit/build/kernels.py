@@ -21,6 +21,12 @@ from .store.base import Source
 
 _INCLUDE = Path(__file__).parents[1] / "targets" / "cuda" / "include"
 _MAX_PYTHON_DEPTH = 8000
+# Only the assembler knows the total, after it has dropped what is unused.
+_TOO_MUCH_SHARED = re.compile(r"too much shared data \((0x\w+) bytes, (0x\w+) max")
+_SHADOWS = (
+    "Each array that holds values with derivatives has a second array for those. Use smaller "
+    "arrays, or mark those that need no derivative no_diff."
+)
 
 
 def build_slang_cuda(source: Source, kernel: int, derivative: bool) -> bytes:
@@ -66,8 +72,18 @@ def build_cubin(source: Source, variant: abi.Variant, target: str) -> bytes:
             f"{subject} uses cooperative matrices, which need sm_{abi.TENSOR_CORE_TARGET} or "
             f"later, and this GPU is {target}."
         )
-    return compile_cuda(
-        text, target=target, headers=headers, flags=unit.cuda_flags, fast_math=unit.fast_math
+    try:
+        return compile_cuda(
+            text, target=target, headers=headers, flags=unit.cuda_flags, fast_math=unit.fast_math
+        )
+    except CompileError as error:
+        if not (found := _TOO_MUCH_SHARED.search(str(error))):
+            raise
+    needed, limit = (int(size, 16) for size in found.groups())
+    subject = _subject(source.signature.functions[variant.kernel], variant.mode)
+    raise UnsupportedCapability(
+        f"{subject} needs {needed:,} bytes of groupshared memory, and a block has {limit:,}. "
+        + (_SHADOWS if "s2d_shared0" in text else "Use smaller arrays.")
     )
 
 
