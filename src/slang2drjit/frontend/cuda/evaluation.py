@@ -154,6 +154,8 @@ class Evaluation(Operands, ABC):
         return self.arithmetic(operator, left, self.evaluate(second))
 
     def _of_pointers(self, operator: str, left: Operand, right: Operand) -> Operand:
+        if operator == "+" and isinstance(left, Address) and not isinstance(left.target, Lvalue):
+            return Address(self.element(left, self.number(right)))
         pointer = self.load(left)
         if operator not in ("+", "==", "!="):
             raise Unsupported("pointer arithmetic")

@@ -7,7 +7,17 @@ from contextlib import suppress
 from ...ir.nodes import SCALARS, VIEW, Foreign, Value
 from .evaluation import Evaluation
 from .expressions import Node
-from .operands import Address, Component, Operand, Pieces, Place, Values, listed, template
+from .operands import (
+    Address,
+    Component,
+    Operand,
+    Pieces,
+    Place,
+    Values,
+    is_shared,
+    listed,
+    template,
+)
 from .program import STATICS
 from .survey import BARRIER, is_harmless
 from .types import VOID, Type, Unsupported
@@ -79,7 +89,7 @@ class ForeignCode(Evaluation):
             return self.pieces(argument)
         if isinstance(target, Place) and self.program.context == target.type.name:
             return (STATICS,)
-        if isinstance(target, Place) and target.columns[0].data.space == "shared":
+        if isinstance(target, Place) and is_shared(target):
             return ("(&", *self._shared(target), ")")
         # A copy of its own, so that the same value can be passed twice.
         copy = Value("reference", target.type.leaf or target.type.name, (*self.pieces(target),))  # type: ignore[arg-type]
@@ -104,6 +114,8 @@ class ForeignCode(Evaluation):
         function: str,
         line: str,
     ) -> Operand:
+        if changed and result.is_pointer and not function:
+            raise self.stray_pointer()
         text, given = template(pieces)
         args = list(dict.fromkeys(given))
         text = re.sub(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ...ir.builder import Builder
 from ...ir.nodes import FLOATS, NO_VIEW, NUMBERS, SCALARS, TRUE, Memory, Value, constant
+from ...model.errors import GradientError
 from .types import Type, Types, Unsupported
 
 Pieces = tuple[str | Value, ...]  # C++, with values in it
@@ -26,6 +27,7 @@ class Place(NamedTuple):
     at: tuple[Value, ...] = ()
     depth: int = 0  # of the call that declared it
     stopped: bool = False  # it holds no derivative
+    is_element: bool = False  # of an array, so that a pointer to it can move along that
 
 
 class Lvalue(NamedTuple):
@@ -61,6 +63,10 @@ class Address(NamedTuple):
 
 
 Operand = Values | Place | Lvalue | Element | Component | Address
+
+
+def is_shared(target: Operand) -> bool:
+    return isinstance(target, Place) and target.columns[0].data.space == "shared"
 
 
 def listed(items: Iterable[Value | Pieces]) -> Pieces:
@@ -120,7 +126,7 @@ class Operands:
         elif isinstance(base, Place):
             start = sum(len(m.type.columns) for m in members[:number])
             columns = base.columns[start : start + len(member.type.columns)]
-            found = base._replace(type=member.type, columns=columns)
+            found = base._replace(type=member.type, columns=columns, is_element=False)
         elif member.hidden:
             return self.zeros(member.type)
         elif isinstance(base, Element):
@@ -132,9 +138,7 @@ class Operands:
 
     def element(self, base: Operand, index: Value) -> Operand:
         if isinstance(base, Address):
-            if not (index.is_(0) or isinstance(base.target, Lvalue)):
-                raise Unsupported("pointer arithmetic")
-            return base.target if index.is_(0) else self.element(self.pointer(base), index)
+            return base.target if index.is_(0) else self._moved(base, index)
         type_ = base.type
         if type_ is None or type_.leaf:
             pointee = type_ and self.types.pointee(type_)
@@ -150,7 +154,25 @@ class Operands:
         if isinstance(base, Values) and index.known and 0 <= index.data < type_.length:
             return Values(element, base.leaves[index.data * element.size :][: element.size])
         place = base if isinstance(base, Place) else self.variable(type_, base)
-        return place._replace(type=element, at=(*place.at, index))
+        return place._replace(type=element, at=(*place.at, index), is_element=True)
+
+    def _moved(self, address: Address, offset: Value) -> Operand:
+        build, target = self.build, address.target
+        if isinstance(target, Lvalue):
+            return self.element(self.pointer(address), offset)
+        if isinstance(target, Place) and target.is_element and len(target.at) == 1:
+            index = build("add", build.cast(target.at[0], "i32"), build.cast(offset, "i32"))
+            return target._replace(at=(index,))
+        if isinstance(target, Place | Component) and not is_shared(target):
+            raise self.stray_pointer()
+        raise Unsupported("pointer arithmetic")
+
+    def stray_pointer(self) -> Exception:
+        """C++ cannot be left to follow it, since the variable is no longer laid out as it was."""
+        return GradientError(
+            f"{self.build.where}: a derivative cannot follow this pointer to a local variable. "
+            "Use the variable itself, or pass it as an `inout` argument."
+        )
 
     def parts(self, operand: Operand) -> list[Operand]:
         assert not isinstance(operand, Address) and operand.type

@@ -120,6 +120,9 @@ class Inlining(BufferReads):
     ) -> Function:
         return with_plain_exits(unrolled(super().finish(inputs, outputs, definition, args)))
 
+    def stray_pointer(self) -> Exception:
+        return Refusal("it casts or moves a pointer to a local variable", self.build.where)
+
     def inlines(self, definition: Definition) -> bool:
         return True
 
