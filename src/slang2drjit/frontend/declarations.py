@@ -55,6 +55,9 @@ class Scope:
     attributes: list[Attribute] = field(default_factory=list)
     no_diff: set[str] = field(default_factory=set)  # its variables that are marked so
     members: dict[str, str] = field(default_factory=dict)  # from [DerivativeMember]
+    visibility: str = ""
+    # From its type to its `;`, each declaration of fields that has an initial value.
+    initialised: list[tuple[int, int]] = field(default_factory=list)
 
     @property
     def is_type(self) -> bool:
@@ -178,6 +181,8 @@ class Declarations:
                 self._read_local_types(found)
         else:
             self._variables(spelled, found, scope)
+            if "=" in spelled and "static" not in found.modifiers and spelled[0] != "typealias":
+                scope.initialised.append((rest[0], last))
 
     def _read_local_types(self, function: Declared) -> None:
         index = function.body or function.end
@@ -227,6 +232,7 @@ class Declarations:
         generics = self.outline.items(angle + 1, past - 1)
         path = (*outer.path, *names)
         self.scopes.append(Scope(words[0], path, line, generics, bases, found.attributes))
+        self.scopes[-1].visibility = found.visibility
         return self.scopes[-1]
 
     def _accessor(
