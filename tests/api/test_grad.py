@@ -1,5 +1,6 @@
 """`grad`: its values against formulas, and its derivatives against differences of those."""
 
+import copy
 import pickle
 
 import drjit as dr
@@ -22,6 +23,7 @@ struct Field
 struct Pair { float a; int n; no_diff float b; float c[2]; }
 float mixed(Pair pair, float gain = 2) { return gain * pair.a * pair.a * pair.b + pair.n * pair.c[1]; }
 float wave(float x, float k) { return sin(k * x); }
+float power(float x, float y) { return pow(x, y); }
 half small(half x) { return x * x * x; }
 float over(float x) { return x * x; }
 float over(float2 x) { return x.x * x.y; }
@@ -91,6 +93,10 @@ def test_it_nests(ad, module):
     check(second, lambda x, k: np.cos(k * x) - k * x * np.sin(k * x), ad.Float(0.3, 1), ad.Float(2))
 
 
+def test_a_power_has_a_mixed_derivative_at_an_exponent_of_zero(ad, module):
+    check(grad(module.power, "x"), lambda x, y: y * x ** (y - 1), ad.Float(2, 3), ad.Float(0, 1))
+
+
 def test_halves_overloads_and_generics(ad, module):
     assert list(grad(module.small, "x")(ad.Float16(2))) == [12]
     assert list(grad(module.over, "x")(ad.Float(3))) == [6]
@@ -146,6 +152,12 @@ def test_bad_arguments(module, call, message):
 def test_it_pickles(cpu, module):
     slope = pickle.loads(pickle.dumps(grad(grad(module.wave, "x"), "x")))
     assert_close(slope(cpu.Float(1), 2), [-4 * np.sin(2)])
+
+
+@pytest.mark.parametrize("clone", [copy.copy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_that_of_a_bound_method_is_still_a_gradient_when_it_is_copied(cpu, module, clone):
+    gradient = clone(grad(module.Field((0, 0, 0), 1.0, cpu.Float(0, 0)).distance, "p"))
+    assert_close(gradient(cpu.Array3f(3, 4, 0)), [[0.6], [0.8], [0]])
 
 
 def test_a_bundle_holds_those_that_are_named(cpu, tmp_path):
