@@ -162,10 +162,9 @@ TYPES = {"half": (np.float16, 2e-2), "float": (np.float32, 1e-4), "double": (np.
 
 # Vector and matrix rules are made from the scalar ones in a few ways; these names cover each way.
 SAMPLED = {"abs", "saturate", "tanh", "min", "clamp", "lerp", "pow", "sqrt", "smoothstep", "step"}
-NOT_IN_CUDA = {"double": {"asinh", "acosh", "atanh"}}  # Slang's header has no such values
 
 
-def cases(forms, absent=()):
+def cases(forms):
     for name, (oracle, points, offered) in ELEMENTWISE.items():
         offered = offered if name in SAMPLED else ""
         names = "abc"[: np.size(points[0])]
@@ -175,7 +174,7 @@ def cases(forms, absent=()):
             "matrices": ", ".join(f"real2x2({x})" for x in names),
         }
         for form in forms:
-            if form in "s" + offered and name not in absent:
+            if form in "s" + offered:
                 yield FORMS[form].format(name=name, **arguments), oracle, points
     for expression, (oracle, points) in OTHERS.items() if "s" in forms else ():
         yield f"return {expression};", oracle, points
@@ -218,7 +217,7 @@ def lanes(chosen, dtype):
 )
 def test_slopes(batch, way, real, forms):
     dtype, tolerance = TYPES[real]
-    chosen = list(cases(forms, NOT_IN_CUDA.get(real, ()) if way == "kernel" else ()))
+    chosen = list(cases(forms))
     with np.errstate(all="ignore"):
         which, points, expected, noise = map(np.array, zip(*lanes(chosen, dtype), strict=True))
     assert set(which) == set(range(len(chosen)))

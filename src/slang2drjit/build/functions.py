@@ -32,7 +32,7 @@ _RECURSION = re.compile(r"^(.*):(\d+):\d+: error\[E55201\]", re.MULTILINE)
 def build_function(source: Source, function: sig.Function, mode: Mode) -> bytes:
     """A method has `this` as its first parameter."""
     with refusing_by_name(function):
-        return to_python(flat_function(source, function, mode), mode).encode()
+        return to_python(flat_function(source, function, mode), mode, source.unit).encode()
 
 
 def flat_function(

@@ -24,6 +24,7 @@ from .survey import (
 from .syntax import Definition
 from .types import STOPPED, VOID, Type, Unsupported, stem
 
+_SMALL = ("i8", "u8", "i16", "u16")
 MAX_CALL_DEPTH, MAX_CALLS = 200, 200_000
 # What Slang writes for differentials, and our own helpers. They are always inlined.
 _HELPER = re.compile(r"\w*(?:dzero|dadd)_\d+$|(?:s_(?:fwd|bwdProp)_)?s2d_|s_(?:apply|remat)_")
@@ -59,6 +60,20 @@ class Calls(Statements):
             return self._defined(definition, args)
         found = (self._marker(node) or self.marker(node)) if head.text[:4] == "s2d_" else None
         return found or self.intrinsic(node, wanted)
+
+    def arithmetic(self, operator: str, left: Operand, right: Operand) -> Values:
+        """Slang does not wrap a result of 8 or 16 bits, which C++ works out in 32."""
+        a, b = self.load(left), self.load(right)
+        result = super().arithmetic(operator, a, b)
+        is_small = a.type.leaf in _SMALL and (
+            a.type.leaf == b.type.leaf or operator in ("<<", ">>")
+        )
+        return self.convert(result, a.type) if is_small and result.type.leaf != "bool" else result
+
+    def _prefix(self, operator: str, operand: Operand) -> Operand:
+        result, type_ = super()._prefix(operator, operand), getattr(operand, "type", None)
+        is_small = operator in "-~" and type_ and type_.leaf in _SMALL
+        return self.convert(result, type_) if type_ and is_small else result
 
     def active_mask(self) -> Values:
         return self.scalar(self.build("active_mask", type="u32"))

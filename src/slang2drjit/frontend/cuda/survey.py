@@ -15,6 +15,7 @@ TARGET = re.compile(r"\w*_s2dcall\d+_\d+")  # the function through which a shell
 NAMES_KEEPER = re.compile(r"s2d_has_rules_\d+|\w*_s2dlink\w+")
 ACTIVE_MASK = "WaveGetActiveMask"
 PORTS = {"s2d_get", "s2d_put", "s2d_keep", "s2d_fetch"}
+SMALL_INTEGER = re.compile(r"\b(?:u?int(?:8|16)_t|uchar|ushort|short)\b")
 BARRIER = re.compile(r"__syncthreads\w*|__syncwarp|\bba(?:r|rrier)\.\w+")
 _SLANGS_DERIVATIVE = re.compile(r"s_(?:fwd|bwdProp|apply|remat)_|_S\d+$")
 _OF_A_PROBE = re.compile(
@@ -133,12 +134,21 @@ class Survey:
         """Whether Slang's own text for it may be wrong, so that it has to go through the IR.
 
         Slang's votes can leave lanes out, and then a wave operation hangs. After a `switch`, it can
-        use a variable that it declared inside one.
+        use a variable that it declared inside one. It does not wrap integers of 8 or 16 bits.
         """
         has_lanes = self.mask_parameter(definition) is not None
         if has_lanes and any(map(follows_lanes, self.nodes(definition))):
             return True
+        if SMALL_INTEGER.search(self.text(definition)) and self._computes_in_small(definition):
+            return True
         return "switch(" in self.text(definition) and _uses_a_name_out_of_scope(definition)
+
+    def _computes_in_small(self, definition: Definition) -> bool:
+        """Whether a result that may be of a small integer is used before it is stored."""
+        operations = {n for n in self.nodes(definition) if n.kind in ("binary", "prefix")}
+        results = {n for n in operations if n.text in ("+", "-", "*", "<<", "~")}
+        users = (n for n in self.nodes(definition) if n.kind in ("binary", "call", "index"))
+        return any(part.bare() in results for node in users for part in node.children)
 
     def is_glue(self, definition: Definition) -> bool:
         """Whether it passes values to markers, and so cannot be run as it is."""

@@ -25,6 +25,8 @@ from .library import Library
 from .runtime import Trace
 from .views import View
 
+_FAST_MATH = dr.JitFlag.FastMath
+
 
 class Binding(NamedTuple):
     """What follows from the Python types of a call's inputs."""
@@ -163,7 +165,13 @@ class Overload:
 
     def _run(self, mode: str, trace: Trace, values: list[Any], seeds: list[Any]) -> list[Any]:
         code, width = self._code_for(mode), trace.width
-        results, fault = code.run(trace, values, seeds)
+        if is_relaxed := code.is_exact and dr.flag(_FAST_MATH):
+            dr.set_flag(_FAST_MATH, False)
+        try:
+            results, fault = code.run(trace, values, seeds)
+        finally:
+            if is_relaxed:
+                dr.set_flag(_FAST_MATH, True)
         if fault:
             checks.note(self.title, code, self._library.options.bounds_check, trace, values, fault)
         return [x if x is None or len(x) >= width else trace.widened(x) for x in results]

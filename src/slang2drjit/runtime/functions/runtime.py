@@ -6,6 +6,7 @@ Lowered code is a Python module with:
     SITES     its checks, from number 1: ("view", location, input, axis),
               ("array", location, length) or ("iterations", location, bound)
     REFUSALS  from version 2: (inputs, message) for each derivative that cannot be followed
+    EXACT     from version 2: whether it runs with Dr.Jit's FastMath off
     run(c: Trace, inputs, seeds) -> (outputs, fault)
 
 Inputs are flat arrays and `views.View`s. `fault` is None, or for each lane the number of a check
@@ -21,7 +22,7 @@ import drjit as dr
 
 from ...model.errors import BundleError, UnsupportedCapability
 from ...model.leaves import TYPE_NAMES
-from . import layers
+from . import elementary, layers
 
 FORMAT = 2
 
@@ -34,6 +35,7 @@ class Code(NamedTuple):
     run: Callable[..., tuple[list[Any], Any]]
     sites: tuple[tuple[Any, ...], ...]
     refusals: tuple[tuple[tuple[int, ...], str], ...]
+    is_exact: bool
 
 
 def load(source: bytes, title: str) -> Code:
@@ -41,7 +43,7 @@ def load(source: bytes, title: str) -> Code:
     exec(compile(source, f"<lowered {title}>", "exec"), names)
     if names["FORMAT"] > FORMAT:
         raise BundleError(f"{title} was built by a newer slang2drjit. Upgrade, or build it again.")
-    return Code(names["run"], names["SITES"], names.get("REFUSALS", ()))
+    return Code(names["run"], names["SITES"], names.get("REFUSALS", ()), names.get("EXACT", False))
 
 
 @functools.cache
@@ -51,6 +53,8 @@ def types_of(family: Any) -> tuple[Any, ...]:
 
 class Trace:
     """One run of lowered code, with the types of a `family` such as `drjit.cuda.ad`."""
+
+    exact = elementary
 
     def __init__(self, family: Any, widest: Any) -> None:
         self.types = types_of(family)
@@ -79,6 +83,14 @@ class Trace:
     @staticmethod
     def copy(x: Any) -> Any:
         return type(x)(x)
+
+    @staticmethod
+    def magnitude(x: Any) -> Any:
+        """LLVM 19 takes `fabs(x) > 0` to prove that x is positive, so it must not see a `fabs`."""
+        if not dr.is_float_v(x) or dr.backend_v(x) != dr.JitBackend.LLVM:
+            return dr.abs(x)
+        word = dr.reinterpret_array(dr.uint_array_t(x), x)
+        return dr.reinterpret_array(type(x), word & (1 << 8 * dr.itemsize_v(x) - 1) - 1)
 
     @staticmethod
     def divisor(x: Any, y: Any) -> Any:

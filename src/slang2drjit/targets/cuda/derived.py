@@ -10,6 +10,7 @@ from ...autodiff.request import Request
 from ...frontend.cuda.lowering import Functions, Lowering, views_among
 from ...frontend.cuda.operands import Address, Operand
 from ...frontend.cuda.program import STATICS, Program
+from ...frontend.cuda.survey import SMALL_INTEGER
 from ...frontend.cuda.syntax import Definition
 from ...frontend.cuda.types import VOID
 from ...frontend.markers.fields import Fields
@@ -22,7 +23,7 @@ from .emit import Emitter, Globals, c_type
 from .wrapper import ENTRY
 
 _NOTES = "// s2d: "
-MAY_BE_MISWRITTEN = re.compile(rb"__ballot_sync\(|switch\(")
+MAY_BE_MISWRITTEN = re.compile(rb"__ballot_sync\(|switch\(|" + SMALL_INTEGER.pattern.encode())
 
 
 @sig.record

@@ -52,7 +52,7 @@ class Additions(NamedTuple):
 
 def additions(kernel: sig.Function, layout: abi.Layout, code: str) -> Additions:
     has_buffers = "Buffer" in code or "s2d_memory" in code
-    headers = [*["buffer.h"] * has_buffers, "view.h", "gradient.h", "derived.h"]
+    headers = [*["buffer.h"] * has_buffers, "view.h", "gradient.h", "derived.h", "arithmetic.h"]
     headers += ["mlp.h"] * bool(_MLP_CALL.search(code))
     if not (networks := _staged_networks(layout, code)):
         return Additions([], headers, "", "")

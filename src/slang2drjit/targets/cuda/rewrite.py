@@ -22,6 +22,8 @@ _INLINE_LIMIT = 400_000
 _CALLS = {abi.LOAD: "s2d_load", abi.STORE: "s2d_store", abi.ADDRESS: "s2d_address"}
 _CALLS |= {ELEMENT: "s2d_element", READ_ELEMENT: "s2d_element", abi.ATOMIC: "s2d_find"}
 _SUMS = ("s2d_accumulate", "s2d_accumulate_once", "s2d_add")
+_SHIFTS = {"<<": "s2d_shift_left", ">>": "s2d_shift_right"}
+_SMALL = re.compile(r"u?int(?:8|16)_t|u?char|u?short")
 _MINIMA = {"I32_min": "int", "U32_min": "uint"}
 _SHAPE_CALLS = {"sizes": "s2d_sizes", "strides": "s2d_strides", "dimensionCount": "s2d_rank"}
 
@@ -145,9 +147,15 @@ class _Copy:
             return f"{_SHAPE_CALLS[node.text]}(s2d, {handle})"
         if node.kind == "binary" and node.text == "<":
             return self._below_minimum(*node.children)
+        if node.kind == "binary" and node.text in _SHIFTS and not self._is_short(node.children[1]):
+            return f"{_SHIFTS[node.text]}({', '.join(map(self.text, node.children))})"
+        if node.kind == "cast" and (small := _SMALL.fullmatch(self._cast_type(node))):
+            return f"s2d_small<{small[0]}>({self.text(node.children[0])})"
         if node.kind != "call":
             return None
         callee, *arguments = node.children
+        if _SMALL.fullmatch(callee.text) and len(arguments) == 1:
+            return f"s2d_small<{callee.text}>({self.text(arguments[0])})"
         if node in self.instance.calls:
             passed = "".join(f", {self.text(argument)}" for argument in arguments)
             return f"{self.names[self.instance.calls[node]]}(s2d{passed})"
@@ -164,6 +172,14 @@ class _Copy:
             number = re.findall(r"\d+", self.code.text[arguments[0].start : arguments[0].end])[0]
             return self.analysis.arguments.expression(int(number), callee.detail)
         return None
+
+    def _cast_type(self, cast: Node) -> str:
+        return self.code.text[cast.start : cast.children[0].start].strip("( )")
+
+    def _is_short(self, count: Node) -> bool:
+        """Whether the count of a shift is a constant below every type's width."""
+        found = re.fullmatch(r"[a-z(]*(\d+)[UL)]*", self.code.text[count.start : count.end])
+        return bool(found and int(found[1]) < 32)
 
     def _below_minimum(self, left: Node, right: Node) -> str | None:
         call = right.bare()

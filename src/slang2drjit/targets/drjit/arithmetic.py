@@ -10,7 +10,7 @@ from .buffers import WRITES
 from .limits import Refusal
 from .operations import OPERATIONS, TargetBuilder
 
-_EXACT_IN_HALF = {"abs", "fma"}
+_EXACT_IN_HALF = {"fma"}
 _ONLY_IN_KERNELS = {
     **dict.fromkeys(("wave", "active_mask"), "it uses a wave operation"),
     **dict.fromkeys(("view_store", "view_add", "set_tangent", "take"), WRITES),
@@ -89,6 +89,8 @@ class Arithmetic(Copier):
             return build.cast(formula(build, *map(self._widened, args)), type_)
         if op == "ne" and args[0].type in FLOATS:  # on the CPU, Dr.Jit's is false for a NaN
             return build("not", build("eq", *args))
+        if op in ("shl", "shr"):
+            return self._wrapped(formulas.shifted(build, op, *args), type_)
         if op == "abs" and type_[0] == "u":
             return args[0]
         if op == "add" and (args[0].is_(0) or args[1].is_(0)):  # as Dr.Jit would, but sooner
@@ -119,6 +121,8 @@ class Arithmetic(Copier):
             return build("select", x, constant(held(type_), 1), 0)
         if (x.type == "f16") != (type_ == "f16") and "f32" not in (x.type, type_):
             x = build.cast(x, "f32")
+        if x.type in FLOATS and type_ in INTEGERS:
+            return formulas.saturated(build, x, type_, held(type_))
         return self._wrapped(build.cast(x, held(type_)), type_)
 
     def _reinterpreted(self, x: Value, type_: str) -> Value:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...ir.nodes import Function, If, Loop, Node, Value, constant, walk
 from .arithmetic import held
-from .operations import NUMPY, OPERATIONS, name_of
+from .operations import EXACT, NUMPY, OPERATIONS, name_of
 
 FORMAT = 2
 _BRANCH_COST = 120  # a cheaper branch runs in every lane; a dearer one becomes `dr.if_stmt`
@@ -27,7 +27,7 @@ def emit(
     function: Function, inputs: Mapping[Value, str], tables: Mapping[str, Any], derivative: bool
 ) -> str:
     """The last two outputs are the fault. In a `derivative`, one that is zero comes out as None."""
-    writer = _Writer(inputs)
+    writer = _Writer(inputs, tables["EXACT"])
     *results, site, index = function.outputs
     outputs = []
     for value in results:
@@ -76,7 +76,8 @@ def _guarded(body: Sequence[Node], masks: tuple[Value, ...] = ()) -> Iterator[Gu
 
 
 class _Writer:
-    def __init__(self, inputs: Mapping[Value, str]) -> None:
+    def __init__(self, inputs: Mapping[Value, str], is_exact: bool) -> None:
+        self._exact = EXACT if is_exact else {}
         self.needed: set[Value] = set()
         self.preamble: dict[Value, str] = {}
         self.arrays: dict[Value, str] = {}
@@ -139,7 +140,8 @@ class _Writer:
             texts[1] = f"c.divisor({texts[0]}, {texts[1]})"
         if op == "store" and args[3].type == "bool":
             texts[3] = f"u32({texts[3]})"
-        python = row.python.format(*texts, type=_type(value), rest=", ".join(texts[_NAMED:]))
+        template = self._exact.get(op, row.python)
+        python = template.format(*texts, type=_type(value), rest=", ".join(texts[_NAMED:]))
         if op == "load" and value.type == "bool":
             python += " != 0"
         return f"{self.name(args[0] if op == 'store' else value)} = {python}"

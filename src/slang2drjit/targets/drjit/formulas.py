@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable
 
-from ...ir.builder import Builder
+from ...ir.builder import Builder, carry
 from ...ir.nodes import Value, constant
 
 Formula = Callable[..., Value]
@@ -24,6 +24,28 @@ def _with_sign(b: Builder, size: Value, like: Value) -> Value:
     return b("select", b("lt", like, 0), b("neg", size), size)
 
 
+def _divide(b: Builder, x: Value, y: Value) -> Value:
+    is_power_of_two = y.known and abs(math.frexp(y.data)[0]) == 0.5 and 1e-4 < abs(y.data) < 1e4
+    return b("mul", x, 1 / y.data) if is_power_of_two else b("div", x, y)
+
+
+def saturated(b: Builder, x: Value, type_: str, held: str) -> Value:
+    """A float as an integer of `type_`. Past its range, LLVM's conversion gives any number."""
+    end = 1 << int(type_[1:]) - (type_[0] == "i")
+    least = -end if type_[0] == "i" else 0
+    within = b("select", b("lt", x, end), b("fmax", x, least), 0)  # so a NaN gives zero
+    return b("select", b("le", end, x), constant(held, end - 1), b.cast(within, held))
+
+
+def shifted(b: Builder, op: str, x: Value, by: Value) -> Value:
+    """As on a GPU, where all bits are gone once the count reaches the width."""
+    width = int(x.type[1:])
+    count = b.cast(by, f"u{width}")
+    fits = b("lt", count, width)
+    result = b(op, x, b.cast(b("min", count, width - 1), x.type))
+    return result if op == "shr" and x.type[0] == "i" else b("select", fits, result, 0)
+
+
 def _round(b: Builder, x: Value) -> Value:
     """Halves go away from zero."""
     whole = b("trunc", x)
@@ -31,13 +53,36 @@ def _round(b: Builder, x: Value) -> Value:
     return b("select", b("le", 0.5, b("abs", b("sub", x, whole))), away, whole)
 
 
+def _rest(b: Builder, size: Value, unit: Value) -> Value:
+    """Exact if the quotient is below 2^20, even where that is rounded the wrong way."""
+    rest = b("fma", b("neg", b("trunc", b("div", size, unit))), unit, size)
+    rest = b("select", b("lt", rest, 0), b("add", rest, unit), rest)
+    return b("select", b("le", unit, rest), b("sub", rest, unit), rest)
+
+
 def _fmod(b: Builder, x: Value, y: Value) -> Value:
-    rest = b("fma", b("neg", b("trunc", b("div", x, y))), y, x)
-    # The quotient may have been rounded to the wrong side of a whole number.
-    unit = _with_sign(b, b("abs", y), x)
-    rest = b("select", b("lt", b("mul", rest, unit), 0), b("add", rest, unit), rest)
-    rest = b("select", b("le", b("abs", y), b("abs", rest)), b("sub", rest, unit), rest)
-    return b("select", b("lt", b("abs", x), b("abs", y)), x, rest)
+    """A larger quotient is worked off in a loop, by multiples of `y` that are powers of two."""
+    if x.known and y.known:
+        return b("fmod", x, y)
+    size, unit, digits = b("abs", x), b("abs", y), _FRACTION_BITS[x.type]
+    limit, fraction = b("mul", unit, 2.0**20), (1 << digits) - 1
+    is_usual = b("and", b("le", 2.0 ** (1 - _BIAS[x.type]), unit), b("lt", size, math.inf))
+    with b.loop(b("and", is_usual, b("le", limit, size))) as loop:
+        left = carry(loop, size)
+        power = b("sub", b("and", _bits(b, left.phi), ~fraction), 19 << digits)
+        multiple = b("bitcast", b("or", power, b("and", _bits(b, unit), fraction)), type=x.type)
+        left.next = _rest(b, left.phi, multiple)
+        loop.again = b("le", limit, left.next)
+    return b("select", b("lt", size, unit), x, _copysign(b, _rest(b, left.result, unit), x))
+
+
+def _next_after(b: Builder, x: Value, towards: Value) -> Value:
+    word, grows = _bits(b, x), b("eq", b("lt", x, towards), b("lt", 0, x))
+    moved = b("bitcast", b("select", grows, b("add", word, 1), b("sub", word, 1)), type=x.type)
+    least = _copysign(b, b("bitcast", constant(word.type, 1), type=x.type), towards)
+    differ = b("or", b("lt", x, towards), b("lt", towards, x))
+    same = b("select", b("eq", x, x), towards, x)
+    return b("select", differ, b("select", b("eq", x, 0), least, moved), same)
 
 
 def _power(b: Builder, x: Value, y: Value) -> Value:
@@ -71,6 +116,7 @@ def _max(b: Builder, x: Value, y: Value) -> Value:
 
 # LLVM turns `fmin` of widened halves into a library call, on which Dr.Jit ends the process.
 OF_HALVES: dict[str, Formula] = {"min": _min, "max": _max}
+OF_HALVES["round"] = lambda b, x: b.cast(b("rint", b.cast(x, "f32")), "f16")  # as CUDA's does
 OF_HALVES["clamp"] = lambda b, x, low, high: _min(b, _max(b, x, low), high)
 
 # By operation of the IR, for floats and doubles.
@@ -83,7 +129,7 @@ OF_FLOATS: dict[str, Formula] = {
     "log10": lambda b, x: b("mul", b("log2", x), math.log10(2)),
     "remainder": lambda b, x, y: b("fma", b("neg", b("rint", b("div", x, y))), y, x),
     **{"round": _round, "fmod": _fmod, "pow": _power, "copysign": _copysign},
-    **{"length": _length, "unit": _unit},
+    **{"div": _divide, "length": _length, "unit": _unit},
 }
 
 
@@ -120,6 +166,7 @@ _OF_PRELUDE: dict[str, Formula] = {
     "firstbithigh": _highest_bit,
     "firstbitlow": lambda b, x: _highest_bit(b, _bits(b, b("and", x, b("neg", x)))),
     "asdouble": _as_double,
+    "nextafter": _next_after,
     "exponent": _exponent,
     "two_to": _two_to,
     "float_two_to": lambda b, power: _two_to(b, power, "f32"),

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ...autodiff.guards import with_guards
+from ...frontend.sources import Unit
 from ...ir.nodes import Function, If, Loop, Node, walk
 from ...ir.prune import prune
 from ...ir.simplify import inline_calls
@@ -30,11 +31,11 @@ def check_nesting(body: Sequence[Node], depth: int = 0) -> None:
             check_nesting(node.body, depth + 1)
 
 
-def to_python(flat: Flat, mode: Mode) -> str:
+def to_python(flat: Flat, mode: Mode, unit: Unit) -> str:
     check_size(function := prune(inline_calls(flat.function)))
     function, sites = with_target_operations(with_guards(function), flat.views, mode)
     check_size(function := fused(with_lane_masks(function)))
     inputs = {x: f"inputs[{k}]" for k, x in enumerate(flat.given)}
     inputs |= {x: f"seeds[{k}]" for k, x in enumerate(flat.seeds)}
-    tables = {"SITES": tuple(sites), "REFUSALS": tuple(flat.refusals)}
+    tables = {"SITES": tuple(sites), "REFUSALS": tuple(flat.refusals), "EXACT": not unit.fast_math}
     return emit(function, inputs, tables, derivative=mode != "primal")

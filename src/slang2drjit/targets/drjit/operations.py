@@ -60,7 +60,8 @@ OPERATIONS = {
     "max": Operation("dr.maximum({0}, {1})"),
     "fmin": Operation("dr.fmin({0}, {1})", np.fmin),
     "fmax": Operation("dr.fmax({0}, {1})", np.fmax),
-    **{name: _library(name, getattr(np, name), 1) for name in ("abs", "floor", "ceil", "trunc")},
+    **{name: _library(name, getattr(np, name), 1) for name in ("floor", "ceil", "trunc")},
+    "abs": Operation("c.magnitude({0})", np.abs),
     "rint": _library("round", np.rint, 1),
     "popcount": _library("popcnt", lambda a: _unsigned(a).bit_count(), 2),
     "reverse": _library("brev", lambda a: int(f"{_unsigned(a):0{8 * a.itemsize}b}"[::-1], 2), 2),
@@ -71,6 +72,7 @@ OPERATIONS = {
     **{n: _library(n, getattr(np, n)) for n in (*_CIRCULAR, "exp", "exp2", "log", "log2")},
     **{f"a{n}": _library(f"a{n}", getattr(np, f"arc{n}")) for n in _CIRCULAR},
     "atan2": Operation("dr.atan2({0}, {1})", np.arctan2, 25),
+    "fmod": Operation("", np.fmod),  # only for folding; see formulas.py
     "pow": Operation("c.power({0}, {1})", np.power, 45),
     # Of views. The second operand of these three is an axis, or a number of indices.
     **{n: Operation(f"{{0}}.{n}({{1}})", None, 0, [1]) for n in ("extent", "stride", "spacing")},
@@ -96,6 +98,13 @@ OPERATIONS = {
     "store": Operation("c.write({0}, {1}, {2}, {3})", None, 8, [1]),
     "lookup": Operation("c.lookup({type}, {0}, {1}, {2})", cost=8),
 }
+
+
+# Unless fast math is allowed, these are `runtime/functions/elementary.py`'s.
+_OF_ONE = (*_CIRCULAR, "atan", "asinh", "acosh", "atanh", "exp", "exp2", "log", "log2", "rsqrt")
+EXACT = {name: f"c.exact.{name}({{0}})" for name in _OF_ONE}
+EXACT |= {"div": "c.exact.divide({0}, {1})", "pow": "c.exact.power({0}, {1})"}
+EXACT |= {"atan2": "c.exact.atan2({0}, {1})"}
 
 
 def name_of(value: Value) -> str:

@@ -27,7 +27,6 @@ from .tapes import derive_in_fixed_memory
 from .unrolling import unrolled
 
 _SHADER_PARAMETERS = "globalParams_"
-_SMALL = ("i8", "u8", "i16", "u16")
 
 
 class _LimitedBuilder(Builder):
@@ -133,20 +132,6 @@ class Inlining(BufferReads):
             raise limits.too_large()
         return super().invoke(definition, args)
 
-    def arithmetic(self, operator: str, left: Operand, right: Operand) -> Values:
-        """Slang does not wrap a result of 8 or 16 bits, which C++ works out in 32."""
-        a, b = self.load(left), self.load(right)
-        result = super().arithmetic(operator, a, b)
-        is_small = a.type.leaf in _SMALL and (
-            a.type.leaf == b.type.leaf or operator in ("<<", ">>")
-        )
-        return self.convert(result, a.type) if is_small and result.type.leaf != "bool" else result
-
-    def _prefix(self, operator: str, operand: Operand) -> Operand:
-        result, type_ = super()._prefix(operator, operand), getattr(operand, "type", None)
-        is_small = operator in "-~" and type_ and type_.leaf in _SMALL
-        return self.convert(result, type_) if type_ and is_small else result
-
     def special_call(self, definition: Definition, args: Sequence[Operand]) -> Operand | None:
         if stem(definition.name) == "slang_ldg":  # a load from a buffer, by way of pointer casts
             return self.load(self.dereference(args[0]))
@@ -156,10 +141,20 @@ class Inlining(BufferReads):
             result = self.dereference(args[2])  # Slang returns an array through a pointer
             self.assign(result, Values(self.load(result).type, tuple(leaves)))
             return self.zeros(VOID)
+        if stem(definition.name) == "nextafter" and self.types[definition.result].leaf != "f16":
+            return self._next_after(definition, args)
         # So that a value and its derivative have the same operations, which Dr.Jit then shares.
         is_library = not self.differentiated and self.program.is_of_library(definition)
         found = self.library_call(definition, args) if is_library else None
         return found or super().special_call(definition, args)
+
+    def _next_after(self, definition: Definition, args: Sequence[Operand]) -> Operand:
+        build, type_ = self.build, self.types[definition.result]
+        if not (type_.leaf and self.program.is_of_library(definition)):
+            return super().special_call(definition, args) or self.invoke(definition, args)
+        x, towards = map(self.number, args)
+        moved = build("text", build("stop", x), build("stop", towards), data="nextafter(@0@, @1@)")
+        return self.scalar(build("carry", moved, x))
 
     def _passed_value(self, argument: Operand) -> Operand:
         return argument.target if isinstance(argument, Address) else argument

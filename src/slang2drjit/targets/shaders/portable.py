@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from ...ir.builder import Builder
-from ...ir.nodes import FLOATS, INTEGERS, Value, constant
+from ...ir.nodes import INTEGERS, Value, constant
 from ..drjit.limits import Refusal
 
 _SIGN, _INFINITY = 1 << 31, 0x7F800000
@@ -45,12 +45,7 @@ def _reinterpreted(b: Builder, x: Value, type_: str) -> Value:
 def _converted(b: Builder, x: Value, type_: str) -> Value:
     if type_ == "f16":
         return b.cast(_rounded_to_half(b, b.cast(x, "f32")), type_)
-    if x.type not in FLOATS or type_ not in INTEGERS:
-        return b.cast(x, type_)
-    # It saturates, as in a kernel.
-    end = 1 << int(type_[1:]) - (type_[0] == "i")
-    within = b.cast(b("fmax", x, -end if type_[0] == "i" else 0), type_)
-    return b("select", b("le", end, x), end - 1, within)
+    return b.cast(x, type_)
 
 
 def _rounded_to_half(b: Builder, x: Value) -> Value:
@@ -122,7 +117,7 @@ def _modulo(b: Builder, x: Value, y: Value) -> Value:
 
 
 def _shift(name: str) -> Callable[[Builder, Value, Value], Value]:
-    return lambda b, x, by: b(name, x, b("and", b.cast(by, "u32"), int(x.type[1:]) - 1))
+    return lambda b, x, by: b(name, x, b.cast(by, "u32"))
 
 
 def _of_word(name: str) -> Callable[[Builder, Value], Value]:
