@@ -40,7 +40,7 @@ def write_entry(
     subject: sig.Function | sig.Constant, statements: Sequence[str], for_shader: bool
 ) -> str:
     """It is on the subject's own line, so that is where an error points."""
-    head = "public void s2d_body" if for_shader else f"[CUDAKernel] __extern_cpp void {ENTRY}"
+    head = "export void s2d_body" if for_shader else f"[CUDAKernel] __extern_cpp void {ENTRY}"
     path, line = subject.location.path, subject.location.line
     file = "" if path == subject.module_path else f' "{disguise(path)}"'
     return (
