@@ -2,11 +2,12 @@
 
 import contextlib
 import functools
+import gc
 import os
 import pickle
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -105,7 +106,8 @@ class SourceStore(Source):
         data = self._fetched.get(key) or cache.read(key)
         if data is None:
             build, start = _builder(product), time.perf_counter()
-            data = build(self, *arguments)
+            with _without_collection():
+                data = build(self, *arguments)
             self._say(f"built {product} in {time.perf_counter() - start:.2f} s")
             cache.write(key, data)
         self._fetched[key] = data
@@ -114,6 +116,18 @@ class SourceStore(Source):
     def _say(self, message: str) -> None:
         if self._verbose:
             print(f"slang2drjit: {self.path}: {message}", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """A build keeps millions of small objects, and searching them for cycles took a third of it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _builder(product: str) -> Callable[..., bytes]:
