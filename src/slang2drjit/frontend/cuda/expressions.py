@@ -20,8 +20,8 @@ class Node:
     """A piece of syntax, and the span of text that it came from.
 
     Expressions: name, literal, group, braces, cast, prefix, binary, assign, choice, call, member,
-    index. Statements: declare, evaluate, if, loop, switch, label, block, return, break, continue,
-    opaque. `text` is the name or operator; `detail` is template arguments or a type.
+    index, table. Statements: declare, evaluate, if, loop, switch, label, block, return, break,
+    continue, opaque. `text` is the name or operator; `detail` is template arguments or a type.
     """
 
     kind: str

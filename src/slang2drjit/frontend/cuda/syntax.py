@@ -14,6 +14,9 @@ from .expressions import ExpressionParser, Node, Unparsed
 
 _LINE = re.compile(r'#line (\d+)(?: "(.*)")?')
 _OCTAL = re.compile(r"(?:\\[0-7]{3})+")
+# A lookup table may have 100,000 numbers, each of which would be an expression.
+_NUMBER = r"(?:\w+ ?\()?(-?\d+(?:\.\d*)?(?:e[-+]?\d+)?)[Uf]?\)?"
+_TABLE = re.compile(rf"\{{[\s{{]*(?:{_NUMBER},\s*){{64,}}{_NUMBER}\s*\}}")
 
 
 @dataclass(eq=False)
@@ -181,7 +184,7 @@ class Code(ExpressionParser):
             self.take()
             first = self.at
             with contextlib.suppress(Unparsed):
-                initial.append(self.expression())
+                initial.append(self._table(type_) or self.expression())
             if not initial or self.peek().text != ";":  # inline CUDA
                 self.at = first
                 self._skip_statement()
@@ -189,6 +192,18 @@ class Code(ExpressionParser):
                 initial = [self._opaque(first)]
         self.take(";")
         return self.node("declare", start, initial, name, type_)
+
+    def _table(self, type_: str) -> Node | None:
+        """The value of a global that is a long array of plain numbers."""
+        start, is_global = self.peek().start, type_.startswith("__device__")
+        if not (is_global and type_.count("<") == 1 and _TABLE.match(self.text, start)):
+            return None
+        self.at = self.partners[self.at] + 1
+        return self.node("table", start)
+
+    def numbers(self, table: Node) -> list[float]:
+        found = re.findall(_NUMBER, self.text[table.start : table.end])
+        return [int(x) if x.lstrip("-").isdecimal() else float(x) for x in found]
 
     def _evaluation(self, start: int) -> Node:
         expression = self.expression()

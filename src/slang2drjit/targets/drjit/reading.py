@@ -79,8 +79,12 @@ class Reader(Functions):
         """A `static const` that Slang did not fold. An array stays memory, with known contents."""
         declared, lowering = self.program.code.globals[name], self.lowering(False)
         type_ = self.program.types[declared.detail]
-        value = lowering.convert(lowering.initial(declared.children[0], type_), type_)
-        numbers = evaluate(lowering.finish([], [*value.leaves], self.entry, []))
+        if (initial := declared.children[0]).kind == "table":
+            given = zip(type_.leaves, self.program.code.numbers(initial), strict=True)
+            numbers = [constant(leaf, number).data for leaf, number in given]
+        else:
+            value = lowering.convert(lowering.initial(initial, type_), type_)
+            numbers = evaluate(lowering.finish([], [*value.leaves], self.entry, []))
         if not any(shape for _, shape in type_.columns):
             return Values(type_, tuple(map(constant, type_.leaves, numbers)))
         contents = defaultdict(list)
