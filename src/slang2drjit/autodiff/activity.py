@@ -200,7 +200,10 @@ class Activity:
         self._link(call.args, call)
         for result in call.results:
             self._link([call] * (result.type in FLOATS), result)
-        if call.rules.has_effects:
+        source = call.rules.source(self._request.mode)
+        # Under `fwd_diff`, a rule may make up a tangent where no argument has one.
+        may_seed = self._request.in_source and (self._request.mode, source) == ("forward", "rule")
+        if call.rules.has_effects or (may_seed and call.rules.is_users):
             self._varied[call] = _OWN_SOURCE
         writes_out = any(x.op != "global" for x in found.writes)
         if writes_out or not call.results or self._request.own_rule:
@@ -209,7 +212,6 @@ class Activity:
         self._cuts.append(_Cut(variables, call, call.where, problem := refusals.behind_rule(name)))
         for variable in (x for x in found.writes if x.op == "global"):
             self._cuts.append(_Cut([variable, *call.args], variable, call.where, problem))
-        source = call.rules.source(self._request.mode)
         if source in ("none", "transpose"):
             hidden = [x for x in call.args if source == "none" or x.type not in SCALARS]
             problem = refusals.no_rule(name, self._request.mode, call.rules.is_users)

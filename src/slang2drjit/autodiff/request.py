@@ -18,6 +18,7 @@ class Request:
     # The function is a whole kernel: every thread runs it once, and no two of its views overlap.
     kernel: bool = False
     own_rule: bool = False  # it only calls one function, which has custom derivatives
+    in_source: bool = False  # it is a `fwd_diff` or `bwd_diff` that the user wrote
 
 
 class Refusal(NamedTuple):

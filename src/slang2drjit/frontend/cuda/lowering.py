@@ -29,7 +29,7 @@ from .operands import Address, Operand, Values
 from .program import Program
 from .survey import CONTEXT, PORTS, TARGET, Parameter, integer_in
 from .syntax import Definition
-from .types import VOID, Type, Unsupported
+from .types import VOID, Type, Unsupported, stem
 
 _MASK, _NOTHING = -1000, -1001  # the ports of the mask of active lanes, and of an empty result
 _RULE_NUMBERS = {"forward": FORWARD_RULE, "backward": BACKWARD_RULE}
@@ -172,7 +172,8 @@ class Functions:
         (function, own_rule), slots = self.body(definition), self.interface(definition).inputs
         wrt = [x for x in function.inputs if x.type in FLOATS]
         views = views_among([slot.type for slot in slots], function.inputs)
-        return self.derive(function, Request(mode, wrt, views, nested, own_rule=own_rule))
+        request = Request(mode, wrt, views, nested, own_rule=own_rule, in_source=True)
+        return self.derive(function, request)
 
 
 class _Rules:
@@ -184,12 +185,12 @@ class _Rules:
         self.is_users = program.where(definition.body) is not None
         self.name, self._flags = head.name.partition("_s2d")[0], head.flags
         reached = program.survey.with_rules(definition)
-        self.touches = frozenset(
-            program.touched_by(set().union(*map(program.survey.names, reached)))
-        )
+        names = set[str]().union(*map(program.survey.names, reached))
+        self.touches = frozenset(program.touched_by(names))
         leaves = (x for slot in functions.interface(definition).inputs for x in slot.type.leaves)
         is_pure = all(map(program.survey.is_pure, reached)) and SCALARS.issuperset(leaves)
-        self.has_effects = bool(self.touches) or not is_pure
+        has_uniforms = any(stem(name) == "globalParams" for name in names)
+        self.has_effects = bool(self.touches) or has_uniforms or not is_pure
 
     def source(self, mode: Mode) -> Literal["rule", "body", "transpose", "none"]:
         if _RULE_NUMBERS[mode] in self._functions.program.survey.rules(self._definition):
@@ -431,7 +432,7 @@ class Lowering(Calls):
                     f"{self.build.where}: the derivative of a slang.neural layer cannot be "
                     "differentiated again. Use the networks of slang2drjit.mlp."
                 )
-            for own, twin in like.type.twins:
+            for own, twin in zip(found.type.without_twins, like.type.twins, strict=True):
                 leaves[own] = like.leaves[twin]
         for i, j in self._pairs(like.type, found.type):
             for places, message in self._refused.get(port, ()):
@@ -446,7 +447,9 @@ class Lowering(Calls):
     def _put(self, port: int, like: Values, derivative: Values | None = None) -> None:
         if derivative is None:
             self.kept[port] = like
-        elif twins := {twin: derivative.leaves[own] for own, twin in like.type.twins}:
+        elif like.type.twins:
+            own = (derivative.leaves[k] for k in derivative.type.without_twins)
+            twins = dict(zip(like.type.twins, own, strict=True))
             self.kept[port] = Values(
                 like.type, tuple(twins.get(*x) for x in enumerate(like.leaves))
             )

@@ -125,13 +125,17 @@ class Type:
                 start += part.size
 
     @cached_property
-    def twins(self) -> tuple[tuple[int, int], ...]:
-        """Of addresses with gradients, alone or in arrays: each leaf's place, and its twin's."""
+    def twins(self) -> tuple[int, ...]:
+        """Of an address, or an array of them: the leaves that say where its gradient is."""
         if self.element:
             starts = range(0, self.size, self.element.size or 1)
-            return tuple((k + i, k + j) for k in starts for i, j in self.element.twins)
-        half = self.size // 2 * self.has(TWIN)
-        return tuple((k, half + k) for k in range(half))
+            return tuple(start + k for start in starts for k in self.element.twins)
+        count = self.members[-1].type.size if self.has(TWIN) else 0
+        return tuple(range(self.size - count, self.size))
+
+    @cached_property
+    def without_twins(self) -> tuple[int, ...]:
+        return tuple(sorted(set(range(self.size)) - set(self.twins)))
 
 
 VOID = Type("void", "struct")
@@ -146,21 +150,18 @@ class Types:
     def __init__(self, code: Code, is_no_diff: Callable[[str, str], bool]) -> None:
         self._code, self._is_no_diff = code, is_no_diff
         self._known = {"void": VOID}
-        pairs = (m for name, m in code.structs.items() if name.startswith("DiffPair_"))
-        pairs = ([(_ARRAYS.sub("", type_), name) for type_, name in members] for members in pairs)
-        self._paired = {members[0][0] for members in pairs if self._is_pair_of_addresses(members)}
+        self._paired = dict(self._addresses())
 
-    def _is_pair_of_addresses(self, members: list[tuple[str, str]]) -> bool:
-        """As of slang.neural's pointers, whose `Differential` is where the gradient is."""
-        return len(members) == 2 and members[0][0] == members[1][0] and self._points(members[0][0])
-
-    def _points(self, name: str) -> bool:
-        members = self._code.structs.get(name, ())
-        return (
-            name.endswith("*")
-            or "Buffer" in name.split("<")[0] * (not members)
-            or any(self._points(member) for member, _ in members)
-        )
+    def _addresses(self) -> Iterator[tuple[str, str]]:
+        """Each `IDifferentiablePtrType` that crosses a marker, with its `Differential`."""
+        for name, definition in self._code.functions.items():
+            if stem(name) in ("s2d_leaveAddress", "s2d_enterAddress"):
+                spelled = " ".join((definition.result, *definition.types.values()))
+                for pair in re.findall(r"\bDiffPair_\w+", spelled):
+                    types = [
+                        _ARRAYS.sub("", type_).strip() for type_, _ in self._code.structs[pair]
+                    ]
+                    yield types[0], types[-1]
 
     def __getitem__(self, spelling: str) -> Type:
         if spelling not in self._known:
@@ -200,20 +201,22 @@ class Types:
             return Type(name, "array", element=self[found[1]], length=int(found[2]))
         if name not in self._code.structs:
             return Type(name, "leaf", name)
-        members = tuple(
+        return Type(name, "struct", members=(*self._members(name), *self._hidden(name)))
+
+    def _members(self, name: str) -> tuple[Member, ...]:
+        return tuple(
             Member(field, self[type_], self._is_no_diff(name, field))
             for type_, field in self._code.structs[name]
         )
-        return Type(name, "struct", members=(*members, *self._hidden(name, members)))
 
     def _components(self, element: str, count: str) -> tuple[Member, ...]:
         return tuple(Member(name, self[element]) for name in "xyzw"[: int(count)])
 
-    def _hidden(self, name: str, members: tuple[Member, ...]) -> Iterator[Member]:
+    def _hidden(self, name: str) -> Iterator[Member]:
         if stem(name) == "DiffTensorView":
             yield Member(STOPPED, self["bool"])
-        elif name in self._paired:
-            yield Member(TWIN, Type(name, "struct", members=members))
+        elif twin := self._paired.get(name):
+            yield Member(TWIN, Type(twin, "struct", members=self._members(twin)))
         elif found := re.fullmatch(r"AnyValue(\d+)", name):
             # An interface value is kept as words, and a half or a double is cut up to fit them.
             for member, element, size in ((HALVES, "__half", 2), (DOUBLES, "double", 8)):
