@@ -25,6 +25,7 @@ LOOPS = [
         (8, 36),
     ),
     Case("for (int k = 0; k < 5000 * j; k++) a = (a + b) * 0.5; return a * c;", 10, (0, 5, 2)),
+    Case("[ForceUnroll] for (int k = 0; k < 3000; k++) a = (a + b) * 0.5; return a;", 2, (0, 1)),
     # These run past their bound.
     Case("[MaxIters(2)] while (a < 100) a *= b; return a;", 192, (64, 576)),
     Case("[MaxIters(1)] for (int k = 0; k < 3; k++) a *= b; return a;", 24, (8, 36)),

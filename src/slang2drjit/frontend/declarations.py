@@ -80,6 +80,7 @@ class Declared:
     is_plain: bool = True  # it is called by its name
     in_property: bool = False
     number: int = 0  # unique in the module
+    this: str = "This"  # the type of its object
 
     def has(self, *names: str) -> bool:
         return any(attribute.name in names for attribute in self.attributes)

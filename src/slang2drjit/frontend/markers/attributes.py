@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from ..declarations import Attribute, Declared, declarations_of
 from ..outline import Outline
 from ..tokens import Edit, apply_edits
-from . import shells, statements
+from . import shells, statements, unrolling
 
 RULES = {"ForwardDerivative": shells.FORWARD_RULE, "BackwardDerivative": shells.BACKWARD_RULE}
 GIVERS = {f"{name}Of": rule for name, rule in RULES.items()}
@@ -25,11 +25,12 @@ _REQUIRED |= {"__init", "get", "set", "operator()"}
 @functools.lru_cache(maxsize=64)  # each build shows Slang the same files again
 def without_marks(text: str) -> str:
     """For code that nothing differentiates. An attribute must not change a value, as some do."""
-    if not _HAS_MARK.search(text):
+    if not _HAS_MARK.search(text) and "ForceUnroll" not in text:
         return text
     declared = declarations_of(text)
     outline = declared.outline
     edits = [*statements.without_no_diff(outline), *statements.detaches(outline)]
+    edits += unrolling.long_loops(outline)
     names = {scope.path[-1] for scope in declared.scopes if scope.path}
     for function in declared.functions:
         edits += attribute_edits(outline, function, DROPPED, names)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from ...model.errors import CompileError
 from ..declarations import Attribute, Declarations, Declared, identifier
 from ..tokens import Edit, apply_edits
-from . import library, operators, setters, shells, statements
+from . import instances, library, operators, prototypes, setters, shells, statements, unrolling
 from .attributes import DROPPED, GIVERS, RULES, attribute_edits
 from .fields import Fields
 from .index import Index, last_name
@@ -23,6 +23,8 @@ class Marking:
     def __init__(self, texts: Mapping[str, str], libraries: Collection[str]) -> None:
         self._libraries = libraries
         files = {path: setters.as_methods(Declarations(text)) for path, text in texts.items()}
+        defined = {f.name for declared in files.values() for f in declared.functions if f.body}
+        files = {path: prototypes.with_bodies(x, defined) for path, x in files.items()}
         self._files = _with_library_callers(files)
         self._index = Index(self._files)
         self._appended: dict[str, list[str]] = defaultdict(list)
@@ -36,7 +38,7 @@ class Marking:
         declared = self._files[path]
         outline = declared.outline
         bodies = [(f, range(f.body, f.end)) for f in declared.functions if f.body]
-        edits = [*statements.loop_bounds(outline)]
+        edits = [*statements.loop_bounds(outline), *unrolling.long_loops(outline)]
         for _, body in bodies:
             edits += statements.no_diff_variables(outline, body)
         edits += statements.no_diff_calls(outline, [b for f, b in bodies if f.result == "void"])
@@ -112,6 +114,12 @@ class Marking:
             keeper, statement = shells.keeper(function, rules)
             stub = shells.stub(function, attached * (home == path), bool(given) and is_overloaded)
             declared[home] += stub, keeper
+            for number, instance in enumerate(self._index.instances[function.number], 1):
+                keeper, own = shells.keeper(
+                    instances.specialised(function, instance, number), rules
+                )
+                declared[home].append(keeper)
+                statement = f"{instances.only_for(instance, own)} {statement}"
             if home != path:
                 link = shells.link(function, rules[0], statement)
                 declared[path].append(link.declaration)
@@ -142,6 +150,10 @@ class Marking:
         chains = self._index.targets.get(function.name, ())
         if not chains or (function.name in ("get", "set") and not function.is_plain):
             return []
+        if function.generics and (ruled := self._index.instances[function.number]):
+            reals = (name for name, type_ in ruled[0].items() if self._index.is_real(type_))
+            more = "".join(f" where {name} : IDifferentiable" for name in reals)
+            function = replace(function, constraints=function.constraints + more)
         made, found = {"": function}, []
         for chain in sorted(chains):
             if chain[:1] == shells.BOUND and not function.scope.is_type:

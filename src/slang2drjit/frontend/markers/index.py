@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 
 from ...model.errors import CompileError
 from ..declarations import Attribute, Declarations, Declared
-from . import operators, shells
+from . import instances, operators, shells
 from .attributes import GIVERS, MARKS
 
 _NOT_REAL = re.compile(
@@ -29,6 +29,7 @@ class Index:
         self._prototypes: dict[tuple[object, ...], list[Attribute]] = defaultdict(list)
         self.targets: dict[str, set[str]] = defaultdict(set)  # the chains of `shells.derivative`
         self.given: dict[str, dict[int, str]] = defaultdict(dict)  # each rule, and the giver's file
+        self.instances: dict[int, list[instances.Instance]] = defaultdict(list)  # by `number`
         self.substitutes: dict[str, str] = {}
         functions = [(path, f) for path, declared in files.items() for f in declared.functions]
         for number, (path, function) in enumerate(functions):
@@ -65,6 +66,11 @@ class Index:
             )
         if use.rule:
             self.given[use.name][use.rule] = path
+            function, *overloads = self.by_name[use.name]
+            if not overloads:
+                known = self.instances[function.number]
+                found = instances.of_rule(self._files[path].outline, use, function)
+                known += (x for x in found if x not in known)
         else:
             self.targets[use.name].add(shells.BOUND * bool(self.receiver(path, use)) + use.inner)
 

@@ -45,7 +45,7 @@ def call(function: Declared, name: str, arguments: Sequence[str] | None = None) 
 
 def _ports(function: Declared) -> list[tuple[int, Parameter]]:
     direction = "inout" if function.mutates else "in"
-    this = Parameter("this", "This", direction, function.has("NoDiffThis"))
+    this = Parameter("this", function.this, direction, function.has("NoDiffThis"))
     return [(THIS, this)] * function.has_this + list(enumerate(function.parameters))
 
 

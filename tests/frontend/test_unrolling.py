@@ -1,0 +1,23 @@
+"""Which loops Slang is left to unroll."""
+
+import pytest
+
+from slang2drjit.frontend.markers.attributes import without_marks
+from slang2drjit.frontend.markers.edits import Marking
+
+
+@pytest.mark.parametrize(
+    ("loop", "is_kept"),
+    [
+        ("for (int k = 0; k < 2000; k++) x += k;", False),
+        ("[MaxIters(9)] for (uint k = 1; k <= STEPS; ++k) x += k;", False),
+        ("for (int k = 0; k < 200; k++) x += k;", True),
+        ("for (int k = 1990; k < 2000; k++) x += k;", True),
+        ("for (int k = 0; k < 2000; k += 500) x += k;", True),
+        ('for (int k = 0; k < 2000; k++) static_assert(k >= 0, "");', True),
+    ],
+)
+def test_only_a_long_loop_loses_its_force_unroll(loop, is_kept):
+    source = f"static const uint STEPS = 900u; void f(inout float x) {{ [ForceUnroll] {loop} }}"
+    for shown in (without_marks(source), Marking({"f": source}, ()).texts["f"]):
+        assert ("[ForceUnroll]" in shown) == is_kept
