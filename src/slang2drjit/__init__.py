@@ -21,6 +21,7 @@ from .model.version import __version__ as __version__
 # No submodule may have one of these names, since importing it would hide the function.
 _HOMES = {
     "capabilities": "api.features",
+    "export": "api.export",
     "loadBundle": "api.module",
     "grad": "api.gradient",
     "gradcheck": "api.gradcheck",
@@ -33,6 +34,7 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from . import mitsuba as mitsuba
+    from .api.export import export
     from .api.features import capabilities
     from .api.gradcheck import gradcheck
     from .api.gradient import grad
@@ -54,6 +56,13 @@ else:
         return __all__
 
 
+def load_ipython_extension(shell: object) -> None:
+    """`%load_ext slang2drjit` calls this."""
+    from .api.notebook import register
+
+    register(shell)
+
+
 __all__ = [
     "ArgumentError",
     "BoundsError",
@@ -66,6 +75,7 @@ __all__ = [
     "LaunchError",
     "UnsupportedCapability",
     "capabilities",
+    "export",
     "grad",
     "gradcheck",
     "loadBundle",

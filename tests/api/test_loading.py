@@ -15,6 +15,7 @@ from support import ONE_THREAD, assert_close, tracked
 import slang2drjit
 from slang2drjit import ArgumentError, CompileError, loadModule, loadSource
 from slang2drjit.frontend.slang import install
+from slang2drjit.model import toolkits
 from slang2drjit.targets.cpu import host
 
 KERNEL = (
@@ -288,6 +289,7 @@ def other_slang(tmp_path, monkeypatch):
     return tmp_path
 
 
+@pytest.mark.posix("links without privilege")
 @pytest.mark.parametrize(
     ("variable", "place"),
     [("SLANGC_PATH", "bin/slangc"), ("SLANGC_PATH", "bin"), ("SLANGC_PATH", ""), ("PATH", "bin")],
@@ -305,7 +307,7 @@ def test_a_wrong_slangc_path_is_an_error_but_not_for_loaded_modules(tmp_path, mo
     monkeypatch.setenv("SLANGC_PATH", str(tmp_path))
     with pytest.raises(CompileError, match=r"SLANGC_PATH is .* not there"):
         loadSource(PLAIN)
-    (tmp_path / "libslang-compiler.so").write_text("not a library")
+    (tmp_path / earlier.k._made_from[0].library.name).write_text("not a library")
     with pytest.raises(CompileError, match="could not run. Unset SLANGC_PATH"):
         loadSource(PLAIN)
     assert run(earlier.k, cpu) == 4
@@ -328,8 +330,8 @@ def test_a_missing_nvrtc(monkeypatch):
         return compile_cuda(source, target="sm_90", headers={}, flags=(), fast_math=False)
 
     with monkeypatch.context() as patch:
-        patch.setitem(sys.modules, "cuda.bindings", None)
-        with pytest.raises(CompileError, match=r'pip install "slang2drjit\[cuda\]"'):
+        patch.setattr(toolkits, "installed", list)
+        with pytest.raises(CompileError, match=r'pip install "slang2drjit\[cuda(12)?\]"'):
             build()
     assert build().startswith(b"\x7fELF")
 
@@ -361,7 +363,7 @@ def test_a_warm_start_runs_and_imports_no_compiler(save, backend):
         module, x = slang2drjit.loadModule({str(path)!r}), Float(3)
         dr.enable_grad(x)
         dr.backward(module.scale(module.k(x=x).autoLaunch()))
-        heavy = "cuda.bindings", ".targets.cuda", ".targets.drjit", ".frontend.slang.client"
+        heavy = ".targets.cuda", ".targets.drjit", ".frontend.slang.client"
         print(x.grad[0], bool(started), any(part in name for name in sys.modules for part in heavy))
         """
     assert python(program).split() == ["4.0", "True", "True"]

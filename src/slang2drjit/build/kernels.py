@@ -8,19 +8,26 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from ..frontend.markers.fields import Fields
 from ..frontend.sources import cuda_headers
 from ..model import abi
 from ..model.errors import CompileError, UnsupportedCapability
 from ..model.signature import Function, from_json, to_json
 from ..targets.cpu.host_source import PRELUDE
 from ..targets.cuda.analysis import Analysis
-from ..targets.cuda.derived import with_derivatives
+from ..targets.cuda.derived import MAY_BE_MISWRITTEN, with_derivatives
 from ..targets.cuda.unit import write_unit
 from ..targets.cuda.wrapper import NEEDS_SHADER, SHADER, write_wrapper
 from .store.base import Source
 
 _INCLUDE = Path(__file__).parents[1] / "targets" / "cuda" / "include"
 _MAX_PYTHON_DEPTH = 8000
+# Only the assembler knows the total, after it has dropped what is unused.
+_TOO_MUCH_SHARED = re.compile(r"too much shared data \((0x\w+) bytes, (0x\w+) max")
+_SHADOWS = (
+    "Each array that holds values with derivatives has a second array for those. Use smaller "
+    "arrays, or mark those that need no derivative no_diff."
+)
 
 
 def build_slang_cuda(source: Source, kernel: int, derivative: bool) -> bytes:
@@ -38,8 +45,9 @@ def build_slang_cuda(source: Source, kernel: int, derivative: bool) -> bytes:
 def build_generated(source: Source, kernel: int, mode: abi.Mode, scalars: bool) -> bytes:
     function = source.signature.functions[kernel]
     code, fields = pickle.loads(source.fetch("slang_cuda", kernel, mode != "primal"))
-    if fields is None:
+    if fields is None and not MAY_BE_MISWRITTEN.search(code):
         return code
+    fields = fields or Fields({})
     with deep_recursion(function, mode):
         text = code.decode(errors="surrogateescape")
         text = with_derivatives(text, source.files.keys(), fields, function, mode, scalars)
@@ -66,8 +74,18 @@ def build_cubin(source: Source, variant: abi.Variant, target: str) -> bytes:
             f"{subject} uses cooperative matrices, which need sm_{abi.TENSOR_CORE_TARGET} or "
             f"later, and this GPU is {target}."
         )
-    return compile_cuda(
-        text, target=target, headers=headers, flags=unit.cuda_flags, fast_math=unit.fast_math
+    try:
+        return compile_cuda(
+            text, target=target, headers=headers, flags=unit.cuda_flags, fast_math=unit.fast_math
+        )
+    except CompileError as error:
+        if not (found := _TOO_MUCH_SHARED.search(str(error))):
+            raise
+    needed, limit = (int(size, 16) for size in found.groups())
+    subject = _subject(source.signature.functions[variant.kernel], variant.mode)
+    raise UnsupportedCapability(
+        f"{subject} needs {needed:,} bytes of groupshared memory, and a block has {limit:,}. "
+        + (_SHADOWS if "s2d_shared0" in text else "Use smaller arrays.")
     )
 
 

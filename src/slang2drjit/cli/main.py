@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import os
 import sys
 import warnings
@@ -9,10 +10,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..model.errors import Error
+from ..model.platforms import WINDOWS
 from ..model.version import __version__
 from .loading import add_load_options
 
-DEFAULT_TARGETS = "cpu,sm_80,sm_90"
+# The cubin for sm_80 also serves sm_86 and sm_89, and the PTX serves any other recent GPU.
+DEFAULT_TARGETS = "cpu,sm_75,sm_80,sm_90,sm_120,compute_90"
 _MODES = ("primal", "forward", "backward")
 
 
@@ -68,12 +71,30 @@ def make_parser() -> argparse.ArgumentParser:
         help='a generic to build, such as "blend<float, 3>" or "blend(float3, float3)"',
     )
 
+    add = command("export", "write a function as shaders for other programs", "a .slang file")
+    add("function", metavar="FUNCTION", help="such as shade, Material.eval or 'blend<float>'")
+    add("-o", "--output", metavar="FOLDER", required=True)
+    add("--values", metavar="FILE.npz", help="the fields and arguments to store, by name")
+    add(
+        "--target",
+        action="append",
+        metavar="LIST",
+        help="any of wgsl, spirv, hlsl, msl and glsl, with commas (default: all)",
+    )
+    add("--preview", choices=("image", "material", "surface"), help="also write index.html")
+
+    add = command("view", "show the preview of an exported function in a window")
+    add("folder", metavar="FOLDER")
+    add("--no-ray-tracing", action="store_true", help="start with the render pipeline")
+
     add = command("cache", "show or clear the cache of built code")
     add("action", choices=("info", "clear"), nargs="?", default="info")
     return parser
 
 
 def main(words: Sequence[str] | None = None) -> int:
+    if WINDOWS and isinstance(sys.stdout, io.TextIOWrapper):  # whose pipes take only one code page
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = make_parser()
     arguments, rest = parser.parse_known_args(words)
     # Before Python 3.12, argparse does not collect positional arguments that follow an option.

@@ -55,6 +55,9 @@ class Scope:
     attributes: list[Attribute] = field(default_factory=list)
     no_diff: set[str] = field(default_factory=set)  # its variables that are marked so
     members: dict[str, str] = field(default_factory=dict)  # from [DerivativeMember]
+    visibility: str = ""
+    # From its type to its `;`, each declaration of fields that has an initial value.
+    initialised: list[tuple[int, int]] = field(default_factory=list)
 
     @property
     def is_type(self) -> bool:
@@ -125,6 +128,7 @@ class Declarations:
         self.words = self.outline.words
         self.scopes = [Scope("file", ())]
         self.functions: list[Declared] = []
+        self.local_types: list[range] = []  # the tokens of each struct in the body of a function
         self._read(0, len(self.words) - 1, self.scopes[0], None)
 
     @functools.cached_property
@@ -175,8 +179,21 @@ class Declarations:
                 self._read(last + 1, end, scope, found)
             else:
                 self.functions.append(found)
+                self._read_local_types(found)
         else:
             self._variables(spelled, found, scope)
+            if "=" in spelled and "static" not in found.modifiers and spelled[0] != "typealias":
+                scope.initialised.append((rest[0], last))
+
+    def _read_local_types(self, function: Declared) -> None:
+        index = function.body or function.end
+        while index < function.end:
+            if self.words[index] == "struct" and (header := self.outline.statement(index)):
+                end = min(self.outline.after(self.outline.after(header[-1])), function.end)
+                self.local_types.append(range(index, end))
+                self._read(index, end, self.scopes[0], None)
+                index = end - 1
+            index += 1
 
     def text(self, start: int, end: int) -> str:
         return self.outline.one_line(start, end).strip()
@@ -216,6 +233,7 @@ class Declarations:
         generics = self.outline.items(angle + 1, past - 1)
         path = (*outer.path, *names)
         self.scopes.append(Scope(words[0], path, line, generics, bases, found.attributes))
+        self.scopes[-1].visibility = found.visibility
         return self.scopes[-1]
 
     def _accessor(

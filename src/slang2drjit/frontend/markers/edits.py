@@ -3,12 +3,21 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import replace
 
 from ...model.errors import CompileError
 from ..declarations import Attribute, Declarations, Declared, identifier
 from ..tokens import Edit, apply_edits
-from . import instances, library, operators, prototypes, setters, shells, statements, unrolling
+from . import (
+    instances,
+    library,
+    operators,
+    prototypes,
+    setters,
+    shells,
+    statements,
+    unrolling,
+    variables,
+)
 from .attributes import DROPPED, GIVERS, RULES, attribute_edits
 from .fields import Fields
 from .index import Index, last_name
@@ -22,6 +31,7 @@ _HIDE_CALLS = {"ForceInline", "__unsafeForceInlineEarly", "__readNone", "__NoSid
 class Marking:
     def __init__(self, texts: Mapping[str, str], libraries: Collection[str]) -> None:
         self._libraries = libraries
+        texts = variables.with_aliases_marked(texts)
         files = {path: setters.as_methods(Declarations(text)) for path, text in texts.items()}
         defined = {f.name for declared in files.values() for f in declared.functions if f.body}
         files = {path: prototypes.with_bodies(x, defined) for path, x in files.items()}
@@ -40,11 +50,11 @@ class Marking:
         bodies = [(f, range(f.body, f.end)) for f in declared.functions if f.body]
         edits = [*statements.loop_bounds(outline), *unrolling.long_loops(outline)]
         for _, body in bodies:
-            edits += statements.no_diff_variables(outline, body)
+            local = [x for x in declared.local_types if x.start in body]
+            own = (k for k in body if not any(k in x for x in local))
+            edits += variables.no_diff_variables(outline, own)
         edits += statements.no_diff_calls(outline, [b for f, b in bodies if f.result == "void"])
         edits += statements.calls_within_no_diff(outline, self._index.by_name.keys())
-        if all(function.scope.is_type for function in self._index.by_name.get("detach", ())):
-            edits += statements.detaches(outline)
         for use in operators.uses(outline):
             edits += operators.edits(outline, use, self._index.receiver(path, use))
         for function in declared.functions:
@@ -54,7 +64,7 @@ class Marking:
     def _function_edits(self, path: str, own: Declared) -> Iterator[Edit]:
         outline = self._files[path].outline
         tokens, body = outline.tokens, outline.words[own.body : own.end] if own.body else []
-        function = replace(own, attributes=self._index.attributes(own))
+        function = self._index.with_prototypes(own)
         top, siblings = self._top(path, function) if own.body and not own.is_setter else ([], [])
         must_inline = "static_assert" in body or path in self._libraries
         dropped = DROPPED | _HIDE_CALLS if own.body and (top or not must_inline) else DROPPED
@@ -86,7 +96,7 @@ class Marking:
         """The statements to start its body with, and the functions that those need."""
         top, siblings = self._rules(path, function)
         substitutes = [x.argument for x in function.attributes if x.name == "PrimalSubstitute"]
-        if substitute := (*substitutes, self._index.substitutes.get(function.name))[0]:
+        if substitute := (*substitutes, self._index.substitutes.get(function.number))[0]:
             arguments = ", ".join(p.name for p in function.parameters)
             top.insert(0, f"if (s2d_rule({shells.SUBSTITUTE})) return {substitute}({arguments});")
         flags = ["flat"] * self._index.is_flat(function)

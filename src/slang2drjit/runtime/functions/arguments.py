@@ -48,7 +48,7 @@ def splitter(title: str, path: str, type_: sig.Type) -> Splitter:
             if isinstance(value, StructValue):
                 if value._slang_type.name not in accepted:
                     raise refuse(value._slang_type.name)
-                value = vars(value)
+                value = {name: getattr(value, name) for name in names}
             elif not isinstance(value, Mapping):
                 raise refuse(describe(value))
             elif unknown := [key for key in value if key not in names]:
@@ -105,8 +105,7 @@ def family_of(title: str, values: list[Any], backend: str | None) -> Any:
             f"{title} has no Dr.Jit array among its arguments to choose a device by. "
             "Pass one, or load the module with backend='cuda' or backend='llvm'."
         )
-    if not backends:
-        device_getter(str(backend))  # says what to install, if that device is missing
+    device_getter(backend or backends[0])  # says what to install, if that device is not usable
     differentiable = not arrays or any(map(dr.is_diff_v, arrays))
     return array_types(backend or backends[0], differentiable)
 

@@ -14,25 +14,9 @@ from slang2drjit import ArgumentError, GradientWarning, UnsupportedCapability
 mi = pytest.importorskip("mitsuba")
 pytestmark = pytest.mark.mitsuba
 
+from plugins.scenes import SAMPLING, assert_chi_square  # noqa: E402
+
 SOURCE = """
-static const float PI = 3.14159265358979;
-
-// Mitsuba's concentric mapping, so that twins draw the same paths.
-float2 disk(float2 u)
-{
-    float2 p = 2 * u - 1;
-    if (all(p == 0)) return p;
-    bool steep = abs(p.x) < abs(p.y);
-    float radius = steep ? p.y : p.x, angle = PI / 4 * (steep ? p.x : p.y) / radius;
-    if (steep) angle = PI / 2 - angle;
-    return radius * float2(cos(angle), sin(angle));
-}
-float3 cosine(float2 u) { float2 p = disk(u); return float3(p, sqrt(max(1 - dot(p, p), 0))); }
-
-#define COSINE_SAMPLING \\
-    float pdf(float3 wi, float3 wo) { return wo.z / PI; } \\
-    float3 sample(float3 wi, float2 u) { return cosine(u); }
-
 struct Diffuse : IDifferentiable
 {
     float3 reflectance;
@@ -147,14 +131,9 @@ struct Everything
 RED = {"type": "rgb", "value": [0.7, 0.4, 0.2]}
 
 
-@pytest.fixture(autouse=True)
-def variant(backend):
-    mi.set_variant(f"{backend}_ad_rgb")
-
-
 def register(struct, flags=None, mark="[Differentiable]"):
     slang2drjit.mitsuba.registerBSDF(
-        "slang", getattr(load(SOURCE.replace("@", mark)), struct), flags
+        "slang", getattr(load(SAMPLING + SOURCE.replace("@", mark)), struct), flags
     )
 
 
@@ -210,6 +189,11 @@ class TestTwins:
         fields = {"specular_reflectance": RED, "alpha": bitmap(1, 0.1, 0.5)}
         twin = {"type": "roughconductor", "distribution": "ggx", **fields}
         assert_same_image({"type": "slang", **fields}, twin)
+
+    def test_sampling_of_rough_metal(self):
+        register("Metal")
+        metal = {"type": "slang", "specular_reflectance": 1, "alpha": 0.4}
+        assert_chi_square(mi.chi2.BSDFAdapter("slang", metal, [0.6, 0, 0.8]), 3)
 
     def test_glass(self):
         register("Glass", mi.BSDFFlags.DeltaReflection | mi.BSDFFlags.DeltaTransmission)
@@ -400,9 +384,8 @@ UNFIT = [
     ("sample", "float3 sample(float3 a, out int pdf) { pdf = 1; return a; }", "as int, not float"),
     ("sample", "bool sample(float3 a) { return true; }", "gives no direction"),
     ("sample", "float3 sample(float3 a, out bool delta) { delta = true; return a; }", "no delta"),
-    ("field", "float k; float4 q;", "field 'q' is float4"),
-    ("field", "float k; Texture2D<float3> t;", "no Slang texture or sampler"),
-    ("field", "float k; SamplerState s;", "no Slang texture or sampler"),
+    ("eval", "float4 eval(float3 a, float3 b) { return 1; }", "takes no wavelengths"),
+    ("field", "float k; float* q;", "field 'q' is Ptr<float>"),
     ("field", "float k; float id;", "Mitsuba has taken the name 'id'"),
 ]
 
@@ -441,11 +424,14 @@ def test_arguments_that_do_not_fit():
             register(struct, flags)
 
 
-def test_other_variants_are_refused(backend):
-    for name in ("scalar_rgb", f"{backend}_ad_spectral"):
-        mi.set_variant(name)
-        with pytest.raises(UnsupportedCapability, match=f"current one is {name}"):
-            register("Diffuse")
+def test_a_scalar_variant_is_refused():
+    register("Diffuse")
+    mi.set_variant("scalar_rgb")
+    reason = "part of a Dr.Jit kernel. The current one is scalar_rgb"
+    with pytest.raises(UnsupportedCapability, match=reason):
+        register("Diffuse")
+    with pytest.raises(RuntimeError, match=reason):
+        mi.load_dict({"type": "slang", "reflectance": 1})
 
 
 def test_mitsuba_is_optional():
