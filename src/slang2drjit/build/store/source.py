@@ -1,5 +1,6 @@
 """A module loaded from source: a snapshot, and what is built from it through the cache."""
 
+import contextlib
 import functools
 import gc
 import os

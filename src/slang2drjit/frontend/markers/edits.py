@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 
 from ...model.errors import CompileError
 from ..declarations import Attribute, Declarations, Declared, identifier
