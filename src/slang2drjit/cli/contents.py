@@ -60,7 +60,7 @@ class Contents(Store):
         functions += list(self._methods_of_generics(functions))
         jobs: list[Job] = [(name, x.get) for name, x in members.items() if isinstance(x, Lazy)]
         for name, cls in self._members.classes.items():
-            if issubclass(cls, StructValue):
+            if issubclass(cls, StructValue) and any(f.has_default for f in cls._slang_type.fields):
                 jobs.append((name, partial(self.attempt, "", cls._initial_values)))
         for function in dict.fromkeys(functions):
             # One with a parameter of an interface type is built only for the structs named.

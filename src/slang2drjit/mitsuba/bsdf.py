@@ -121,9 +121,8 @@ def _plugin_class(variant: str) -> type:
 
         def _value(self, fields: Any, si: Any, given: Any, active: Any) -> list[Any]:
             method = self._methods.get("eval")
-            return channels(
-                method(fields, si, given)["eval"] if method else mi.Float(0), si, active
-            )
+            value = method(fields, si, given)["eval"] if method else mi.Float(0)
+            return channels(value, si, active)
 
         def _density(self, fields: Any, si: Any, given: Any, active: Any) -> Any:
             method = self._methods.get("pdf")
