@@ -13,6 +13,7 @@ from .model.errors import (
     GradientError,
     GradientWarning,
     LaunchError,
+    NaNError,
     UnsupportedCapability,
 )
 from .model.version import __version__ as __version__
@@ -73,6 +74,7 @@ __all__ = [
     "GradientError",
     "GradientWarning",
     "LaunchError",
+    "NaNError",
     "UnsupportedCapability",
     "capabilities",
     "export",

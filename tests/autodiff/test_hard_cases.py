@@ -1,8 +1,5 @@
 """Small programs for which stock Slang gives a wrong derivative, or none, as kernels and functions."""
 
-import warnings
-from contextlib import nullcontext
-
 import drjit as dr
 import numpy as np
 import pytest
@@ -10,7 +7,7 @@ from autodiff.checks import both_ways, check_rows, refusal
 from support import ONE_THREAD, assert_close, check, load, tracked
 
 import slang2drjit
-from slang2drjit import BoundsWarning, CompileError, GradientError
+from slang2drjit import CompileError, GradientError
 
 pytestmark = pytest.mark.parity
 
@@ -253,31 +250,12 @@ LOOPS = {
 
 @both_ways
 @pytest.mark.parametrize("loop", LOOPS)
-def test_an_overrun_loop_is_right_or_reported(ad, way, loop):
-    function = program(ad, way, f"float p = 1; {LOOPS[loop]} return p;")
+def test_a_loop_may_outrun_its_declared_bound(ad, way, loop):
+    function = program(ad, way, f"float p = 1; {LOOPS[loop]} return p;", boundsCheck="raise")
     x = ad.Float(2, 3, 4, 5, 6)
     assert_close(function(x), [720])
-    with warnings.catch_warnings(record=True) as reports:
-        warnings.simplefilter("always", BoundsWarning)
-        found = gradient(function, x).numpy()
-        slang2drjit.synchronize()
-    assert not reports if way == "kernel" else reports or loop != "product"
-    assert all("[MaxIters" in str(report.message) for report in reports)
-    assert reports or np.allclose(found, [360, 240, 180, 144, 120])
-
-
-@both_ways
-def test_an_overrun_loop_is_right_or_raises(ad, way):
-    body = f"float p = 1; {LOOPS['product']} return p;"
-    function = program(ad, way, body, boundsCheck="raise")
-    with (
-        pytest.raises(slang2drjit.BoundsError, match="MaxIters")
-        if way == "function"
-        else nullcontext()
-    ):
-        found = gradient(function, ad.Float(2, 3, 4, 5, 6))
-        slang2drjit.synchronize()
-        assert_close(found, [360, 240, 180, 144, 120])
+    assert_close(gradient(function, x), [360, 240, 180, 144, 120])
+    slang2drjit.synchronize()
 
 
 def test_gradients_cross_barriers(ad):

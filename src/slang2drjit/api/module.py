@@ -29,6 +29,7 @@ def loadModule(
     backend: str | None = None,
     cudaFastMath: bool = False,
     boundsCheck: str = "warn",
+    nanCheck: bool = False,
     verbose: bool = False,
     **slangtorchOptions: Any,
 ) -> Any:
@@ -48,6 +49,7 @@ def loadModule(
         cudaFastMath,
         slangtorchOptions,
         _OPTIONS,
+        nanCheck,
     )
     options = make_call_options(outputArgs, outputShapes, hostAlloc, backend, boundsCheck)
     return Origin(SourceStore(unit, verbose), options).module

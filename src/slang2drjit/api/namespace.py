@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ..model.errors import suggest
+from ..runtime.functions import frozen
 from ..runtime.functions.members import Lazy, Members
 from ..runtime.kernels.collect import collect_kernels
 
@@ -50,7 +51,11 @@ class Namespace:
 
 def build_module(members: Members, label: Label) -> Any:
     store, options = members.store, members.options
-    module = Namespace(f"Slang module '{os.path.basename(store.path)}'", members.instance)
+    # A class of its own, since that is all that tells `dr.freeze` one such object from another.
+    hooks = {"_traverse_1_cb_ro": frozen.offer, "_traverse_1_cb_rw": frozen.take_back}
+    has_functions = any(f.kind != "kernel" for f in store.signature.functions)
+    kind = type("Namespace", (Namespace,), hooks) if has_functions else Namespace
+    module = kind(f"Slang module '{os.path.basename(store.path)}'", members.instance)
     label((), module)
 
     def place(scope: tuple[str, ...], name: str, value: object) -> None:

@@ -4,8 +4,12 @@ The variables of a loop are saved at the start of each iteration, on a tape. A l
 long gets checkpoints instead: a slot for each of the latest few iterations, and then for every
 16th of those blocks, every 16th of these, and so on. Going backwards into a block runs it again
 from its checkpoint. So about 150 slots serve for 2^32 iterations, at one more run for each level.
+
+A frugal tape has only the slots that a short [MaxIters] asks for. Should the loop run longer, going
+backwards into a block runs it again from its very start.
 """
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -23,9 +27,14 @@ _LEAST_RECENT, _USUAL_RECENT, _ALWAYS_WHOLE = 16, 32, 128
 class Schedule(NamedTuple):
     recent: int  # slots for single iterations; a power of two if there are levels
     levels: int
+    restarts: bool = False
 
     @staticmethod
-    def of(loop: Loop, saved: list[Carried]) -> "Schedule":
+    def of(loop: Loop, saved: list[Carried], frugal: bool) -> "Schedule":
+        # A loop whose test is not at its end starts one more iteration than it finishes.
+        promised = (loop.hint or _ALWAYS_WHOLE + 1) + 1
+        if frugal and saved and promised <= min(_ALWAYS_WHOLE + 1, (loop.bound or math.inf) - 1):
+            return Schedule(promised, 0, restarts=True)
         width = sum(8 if x.phi.type.endswith("64") else 4 for x in saved)
         most = max(_TAPE_BYTES // max(width, 1), _LEAST_RECENT)
         if not saved or (loop.bound and loop.bound <= max(most, _ALWAYS_WHOLE)):
@@ -48,7 +57,7 @@ class Schedule(NamedTuple):
 
     def slot(self, build: Builder, iteration: Value) -> Value:
         if not self.levels:
-            return iteration
+            return build("modulo", iteration, self.recent) if self.restarts else iteration
         shift = self.block_shift(build, iteration)
         digit = build("and", build("shr", iteration, shift), (1 << _DIGIT_BITS) - 1)
         level = build("quotient", build("sub", shift, self.recent.bit_length() - 1), _DIGIT_BITS)
@@ -65,8 +74,9 @@ class Tape(NamedTuple):
 
 
 class Replayer(Copier):
-    def __init__(self) -> None:
+    def __init__(self, frugal: bool) -> None:
         super().__init__()
+        self._frugal = frugal
         self.tapes: dict[Loop, Tape] = {}  # of the latest run of each loop
         self._fresh: set[Value] | None = None  # in a replay, the memory that it has allocated
 
@@ -93,7 +103,7 @@ class Replayer(Copier):
     def loop(self, old: Loop) -> None:
         build, counters = self.build, loops.counters(old)
         saved = [x for x in old.carried if x not in counters]
-        schedule = Schedule.of(old, saved)
+        schedule = Schedule.of(old, saved, self._frugal)
         columns = {x: build.alloc(x.phi.type, Memory((schedule.length,))) for x in saved}
         with build.loop(self[old.entry], old.bound) as new:
             new.hint = old.hint
@@ -119,7 +129,7 @@ class Replayer(Copier):
 
     def replay(self, old: Loop, tape: Tape, following: Value) -> None:
         """Work out the values of the iteration before `following`. Call this in falling order."""
-        if tape.schedule.levels:
+        if tape.schedule.levels or tape.schedule.restarts:
             self._refill(old, tape, following)
         iteration = self.build("sub", following, 1)
         self._run(old, tape, iteration, self._saved(tape, iteration))
@@ -137,12 +147,14 @@ class Replayer(Copier):
     def _refill(self, old: Loop, tape: Tape, following: Value) -> None:
         """On entering a block from its end, run it again: later ones have used its slots."""
         build, schedule = self.build, tape.schedule
-        at_edge = build("eq", build("and", following, schedule.recent - 1), 0)
+        at_edge = build("eq", build("modulo", following, schedule.recent), 0)
         entering = build("and", at_edge, build("ne", following, tape.iterations))
         with build.when(entering):
-            size = build("shl", constant("u32", 1), schedule.block_shift(build, following))
-            start = build("sub", following, size)
-            first = self._saved(tape, start)
+            if schedule.restarts:
+                start, first = constant("u32", 0), {x: self[x.first] for x in tape.columns}
+            else:
+                size = build("shl", constant("u32", 1), schedule.block_shift(build, following))
+                first = self._saved(tape, start := build("sub", following, size))
             with build.loop(constant("bool", True)) as again:
                 count = carry(again, start)
                 count.next = build("add", count.phi, 1)

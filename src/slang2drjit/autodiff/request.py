@@ -18,6 +18,8 @@ class Request:
     # The function is a whole kernel: every thread runs it once, and no two of its views overlap.
     kernel: bool = False
     own_rule: bool = False  # it only calls one function, which has custom derivatives
+    # Tapes cost more than time does, so a short [MaxIters] gets no checkpoints. See replay.py.
+    frugal: bool = False
     in_source: bool = False  # it is a `fwd_diff` or `bwd_diff` that the user wrote
 
 

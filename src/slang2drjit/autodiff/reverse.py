@@ -19,7 +19,7 @@ class Reverse(Replayer):
     def __init__(
         self, request: Request, activity: Activity, rule_of: Callable[[Call], Function | None]
     ) -> None:
-        super().__init__()
+        super().__init__(request.frugal)
         self._request, self._activity, self._rule_of = request, activity, rule_of
         self._shadows = Shadows(self.build, activity)
         # One for each open branch, within the innermost loop.

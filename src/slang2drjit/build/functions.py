@@ -32,7 +32,8 @@ _RECURSION = re.compile(r"^(.*):(\d+):\d+: error\[E55201\]", re.MULTILINE)
 def build_function(source: Source, function: sig.Function, mode: Mode) -> bytes:
     """A method has `this` as its first parameter."""
     with refusing_by_name(function):
-        return to_python(flat_function(source, function, mode), mode, source.unit).encode()
+        found = flat_function(source, function, mode)
+        return to_python(found, mode, source.unit, function.location).encode()
 
 
 def flat_function(
@@ -50,6 +51,8 @@ def build_polynomial_inputs(source: Source, function: sig.Function) -> bytes:
     """Their numbers among the leaves, as JSON."""
     # Dr.Jit's AD has faults in a symbolic branch.
     if b"c.branch(" in source.fetch("function", function, "primal") or function.gradients:
+        return b"[]"
+    if source.unit.nan_check:
         return b"[]"
     call = caller.call_of(function)
     # With a rule such as [PrimalSubstitute], the derivative is not that of the primal code.

@@ -45,12 +45,14 @@ def build_slang_cuda(source: Source, kernel: int, derivative: bool) -> bytes:
 def build_generated(source: Source, kernel: int, mode: abi.Mode, scalars: bool) -> bytes:
     function = source.signature.functions[kernel]
     code, fields = pickle.loads(source.fetch("slang_cuda", kernel, mode != "primal"))
-    if fields is None and not MAY_BE_MISWRITTEN.search(code):
+    if fields is None and not (source.unit.nan_check or MAY_BE_MISWRITTEN.search(code)):
         return code
     fields = fields or Fields({})
     with deep_recursion(function, mode):
         text = code.decode(errors="surrogateescape")
-        text = with_derivatives(text, source.files.keys(), fields, function, mode, scalars)
+        text = with_derivatives(
+            text, source.files.keys(), fields, function, mode, scalars, source.unit.nan_check
+        )
     return text.encode(errors="surrogateescape")
 
 

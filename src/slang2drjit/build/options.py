@@ -52,14 +52,13 @@ def make_unit(
     fast_math: object,
     others: Mapping[str, Any],
     known: Iterable[str],
+    nan_check: object = False,
 ) -> Unit:
     for name in others:
         if name in _WITHOUT_MEANING:
             warn(f"'{name}' has no meaning here: {_WITHOUT_MEANING[name]}.", UserWarning)
         elif name != "cudaGenLineInfo":
             raise ArgumentError(f"There is no option '{name}'. {suggest(name, known)}")
-    if not isinstance(fast_math, bool):
-        raise ArgumentError(f"cudaFastMath must be True or False, not {fast_math!r}.")
     line_info = ("--generate-line-info",) if others.get("cudaGenLineInfo") else ()
     return Unit(
         _path("The module's path", path),
@@ -68,7 +67,8 @@ def make_unit(
         tuple(_path("Each of includePaths", p) for p in _list("includePaths", include_paths)),
         _slang_flags(slang_flags),
         _flags("extraCudaFlags", cuda_flags) + line_info,
-        fast_math,
+        _switch("cudaFastMath", fast_math),
+        _switch("nanCheck", nan_check),
     )
 
 
@@ -86,6 +86,12 @@ def make_call_options(
         backend,
         bounds_check,
     )
+
+
+def _switch(option: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ArgumentError(f"{option} must be True or False, not {value!r}.")
+    return value
 
 
 def _mapping(option: str, value: object) -> dict[Any, Any]:

@@ -37,6 +37,7 @@ class Unit:
     slang_flags: tuple[str, ...] = ()
     cuda_flags: tuple[str, ...] = ()
     fast_math: bool = False
+    nan_check: bool = False
 
     @property
     def macros(self) -> list[str]:

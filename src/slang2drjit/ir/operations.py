@@ -55,6 +55,7 @@ EFFECTS = {
     "rendezvous",  # see autodiff/barriers.py
     "wave",  # (mask, x[, lane or lanes]); `data` names the operation
     "foreign",  # `data` is a Foreign
+    "print",  # (active, *numbers): `data` is a format of `dr.print`; only in functions
     "check",  # (failed, index): reports the index if it failed; `data` says of what
 }
 

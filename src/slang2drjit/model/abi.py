@@ -39,7 +39,7 @@ GRADIENT_FLAGS_SHIFT = 3
 
 # S2DReport: ready, kind, slot or site, number of indices, the indices, rank, sizes.
 REPORT = struct.Struct("<15I")
-OUT_OF_RANGE, TOO_FEW_INDICES, REPEATED, LOCAL_ARRAY, MAX_ITERS = range(1, 6)
+OUT_OF_RANGE, TOO_FEW_INDICES, REPEATED, LOCAL_ARRAY, MAX_ITERS, NOT_FINITE = range(1, 7)
 
 
 class Handle(int):
@@ -266,6 +266,7 @@ class Facts:
     refusals: tuple[Refusal, ...] = ()
     # The loops whose logs are spilled, to the buffer of the last slot's values. See derived.h.
     spills: tuple[sig.Location, ...] = ()
+    nan_sites: tuple[tuple[sig.Location, bool], ...] = ()  # from number 1; see ir/blame.py
 
     def values(self, slot: int) -> Use:
         return self.uses[values_of(slot)]

@@ -27,6 +27,10 @@ class BoundsError(Error):
     """An index was out of range, under `boundsCheck="raise"`."""
 
 
+class NaNError(Error):
+    """A NaN or an infinity reached a result, under `nanCheck=True`."""
+
+
 class GradientError(Error):
     """A derivative cannot be computed, or would be wrong."""
 
@@ -63,3 +67,17 @@ def suggest(name: object, choices: Iterable[str]) -> str:
     if nearest:
         return f"Did you mean '{nearest[0]}'?"
     return f"Choose from: {', '.join(known[:20])}." if known else "There are none."
+
+
+def nan_error(title: str, where: object, is_given: bool, mode: str, thread: str) -> NaNError:
+    verb = "was given" if is_given else "made"
+    advice = (
+        "Look at the arrays that were passed in"
+        if is_given
+        else "Keep the operation's arguments where it and its slope are finite, as in "
+        "sqrt(max(x, 0.0)) or a / max(b, 1e-8)"
+    )
+    return NaNError(
+        f"{where}: this line {verb} a NaN or an infinity that reaches a result of {title}, in the "
+        f"{mode} pass, in {thread}. {advice}."
+    )

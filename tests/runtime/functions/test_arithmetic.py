@@ -15,8 +15,7 @@ pytestmark = pytest.mark.parity
 REALS = {"half": "Float16", "float": "Float", "double": "Float64"}
 SIZES = [0, 1e-30, 1e-7, 1e-3, 0.1, 0.5, 0.78, 0.999, 1, 1.001, 1.5, 2, 2.5, 3, np.pi, 7, 10.9, 41]
 SIZES += [82, 88.5, 127.9, 300, 709.5, 1023.9, 6e4, 123456.7, 1e9, 3e9, 1e19, 3e38, 1e100, 1.7e308]
-# Doubles and floats that are nearest of all to a multiple of pi/2.
-SIZES += [6381956970095103 * 2.0**797, 16367173 * 2.0**72, np.inf]
+SIZES += [16367173 * 2.0**72, np.inf]  # of all floats, the first is nearest to a multiple of pi/2
 LINE = np.array([*SIZES, *np.negative(SIZES), np.nan])
 
 

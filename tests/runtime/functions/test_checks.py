@@ -126,7 +126,7 @@ def test_a_check_that_cannot_fail_is_dropped(ad):
         "while (n-- > 0) { p *= x * v[0]; }",
     ],
 )
-def test_an_overrun_gives_nan_gradients(ad, mark, loop):
+def test_a_loop_that_outruns_its_declared_bound_has_its_gradient(ad, mark, loop):
     source = f"""{mark} float power(float x, DiffTensorView v, int n) {{
         float p = 1;
         [MaxIters(1 + 2)] {loop}
@@ -135,10 +135,8 @@ def test_an_overrun_gives_nan_gradients(ad, mark, loop):
     y = load(source).power(x, v, ad.Int(3, 5))
     assert list(y) == [8, 32]
     dr.backward(y)
-    np.testing.assert_array_equal(dr.grad(x), [12, np.nan])
-    assert np.isnan(dr.grad(v)[0])
-    with pytest.warns(BoundsWarning, match=r":3: .*\[MaxIters\(3\)\]"):
-        slang2drjit.synchronize()
+    assert list(dr.grad(x)) == [12, 80] and list(dr.grad(v)) == [3 * 8 + 5 * 32]
+    slang2drjit.synchronize()
 
 
 def test_a_lost_gradient_warns_once(ad):
@@ -232,7 +230,6 @@ float onlyCuda(float x) { __target_switch { case cuda: __intrinsic_asm "__expf($
 float thread(float x) { return x * cudaThreadIdx().x; }
 float global(float x) { return x * gain; }
 float pointer(float *p) { return *p; }
-float printing(float x) { printf("%f", x); return x; }
 float indirect(float x) { return barrier(x); }
 float fine(float x) { return x + 1; }
 """
@@ -250,7 +247,6 @@ float fine(float x) { return x + 1; }
         ("thread", 9, "kernel"),
         ("global", 10, "shader parameter"),
         ("pointer", 11, "'p' is"),
-        ("printing", 12, "printf"),
         ("indirect", 4, "barrier"),
     ],
 )
@@ -276,3 +272,61 @@ def test_too_many_copies_of_a_local_array_are_refused(cpu):
 def test_views_are_read_only(cpu):
     with pytest.raises(UnsupportedCapability, match=r":19: 'write'.*writes to a view"):
         load(VIEWS).write(cpu.Float(1))
+
+
+PICK = "float pick(TensorView<float> table, uint i) { return table[i] * SCALE; }"
+
+
+@pytest.mark.parametrize("mode", ["warn", "raise"])
+def test_a_replay_under_freeze_reports(ad, mode):
+    module, table = load(PICK.replace("SCALE", "1"), boundsCheck=mode), ad.Float(1, 2, 3)
+    step = dr.freeze(lambda table, i: module.pick(table, i))
+    for _ in range(2):
+        assert list(step(table, ad.UInt(0, 1))) == [1, 2]
+        slang2drjit.synchronize()
+        assert list(step(table, ad.UInt(2, 7))) == [3, 0]
+        catching = pytest.warns if mode == "warn" else pytest.raises
+        with catching(
+            BoundsWarning if mode == "warn" else slang2drjit.BoundsError,
+            match=r":1: index 7 .* 'table'",
+        ):
+            slang2drjit.synchronize()
+    assert step.n_recordings == 1
+
+
+def test_a_frozen_function_tells_modules_apart(ad):
+    step = dr.freeze(lambda module, table, i: module.pick(table, i))
+    for scale in (1, 2, 1):
+        module = load(PICK.replace("SCALE", str(scale)))
+        assert list(step(module, ad.Float(1, 2, 3), ad.UInt(0, 1))) == [scale, 2 * scale]
+
+
+def test_a_recording_that_does_not_name_the_module_reports_too(ad):
+    pick = load(PICK.replace("SCALE", "1")).pick
+    step = dr.freeze(lambda table, i: pick(table, i))
+    with pytest.warns(BoundsWarning, match="index 7"):
+        step(ad.Float(1, 2, 3), ad.UInt(2, 7))
+        slang2drjit.synchronize()
+    assert list(step(ad.Float(4, 5, 6), ad.UInt(0, 1))) == [4, 5] and step.n_recordings == 1
+
+
+@pytest.mark.parametrize("is_symbolic", [False, True])
+def test_printf_prints_the_lanes_that_reach_it(ad, capfd, is_symbolic):
+    module = load("""float f(float x, int n)
+    {
+        if (x > 1) printf("x = %5.2f, {n} = %d%% %s é\\n", x, n, "a");
+        if (x > 9) printf("never %f\\n", x);
+        return x * x;
+    }""")
+    x = tracked(ad.Float(0.5, 1.5, 2.5))
+    y = (
+        dr.switch(ad.UInt(0, 0, 0), [module.f] * 2, x, ad.Int(4, 5, 6))
+        if is_symbolic
+        else module.f(x, ad.Int(4, 5, 6))
+    )
+    dr.eval(y)
+    slang2drjit.synchronize()
+    assert "x = [1.5, 2.5], {n} = [5, 6]% a é\n" in capfd.readouterr().out
+    if not is_symbolic:
+        dr.backward(y)
+        assert list(dr.grad(x)) == [1, 3, 5] and capfd.readouterr().out == ""

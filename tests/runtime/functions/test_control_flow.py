@@ -273,6 +273,9 @@ def test_a_long_array_in_such_a_loop_needs_a_bound(cpu):
         dr.backward(load(source).ring(x, 3))
     bounded = load(source.replace("/* bound */", "[MaxIters(8)]"))
     check(lambda x: bounded.ring(x, 1), lambda x: 2.5 * x + np.sin(2 * x) * x, cpu.Float(0.5))
+    dr.backward(bounded.ring(x, 30))
+    with pytest.raises(slang2drjit.BoundsError, match=r"source\.slang:\d+: .*\[MaxIters\(8\)\]"):
+        slang2drjit.synchronize()
 
 
 def test_a_loop_without_derivatives_needs_no_bound(ad):

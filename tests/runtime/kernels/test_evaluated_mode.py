@@ -78,3 +78,16 @@ def test_the_mask_is_back_after_a_launch(ad):
 
     in_a_loop(ad, work)
     assert list(marks) == [0, 1, 1]
+
+
+def test_a_launch_in_a_branch_that_no_lane_takes_writes_nothing(ad):
+    bump = load("[CUDAKernel] void k(TensorView<float> y) { y[0] += 1; }").k
+    counter, x = dr.opaque(ad.Float, 0), ad.Float(1, 2)
+
+    def taken(x):
+        bump(y=counter).launchRaw((1, 1, 1), (1, 1, 1))
+        return x
+
+    for limit, expected in ((0, 1), (5, 1), (1, 2), (5, 2)):
+        dr.if_stmt((x,), x > limit, taken, lambda x: x, mode="evaluated")
+        assert counter[0] == expected

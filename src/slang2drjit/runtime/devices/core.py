@@ -118,6 +118,23 @@ def unmasked(like: Any) -> Iterator[None]:
             _release(mask)
 
 
+def is_masked(backend: int) -> bool:
+    """Whether this is inside a loop or branch that Dr.Jit evaluates step by step."""
+    if mask := _top_mask(backend):
+        _release(mask)
+    return bool(mask)
+
+
+def has_no_lanes(backend: int, types: Any) -> bool:
+    """Dr.Jit runs both sides of an evaluated branch, even one that no lane takes."""
+    if not (index := _top_mask(backend)):
+        return False
+    mask = dr.detail.update_indices(types.Bool(False), [index])
+    _release(index)
+    with unmasked(mask):
+        return not dr.any(mask)
+
+
 def leave_recordings(backend: Any, kernel: str) -> None:
     """Dr.Jit cannot record a launch of ours, so one that it records must not be replayed."""
     if recording := flags() & RECORDING:

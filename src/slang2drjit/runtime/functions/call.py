@@ -150,7 +150,7 @@ class Overload:
             for sources, message in self._code_for(mode).refusals:
                 if not places.isdisjoint(sources):
                     raise GradientError(message)
-            return self._run(mode, Trace(family, widest), values, seeds)
+            return self._run(mode, Trace(family, widest, places), values, seeds)
 
         if not tracked:
             return results

@@ -6,7 +6,7 @@ from typing import Any
 
 import drjit as dr
 
-from ..anchors import together
+from ..graph import join
 from .runtime import Trace
 from .views import View
 
@@ -14,10 +14,15 @@ Run = Callable[[str, list[Any]], list[Any]]  # from a mode and its seeds to its 
 
 
 @dataclass
-class _Shape:
-    """What the operation has to remember of the call."""
+class _Call:
+    """Its inputs in the graph are the tracked arrays, and then the tracked views.
 
-    title: str
+    Within symbolic code, an edge cannot carry the derivative of a whole view. There, the edge is
+    that of a read which is never used, and only puts the operation in its place in the graph. The
+    view's own derivative is read, or added to, directly.
+    """
+
+    name: str
     run: Run
     inputs: list[Any]  # a zero for each; None for a view
     outputs: list[Any]  # likewise
@@ -27,61 +32,40 @@ class _Shape:
     is_symbolic: bool
     has_shared_inputs: bool  # a tracked value of width 1, which all lanes use
 
-
-class _Operation(dr.CustomOp):
-    """Within symbolic code, an edge cannot carry the derivative of a whole view.
-
-    There, the edge is that of a read which is never used, and only puts the operation in its place
-    in the graph. The view's own derivative is read, or added to, directly.
-    """
-
-    def eval(self, make: Callable[[], Any], arrays: list[Any], views: list[Any]) -> list[Any]:
-        self.call: _Shape
-        self.call, results = make()
-        return results
-
-    def name(self) -> str:
-        return self.call.title
-
     def _run(self, mode: str, seeds: list[Any], derivatives: list[Any]) -> list[Any]:
-        for view, derivative in zip(self.call.views, derivatives, strict=True):
+        for view, derivative in zip(self.views, derivatives, strict=True):
             view.derivative = derivative
         try:
-            found = self.call.run(mode, seeds)
+            found = self.run(mode, seeds)
         finally:
-            for view in self.call.views:
+            for view in self.views:
                 view.derivative = None
-        zeros = self.call.outputs if mode == "forward" else self.call.inputs
-        return [zero if x is None else x for x, zero in zip(found, zeros, strict=True)]
+        zeros = self.outputs if mode == "forward" else self.inputs
+        places = self.varying if mode == "forward" else self.tracked
+        return [zeros[i] if found[i] is None else found[i] for i in places]
 
-    def forward(self) -> None:
-        call = self.call
-        seeds = _placed(call.inputs, call.tracked, self.grad_in("arrays"))
-        views = (
-            [dr.grad(v.tracked) for v in call.views] if call.is_symbolic else self.grad_in("views")
-        )
-        tangents = self._run("forward", seeds, views)
-        self.set_grad_out([tangents[i] for i in call.varying])
+    def forward(self, tangents: list[Any]) -> list[Any]:
+        arrays, views = tangents[: len(self.tracked)], tangents[len(self.tracked) :]
+        views = [dr.grad(v.tracked) for v in self.views] if self.is_symbolic else views
+        return self._run("forward", _placed(self.inputs, self.tracked, arrays), views)
 
-    def backward(self) -> None:
-        call = self.call
-        seeds = _placed(call.outputs, call.varying, self.grad_out())
-        if call.is_symbolic:
-            owners = {view.tracked.index_ad: view.tracked for view in call.views}
-            sums = {key: dr.grad(owner) for key, owner in owners.items()}
-            dr.clear_grad(list(owners.values()))  # or adding to it would make a copy
-            try:
-                found = self._run("backward", seeds, [sums[v.tracked.index_ad] for v in call.views])
-            finally:
-                dr.set_grad(list(owners.values()), list(sums.values()))
-        else:
-            views = [view.zeros() for view in call.views]
+    def backward(self, gradients: list[Any]) -> list[Any]:
+        seeds = _placed(self.outputs, self.varying, gradients)
+        if not self.is_symbolic:
+            views = [view.zeros() for view in self.views]
             found = self._run("backward", seeds, views)
-            self.set_grad_in("views", views)
-            if call.has_shared_inputs:
+            if self.has_shared_inputs:
                 # Dr.Jit sums each shared gradient at once, which would run the pass again for each.
-                dr.schedule([found[i] for i in call.tracked])
-        self.set_grad_in("arrays", [found[i] for i in call.tracked])
+                dr.schedule(found)
+            return [*found, *views]
+        owners = {view.tracked.index_ad: view.tracked for view in self.views}
+        sums = {key: dr.grad(owner) for key, owner in owners.items()}
+        dr.clear_grad(list(owners.values()))  # or adding to it would make a copy
+        try:
+            found = self._run("backward", seeds, [sums[v.tracked.index_ad] for v in self.views])
+        finally:
+            dr.set_grad(list(owners.values()), list(sums.values()))
+        return [*found, *(type(view.data)(0) for view in self.views)]
 
 
 def _placed(zeros: list[Any], places: list[int], values: list[Any]) -> list[Any]:
@@ -106,7 +90,7 @@ def attach(
     zero = {kind: kind(0) for kind in {*map(type, inputs), *map(type, outputs)} - {View}}
     zeros = ([zero.get(type(x)) for x in values] for values in (inputs, outputs))
     shares = trace.width > 1 and any(len(tracked[i]) == 1 for i in places)
-    call = _Shape(
+    call = _Call(
         title, run, next(zeros), next(zeros), places, varying, views, trace.is_symbolic, shares
     )
     # Within symbolic code, a value has to enter through an operation of Dr.Jit's own. Only that
@@ -118,8 +102,8 @@ def attach(
         first = trace.widened(trace.types[2](0))
         edges = [dr.gather(type(whole), whole, first) for whole in edges]
     results = [outputs[i] for i in varying]
-    # Through a function, since `dr.custom` would look inside anything else, and keep it alive.
-    results = together(dr.custom(_Operation, [(call, results)].pop, arrays, edges))
+    sources = [*(tracked[i] for i in places), *(view.tracked for view in views)]
+    results = join(call, None if trace.is_symbolic else sources, results, [*arrays, *edges])
     if trace.is_symbolic and trace.width == 1 and arrays:
         results = _tied(results, arrays, trace)
     return _placed(outputs, varying, results)

@@ -6,7 +6,7 @@ operations that round correctly. Lowered code calls them by name, so bundles kee
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -55,7 +55,7 @@ class _Format:
         return x
 
 
-_format_of = functools.cache(_Format)
+_format_of: Callable[[Any], _Format] = functools.cache(_Format)
 
 
 def _series(x: Any, coefficients: Sequence[float]) -> Any:

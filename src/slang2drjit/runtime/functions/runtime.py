@@ -4,7 +4,8 @@ Lowered code is a Python module with:
 
     FORMAT    the version of this interface that it was written for
     SITES     its checks, from number 1: ("view", location, input, axis),
-              ("array", location, length) or ("iterations", location, bound)
+              ("array", location, length), ("iterations", location, bound)
+              or ("nan", location, whether it was given, mode)
     REFUSALS  from version 2: (inputs, message) for each derivative that cannot be followed
     EXACT     from version 2: whether it runs with Dr.Jit's FastMath off
     run(c: Trace, inputs, seeds) -> (outputs, fault)
@@ -15,7 +16,7 @@ that failed (zero if none did) and the index at which it did.
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple
 
 import drjit as dr
@@ -56,8 +57,8 @@ class Trace:
 
     exact = elementary
 
-    def __init__(self, family: Any, widest: Any) -> None:
-        self.types = types_of(family)
+    def __init__(self, family: Any, widest: Any, tracked: Container[int] = ()) -> None:
+        self.types, self.tracked = types_of(family), tracked
         self.width = 1 if widest is None else len(widest)
         self._widest = widest
         self.is_symbolic = dr.flag(dr.JitFlag.SymbolicScope)
@@ -76,6 +77,18 @@ class Trace:
         if not dr.is_mask_v(x):
             x = x == 0
         return x | ~x
+
+    def lane(self) -> Any:
+        """Each lane's number. A recording cannot tell how many there will be."""
+        is_frozen = dr.flag(dr.JitFlag.FreezingScope)
+        return dr.arange(self.types[2], 1 if is_frozen else self.width)
+
+    def print(self, text: str, active: Any, *numbers: Any) -> None:
+        """A call that no lane reaches prints nothing."""
+        active &= self.lanes
+        if not self.is_symbolic and not dr.any(active):
+            return
+        dr.print(text, *map(self.widened, numbers), active=active, end="")
 
     def widened(self, x: Any) -> Any:
         return dr.select(self.lanes, x, type(x)(0))

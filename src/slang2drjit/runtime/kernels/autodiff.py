@@ -1,6 +1,5 @@
 """A launch as one operation in Dr.Jit's AD graph."""
 
-import threading
 from typing import Any
 
 import drjit as dr
@@ -8,8 +7,8 @@ import drjit as dr
 from ...model import abi
 from ...model.abi import Handle, gradient_of, values_of
 from ...model.errors import GradientError
-from ..anchors import together
 from ..devices import core
+from ..graph import join
 from ..values.views import Shape
 from .geometry import Sizes
 from .memo import remember
@@ -20,7 +19,6 @@ from .tracking import Tracking
 # Atomics in a loop get this many words of tape between all threads, and at least this many each.
 _TAPE_WORDS, _LEAST_TAPE_DEPTH = 1 << 22, 16
 _LITERAL = dr.VarState.Literal
-_handover = threading.local()
 
 
 def launch(
@@ -57,17 +55,10 @@ def launch(
     inputs = [arrays[values_of(slot)] for slot in tracking.inputs]
     inputs += [indirect[place] for place in tracking.scalar_places]
     results = [buffers[values_of(slot)] for slot in tracking.outputs]
-    outputs = attach(inputs, results, Record(tracking, setup, saved, packed, held, tape))
-    for slot, output in zip(tracking.outputs, together(outputs), strict=True):
+    outputs = join(Record(tracking, setup, saved, packed, held, tape), inputs, results)
+    for slot, output in zip(tracking.outputs, outputs, strict=True):
         buffers[values_of(slot)] = output
     return setup
-
-
-def attach(inputs: list[Any], results: list[Any], record: "Record") -> list[Any]:
-    """Tracked twins of the results of a launch."""
-    # Handed over on the side, since `dr.custom` takes long to search its arguments for arrays.
-    _handover.value = record, results
-    return dr.custom(_Launch, inputs)
 
 
 def _new_tape(plan: Plan, threads: int) -> Any:
@@ -98,7 +89,7 @@ class Record:
         self.tracking, self.setup, self.saved = tracking, setup, saved
         self.packed, self.indirect, self.tape = packed, indirect, tape
 
-    def run(
+    def _run(
         self, mode: abi.Mode, slots: list[int], seeds: list[Any], wanted: list[int]
     ) -> list[Any]:
         """One pass, from the derivatives of `slots` to those of the slots that are `wanted`."""
@@ -134,16 +125,13 @@ class Record:
         tracking.warn_of_pass(pass_)
         return Setup(pass_, self.setup.circumstances._replace(roles="".join(roles)))
 
+    @property
+    def name(self) -> str:
+        return self.tracking.plan.name
 
-class _Launch(dr.CustomOp):
-    def eval(self, inputs: list[Any]) -> list[Any]:
-        self.record, results = _handover.value
-        _handover.value = None
-        return results
-
-    def forward(self) -> None:
-        tracking = self.record.tracking
-        slots, seeds = tracking.inputs, self.grad_in("inputs")
+    def forward(self, seeds: list[Any]) -> list[Any]:
+        tracking = self.tracking
+        slots = tracking.inputs
         if tracking.scalar_places:
             types = tracking.plan.types
             all_scalars = dr.zeros(types.Float64, len(tracking.plan.declaration.layout.scalars))
@@ -151,21 +139,16 @@ class _Launch(dr.CustomOp):
                 with core.unmasked(all_scalars):
                     dr.scatter(all_scalars, types.Float64(tangent), types.UInt(number))
             slots, seeds = [*slots, tracking.scalar_slot], [*seeds[: len(slots)], all_scalars]
-        self.set_grad_out(self.record.run("forward", slots, seeds, tracking.outputs))
+        return self._run("forward", slots, seeds, tracking.outputs)
 
-    def backward(self) -> None:
-        record, seeds = self.record, self.grad_out()
-        tracking = record.tracking
+    def backward(self, seeds: list[Any]) -> list[Any]:
+        tracking = self.tracking
         if not tracking.scalar_places:
-            gradients = record.run("backward", tracking.outputs, seeds, tracking.inputs)
-        else:
-            wanted = [*tracking.inputs, tracking.scalar_slot]
-            *gradients, all_scalars = record.run("backward", tracking.outputs, seeds, wanted)
-            for place, number in zip(tracking.scalar_places, tracking.scalar_numbers, strict=True):
-                with core.unmasked(all_scalars):
-                    gradient = dr.gather(type(all_scalars), all_scalars, number)
-                gradients.append(type(self.record.indirect[place])(gradient))
-        self.set_grad_in("inputs", gradients)
-
-    def name(self) -> str:
-        return "slang2drjit launch"
+            return self._run("backward", tracking.outputs, seeds, tracking.inputs)
+        wanted = [*tracking.inputs, tracking.scalar_slot]
+        *gradients, all_scalars = self._run("backward", tracking.outputs, seeds, wanted)
+        for place, number in zip(tracking.scalar_places, tracking.scalar_numbers, strict=True):
+            with core.unmasked(all_scalars):
+                gradient = dr.gather(type(all_scalars), all_scalars, number)
+            gradients.append(type(self.indirect[place])(gradient))
+        return gradients

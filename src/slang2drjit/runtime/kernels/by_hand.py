@@ -3,12 +3,13 @@
 import copy
 import functools
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import drjit as dr
 
 from ...model.errors import ArgumentError, GradientError, GradientWarning, warn
-from ..anchors import together
+from ..graph import join
 from ..values.dtypes import type_name
 from ..values.trees import field_names, map_arrays, real_arrays
 
@@ -26,7 +27,7 @@ def withBackward(forward: Callable[..., Any], backward: Callable[..., Any]) -> C
     def operation(*inputs: Any) -> Any:
         if not dr.grad_enabled(inputs):
             return forward(*_snapshot(inputs))
-        saved = _Saved(backward, _snapshot(inputs))
+        starts = _snapshot(inputs)
         result = forward(*_snapshot(inputs))
         if dr.grad_enabled([result]):
             warn(
@@ -34,15 +35,20 @@ def withBackward(forward: Callable[..., Any], backward: Callable[..., Any]) -> C
                 "and so gets no gradient. Pass it as an input, or use dr.detach if that is meant.",
                 GradientWarning,
             )
-        saved.result = _with_ad_types(_snapshot(result))
-        return _together(dr.custom(_ByHand, inputs, saved))
+        result, arrays = _with_ad_types(_snapshot(result)), _flat(inputs)
+        places = [place for place, x in enumerate(arrays) if dr.grad_enabled(x)]
+        derivatives = _ByHand(backward, starts, _snapshot(result), places)
+        return _with_flat(result, join(derivatives, [arrays[k] for k in places], _flat(result)))
 
     return operation
 
 
-def _together(result: Any) -> Any:
-    flat = [x.array if dr.is_tensor_v(x) else x for _, x in real_arrays(result, "")]
-    kept = iter(together(flat))
+def _flat(tree: Any) -> list[Any]:
+    return [x.array if dr.is_tensor_v(x) else x for _, x in real_arrays(tree, "")]
+
+
+def _with_flat(result: Any, arrays: list[Any]) -> Any:
+    kept = iter(arrays)
 
     def replace(_: str, x: Any) -> Any:
         if not dr.is_float_v(x):
@@ -77,36 +83,30 @@ def _as_tuple(value: Any) -> tuple[Any, ...]:
     return tuple(value) if isinstance(value, tuple | list) else (value,)
 
 
-class _Saved:
-    def __init__(self, backward: Callable[..., Any], inputs: tuple[Any, ...]) -> None:
-        self.backward, self.inputs = backward, inputs
-        self.result: Any = None
+@dataclass
+class _ByHand:
+    rule: Callable[..., Any]
+    inputs: tuple[Any, ...]
+    result: Any
+    tracked: list[int]  # among the flat inputs
+    name = "slang2drjit withBackward"
 
-
-class _ByHand(dr.CustomOp):
-    def eval(self, inputs: tuple[Any, ...], saved: _Saved) -> Any:
-        self.saved = saved
-        result, saved.result = saved.result, _snapshot(saved.result)
-        return result
-
-    def forward(self) -> None:
+    def forward(self, tangents: list[Any]) -> list[Any]:
         raise GradientError("An operation made by withBackward has no forward-mode derivative.")
 
-    def backward(self) -> None:
-        inputs, outputs = self.saved.inputs, _as_tuple(self.saved.result)
-        seeds = dr.opaque(_as_tuple(self.grad_out()))
+    def backward(self, seeds: list[Any]) -> list[Any]:
+        inputs, outputs = self.inputs, _as_tuple(self.result)
+        given = dr.opaque(_as_tuple(_with_flat(dr.grad([self.result])[0], seeds)))
         with dr.suspend_grad():
-            gradients = _as_tuple(self.saved.backward(_snapshot(inputs), _snapshot(outputs), seeds))
+            gradients = _as_tuple(self.rule(_snapshot(inputs), _snapshot(outputs), given))
         if len(gradients) != len(inputs):
             raise GradientError(
                 f"The backward of withBackward returned {len(gradients)} gradients for "
                 f"{len(inputs)} inputs. Return one for each, or None."
             )
         names = (f"input {number}" for number in range(len(inputs)))
-        self.set_grad_in("inputs", tuple(map(_checked, names, inputs, gradients)))
-
-    def name(self) -> str:
-        return "slang2drjit withBackward"
+        flat = _flat(tuple(map(_checked, names, inputs, gradients)))
+        return [flat[place] for place in self.tracked]
 
 
 def _checked(name: str, value: Any, gradient: Any) -> Any:

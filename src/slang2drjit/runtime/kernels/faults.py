@@ -4,6 +4,7 @@ import itertools
 
 from ...model import abi
 from ...model import signature as sig
+from ...model.errors import nan_error
 from ..devices.base import Device
 from ..values import reports
 
@@ -23,6 +24,7 @@ class Mailbox:
     ) -> None:
         self.words = device.shared_words(abi.REPORT.size // 4)
         self._views, self._sites, self._checks = views, facts.array_sites, variant.checks
+        self._name, self._mode, self._nan_sites = kernel.name, variant.mode, facts.nan_sites
         derivative = "" if variant.mode == "primal" else f", in its {variant.mode} pass"
         self._title = f"{kernel.name}() ({kernel.location.short}){derivative}"
         self._open()
@@ -35,14 +37,19 @@ class Mailbox:
 
     def poll(self) -> None:
         if self.words[0]:
-            message = self._describe(*abi.REPORT.unpack(self.words)[1:])
+            _, kind, subject, count, *numbers = abi.REPORT.unpack(self.words)
             self._open()
+            if kind == abi.NOT_FINITE:
+                where, is_given = self._nan_sites[subject - 1]
+                thread = f"thread {tuple(numbers[:count])}"
+                raise nan_error(f"{self._name}()", where, is_given, self._mode, thread)
+            message = self._describe(kind, subject, count, *numbers)
             reports.report(f"{self._title}: {message}", self._checks)
 
     def _describe(self, kind: int, subject: int, count: int, *numbers: int) -> str:
         # An index past 2^31 was, far more likely, negative.
         index = [n - (n >> 31 << 32) for n in numbers[:count]]
-        if kind == abi.MAX_ITERS:
+        if kind == abi.MAX_ITERS:  # only kernels in bundles of format 1 report this
             return (
                 f"a loop ran more often than its [MaxIters] allows, near {self._sites[subject]}. "
                 "The gradient is wrong until that bound is raised."

@@ -24,7 +24,7 @@ class Launcher:
     def __init__(
         self, plan: Plan, scalars: list[Any], bind: Callable[[dict[str, Any]], Binding]
     ) -> None:
-        self.plan = plan
+        self.plan, self._backend = plan, plan.jit_backend.value
         self.shortcut = Shortcut(plan) if Shortcut.suits(plan, scalars) else None
         # Items taken from a flat array, a tensor or NumPy are copies, so a launch takes them anew.
         has_array_items = any(
@@ -58,6 +58,8 @@ class Launcher:
         aliases = Aliases.among(plan, views, arrays) if self._may_alias else None
         if not isinstance(sizes, tuple):
             sizes = sizes(plan, shapes)
+        if core.has_no_lanes(self._backend, plan.types):
+            sizes = sizes[0], (0, 0, 0)
         indirect = plan.scalars.arrays(scalars) if plan.scalars.indirect else []
         results = {}
         for handle, array in arrays.items():

@@ -64,7 +64,9 @@ class Setup:
         self._spill = (
             Spill(pass_, given.device, given.types, self.threads) if pass_.facts.spills else None
         )
-        self._must_wait = checks == "raise" and not given.device.waits
+        self._must_wait = (
+            checks == "raise" or bool(pass_.facts.nan_sites)
+        ) and not given.device.waits
 
         self.new: list[tuple[Handle, Any, int, bool]] = []  # handle, type, size, needs no fill
         self._constants: dict[Handle, str] = {}  # by handle, the format of its word

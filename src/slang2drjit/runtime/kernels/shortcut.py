@@ -11,10 +11,11 @@ from typing import Any
 from drjit import grad_enabled, make_opaque
 
 from ...model import abi
-from ..devices.core import EVALUATED, RECORDING, describe, flags, untracked
+from ..devices.core import EVALUATED, RECORDING, describe, flags, is_masked, untracked
+from ..graph import join
 from ..values.foreign import is_foreign
 from ..values.views import FLAT
-from .autodiff import Record, attach
+from .autodiff import Record
 from .geometry import Sizes
 from .memo import remember
 from .plan import Plan
@@ -37,6 +38,7 @@ class Shortcut:
 
     def __init__(self, plan: Plan) -> None:
         self._device, self._output = plan.device, plan.returned[0]
+        self._backend = plan.jit_backend.value
         self._handles = [*map(abi.values_of, range(len(plan.leaves)))]
         self._known: dict[tuple[Any, ...], tuple[Setup, Tracking | None]] = {}
 
@@ -79,6 +81,8 @@ class Shortcut:
             slot = handle.slot
             if is_shared(views[slot], 1) or addresses.count(addresses[slot]) != 1:
                 return None
+            if is_masked(self._backend):
+                return None
         output = views[self._output]
         for _, type_, size, fresh in setup.new:
             try:
@@ -92,4 +96,4 @@ class Shortcut:
         saved = {}
         for handle, array in zip(self._handles, views, strict=False):
             saved[handle] = output if array is None else untracked(array)
-        return attach(inputs, [output], Record(tracking, setup, saved, scalars, [], None))[0]
+        return join(Record(tracking, setup, saved, scalars, [], None), inputs, [output])[0]

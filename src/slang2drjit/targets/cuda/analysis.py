@@ -147,6 +147,7 @@ class Analysis:
             streams=axes == (0,) and not features and not draws and self._streams(uses),
             refusals=self._notes.refusals,
             spills=self._notes.spills,
+            nan_sites=self._notes.nan_sites,
         )
 
     def _streams(self, uses: Sequence[abi.Use]) -> bool:

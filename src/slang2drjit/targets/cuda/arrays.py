@@ -80,8 +80,3 @@ def find_accesses(code: Code, definition: Definition) -> dict[Node, Access]:
 
 def _is_constant(code: Code, index: Node) -> bool:
     return bool(_CONSTANT.fullmatch(code.text[index.start : index.end]))
-
-
-def is_checkpoint(subscript: Node) -> bool:
-    """Slang keeps a loop's values for the backward pass in arrays sized by [MaxIters]."""
-    return subscript.children[1].bare().text.startswith("_pc_")

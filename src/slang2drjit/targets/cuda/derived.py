@@ -1,5 +1,6 @@
 """Put our derivatives into the CUDA that Slang wrote. Code that needs none stays Slang's text."""
 
+import functools
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -14,7 +15,10 @@ from ...frontend.cuda.survey import SMALL_INTEGER
 from ...frontend.cuda.syntax import Definition
 from ...frontend.cuda.types import VOID
 from ...frontend.markers.fields import Fields
-from ...ir.nodes import Function, Value
+from ...ir.blame import Site, with_nan_checks
+from ...ir.builder import Builder
+from ...ir.effects import Roots
+from ...ir.nodes import Value
 from ...ir.simplify import inline_calls
 from ...model import abi
 from ...model import signature as sig
@@ -33,6 +37,7 @@ class Notes:
 
     refusals: tuple[abi.Refusal, ...] = ()
     spills: tuple[sig.Location, ...] = ()
+    nan_sites: tuple[tuple[sig.Location, bool], ...] = ()
 
     @staticmethod
     def of(code: str) -> "Notes":
@@ -47,12 +52,30 @@ def with_derivatives(
     kernel: sig.Function,
     mode: abi.Mode,
     scalars: bool,
+    nan_check: bool,
 ) -> str:
     """`text` is from marked source. `scalars` says whether the kernel's own have derivatives."""
     unit = _Unit(Program(text, users_files, fields), kernel)
-    if mode != "primal":
-        unit.derive_kernel(mode, scalars)
+    if mode != "primal" or nan_check:
+        unit.write_kernel(mode, scalars, nan_check)
     return unit.text()
+
+
+class _Inlining(Lowering):
+    def inlines(self, definition: Definition) -> bool:
+        return True
+
+
+def _is_wanted(
+    roots: Roots, slots: dict[Value, int], wrt: list[Value], build: Builder, target: Value | int
+) -> Value:
+    """Whether the launch has that gradient. A scalar that is tracked is passed by address."""
+    if isinstance(target, int):
+        tests = [f"s2d_by_address(s2d, {-1 - slots[wrt[target]]})"]
+    else:
+        found = sorted(slots[x] for x in roots.of(target) if x in slots)
+        tests = [f"s2d_present(s2d, {abi.gradient_of(slot)})" for slot in found]
+    return build("text", type="bool", data=" || ".join(tests) or "true")
 
 
 class _Unit:
@@ -61,16 +84,10 @@ class _Unit:
         self._functions, self._globals = Functions(program), Globals()
         self._bodies: dict[Definition, str] = {}
         self._refusals: list[abi.Refusal] = []
+        self._nan_sites: dict[Site, int] = {}
 
-    def _emit(
-        self, function: Function, inputs: dict[Value, str], leave: str
-    ) -> tuple[str, list[str]]:
-        function = with_guards(inline_calls(function))
-        return Emitter(self._globals, inputs, leave).function(function)
-
-    def derive_kernel(self, mode: abi.Mode, has_scalars: bool) -> None:
-        assert mode != "primal"
-        entry, lowering = self._code.functions[ENTRY], Lowering(self._functions, True)
+    def write_kernel(self, mode: abi.Mode, has_scalars: bool, nan_check: bool) -> None:
+        entry, lowering = self._code.functions[ENTRY], _Inlining(self._functions, mode != "primal")
         lowering.build.where = self._kernel.location
         lowering.run(entry, [])
         names: dict[Value, str] = {}
@@ -91,18 +108,24 @@ class _Unit:
         inputs = [leaf for value in values for leaf in value.leaves]
         wrt = [leaf for leaf, slot in slots.items() if slot < 0]
         views = views_among([value.type for value in values], inputs)
-        request = Request(mode, wrt, views, kernel=True, own_rule=lowering.own_rule)
-        function, refusals = derive(lowering.finish(inputs, [], entry, []), request)
-        self._refusals += (
-            abi.Refusal(tuple(slots[x] for x in sources), message) for sources, message in refusals
-        )
+        function = lowering.finish(inputs, [], entry, [])
+        if mode != "primal":
+            request = Request(mode, wrt, views, kernel=True, own_rule=lowering.own_rule)
+            function, refusals = derive(function, request)
+            self._refusals += (
+                abi.Refusal(tuple(slots[x] for x in sources), text) for sources, text in refusals
+            )
         for tangent, scalar_ in zip(function.inputs[len(inputs) :], wrt, strict=False):
             number, kind = -1 - slots[scalar_], c_type(tangent.type)
             before.append(f"{kind} s2d_t{number} = s2d_scalar_tangent<{kind}>(s2d, {number});")
             names[tangent] = f"s2d_t{number}"
         if context := self._program.context:
             before.append(f"{context} s2d_context; {context} * {STATICS} = &s2d_context;")
-        body, gradients = self._emit(function, names, "return;")
+        function = with_guards(inline_calls(function))
+        if nan_check:
+            wanted = functools.partial(_is_wanted, Roots(function), slots, wrt)
+            function = with_nan_checks(function, self._kernel.location, self._nan_sites, wanted)
+        body, gradients = Emitter(self._globals, names, "return;").function(function)
         pairs = zip(wrt, gradients, strict=False)
         after = (f"s2d_scalar_gradient(s2d, {-1 - slots[x]}, {gradient});" for x, gradient in pairs)
         self._bodies[entry] = f"{{ {' '.join((*before, body, *after))} return; }}"
@@ -126,7 +149,8 @@ class _Unit:
         outputs = [] if result.type is VOID else [lowering.pack(result)]
         function = lowering.finish([*names], outputs, definition, args)
         leave = f"return s2d_null<{result.type.name} >();" if outputs else "return;"
-        body, returned = self._emit(function, names, leave)
+        function = with_guards(inline_calls(function))
+        body, returned = Emitter(self._globals, names, leave).function(function)
         return f"{{ {' '.join(before)} {body} return {''.join(returned)}; }}"
 
     def _without_rules(self, definition: Definition) -> str:
@@ -180,5 +204,7 @@ class _Unit:
             line = code.line_directive(definition.body.start)
             pieces.append(f"{self._heads(definition)}{line}{self._bodies[definition]}")
         spills = dict.fromkeys(x.where or self._kernel.location for x in self._globals.spilled)
-        notes = sig.to_json(Notes(tuple(self._refusals), tuple(spills))).decode()
+        notes = sig.to_json(
+            Notes(tuple(self._refusals), tuple(spills), tuple(self._nan_sites))
+        ).decode()
         return "\n".join((_NOTES + notes, *pieces, ""))

@@ -248,6 +248,7 @@ class Emitter:
             "length": f"{prefix}_sqrt({' + '.join(f'{x} * {x}' for x in args)})" * (op == "length"),
             "field": f"{{0}}{data}",
             "clear": "s2d_clear(&{0})",
+            "check": "s2d_check_finite(s2d, {0}, {1})",
         }[op].format(*args)
 
     def _foreign(self, value: Value, args: list[str]) -> str:

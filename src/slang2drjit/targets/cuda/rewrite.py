@@ -14,7 +14,7 @@ from ...frontend.tokens import Edit, apply_edits
 from ...model import abi
 from ...model.signature import Location
 from .analysis import Analysis
-from .arrays import Access, is_checkpoint
+from .arrays import Access
 from .flow import ELEMENT, READ_ELEMENT, Instance, Site
 
 # Functions are force-inlined up to this many characters, so that handles and cells are constants.
@@ -220,7 +220,7 @@ class _Copy:
             vector, index = map(self.text, node.children[1:])
             return f"s2d_{access.use}(s2d, {site}, {vector}, s2d_narrow({index}))"
         checks = " && ".join(
-            f"S2D_INSIDE({abi.MAX_ITERS if is_checkpoint(subscript) else abi.LOCAL_ARRAY}, {site}, "
+            f"S2D_INSIDE({abi.LOCAL_ARRAY}, {site}, "
             f"({self.text(subscript.children[1])}), {self.inside(subscript.children[0])})"
             for subscript in access.subscripts
         )

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ...ir.blame import NAN
 from ...ir.effects import Roots
 from ...ir.nodes import FLOATS, TRUE, VIEW, Function, Memory, Value, constant, indices, walk
 from ...ir.simplify import simplify
@@ -13,6 +14,7 @@ from .buffers import EXTENT, RANK, STRIDE
 from .constants import element_of
 from .layers import OUTER_PRODUCT, PRODUCT
 from .limits import Refusal
+from .printing import as_drjit_format
 from .ranges import Ranges
 
 Site = tuple[Any, ...]  # see runtime/functions/runtime.py
@@ -26,13 +28,15 @@ class ViewInput(NamedTuple):
 
 
 def with_target_operations(
-    function: Function, views: Mapping[Value, ViewInput], mode: Mode
+    function: Function, views: Mapping[Value, ViewInput], mode: Mode, first: Sequence[Site] = ()
 ) -> tuple[Function, list[Site]]:
     """The result has two more outputs: the number of a check that failed, and its index.
 
     `views` has the inputs that are views. Where both of a pair are used, they become one input.
+    `first` has the sites that already have numbers.
     """
     rewriter = _Accesses(function, views, mode)
+    rewriter.sites |= {site: number for number, site in enumerate(first, 1)}
     return simplify(rewriter.function(function)), list(rewriter.sites)
 
 
@@ -84,6 +88,10 @@ class _Accesses(Arithmetic):
             self._outer_product(old)
         elif op == "check":
             self._check(old)
+        elif op == "text" and old.data == "is_tracked":
+            self.values[old] = self.build("is_tracked", *old.args, type="bool")
+        elif op == "foreign" and old.data.text.startswith(("printf(", "{")):
+            self._print(old)
         elif op == "text" and old.data in _SHAPES:
             self.values[old] = self._shape(old)
         else:
@@ -99,8 +107,17 @@ class _Accesses(Arithmetic):
         else:
             self.values[old] = self.build(old.op, *self.args(old), type=held(old.type))
 
+    def _print(self, old: Value) -> None:
+        """Slang also packs the arguments in braces, for nothing. Derivative passes are silent."""
+        if self._mode == "primal" and old.data.text[0] != "{":
+            text, args = as_drjit_format(old.data.text, self.args(old))
+            self.build("print", TRUE, *args, type="void", data=text)
+        self.values[old] = constant(held(old.type), 0)
+
     def _check(self, old: Value) -> None:
         (kind, limit), (failed, index) = old.data, self.args(old)
+        if old.data == NAN:
+            return self._keep(failed, index, self.build("lane", type="u32"))
         if kind == "array" and self._ranges.is_below(old.args[1], limit):
             return
         self._report(failed, index, (kind, str(old.where or ""), limit))
@@ -109,7 +126,10 @@ class _Accesses(Arithmetic):
             build.store(self._overran, build("or", build.load(self._overran), failed))
 
     def _report(self, failed: Value, index: Value, site: Site) -> None:
-        build, number = self.build, self.sites.setdefault(site, len(self.sites) + 1)
+        self._keep(failed, self.sites.setdefault(site, len(self.sites) + 1), index)
+
+    def _keep(self, failed: Value, number: Value | int, index: Value) -> None:
+        build = self.build
         for variable, new in ((self._site, number), (self._index, build.cast(index, "u32"))):
             build.store(variable, build("select", failed, new, build.load(variable)))
 

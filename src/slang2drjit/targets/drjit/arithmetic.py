@@ -35,8 +35,6 @@ def refuse(value: Value) -> NoReturn:
         reason = _ONLY_IN_KERNELS[value.op]
     elif value.type.endswith("*") or "s2d_memory<" in text:
         reason = _ONLY_IN_KERNELS["read"]
-    elif text.startswith("printf"):
-        reason = "it calls printf"
     elif text.startswith(("threadIdx", "blockIdx", "blockDim", "gridDim")):
         reason = "it asks for the position of its thread, which only a kernel has"
     elif "_sync" in text or "_wave" in text or "Lane" in text:

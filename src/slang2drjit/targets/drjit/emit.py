@@ -71,7 +71,7 @@ def _guarded(body: Sequence[Node], masks: tuple[Value, ...] = ()) -> Iterator[Gu
             yield from _guarded(node.then, (*masks, node.condition)[:_MAX_BRANCH_DEPTH])
         else:
             assert isinstance(node, Value | Loop)
-            is_pure = isinstance(node, Value) and node.op not in ("alloc", "store")
+            is_pure = isinstance(node, Value) and node.op not in ("alloc", "store", "print")
             yield node, masks if is_pure else ()
 
 
@@ -130,6 +130,8 @@ class _Writer:
                 value.type.replace("bool", "u32"),
             )
             return f"{self.name(value)} = c.{make}({type_}, {value.data.size})"
+        if value.op == "print":
+            return f"c.print({value.data!a}, {', '.join(map(self.use, value.args))})"
         op, args = name_of(value), value.args
         row = OPERATIONS[op]
         texts = [

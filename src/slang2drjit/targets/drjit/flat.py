@@ -106,7 +106,9 @@ def _as_python_passes_them(flat: Flat, whole: Function) -> Flat:
 
 
 def _derive(flat: Flat, mode: Mode, wrt: list[Value], nested: bool = False) -> Derivative:
-    function = with_declared_bounds(flat.function) if mode == "backward" else flat.function
+    function = flat.function
+    if nested and len(wrt) > _MOST_FORWARD_PASSES:  # so that its tapes can be reversed in turn
+        function = with_declared_bounds(function)
     return derive_in_fixed_memory(function, Request(mode, wrt, flat.gradients, nested))
 
 

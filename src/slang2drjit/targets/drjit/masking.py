@@ -44,6 +44,8 @@ class _Masking(Copier):
             op = "lookup" if old.args[0].data.space == "constant" else old.op
             stored = args[-1:] * (op == "store")
             self.values[old] = build(op, args[0], *self._located(old), *stored, type=old.type)
+        elif old.op == "print":
+            build(old.op, self._mask, *args[1:], type="void", data=old.data)
         elif old.op == "accumulate":
             view, valid, *rest = args
             build(old.op, view, build("and", self._mask, valid), *rest, type="void", data=old.data)

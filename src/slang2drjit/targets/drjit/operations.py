@@ -76,6 +76,8 @@ OPERATIONS = {
     "pow": Operation("c.power({0}, {1})", np.power, 45),
     # Of views. The second operand of these three is an axis, or a number of indices.
     **{n: Operation(f"{{0}}.{n}({{1}})", None, 0, [1]) for n in ("extent", "stride", "spacing")},
+    "lane": Operation("c.lane()"),
+    "is_tracked": Operation("mask({0} in c.tracked)", None, 0, [0]),
     "rank": Operation("{type}({0}.rank)", cost=0),
     # These take an offset and a mask. In an effect on a view, the mask comes first.
     "gather": Operation("{0}.load({type}, {1}, {2})", cost=8),

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ...autodiff.derive import derive
 from ...autodiff.request import Derivative, Request
@@ -21,13 +22,17 @@ def derive_in_fixed_memory(function: Function, request: Request) -> Derivative:
     """A log has an entry for each iteration, so a loop with no bound cannot have one.
 
     The arrays that such a loop writes become variables of the loop instead, which have checkpoints.
+    If they are too large for that, the loop has to keep to its [MaxIters].
     """
+    request = replace(request, frugal=True)
     derivative = derive(function, request)
     if not _size_logs(derivative.function):
         return derivative
     function = with_local_statics(function)
     promoter = Promoter(function, _small_arrays_written_in_loops(function), {})
     derivative = derive(simplify(prune(promoter.function(function))), request)
+    if _size_logs(derivative.function):
+        derivative = derive(with_declared_bounds(function), request)
     for log in _size_logs(derivative.function):
         raise GradientError(
             f"{log.where}: this loop reads and writes an array of more than "

@@ -96,6 +96,8 @@ class _Lowering(Copier):
                 self._side_by_side(node.otherwise, build("and", condition, build("not", own)))
 
     def value(self, old: Value) -> None:
+        if old.op == "print":
+            return
         if old in self._tables or (old.op == "store" and old.args[0] in self._tables):
             return
         name = "alloc" if old.op == "alloc" else name_of(old)

@@ -20,6 +20,14 @@ S2D_FUNCTION double s2d_copysign(double x, double y) {
 }
 template <class T> S2D_FUNCTION T s2d_copysign(T x, T y) { return T(s2d_copysign(float(x), float(y))); }
 
+// `origin` is the number of the site that is to blame. See ir/blame.py.
+S2D_FUNCTION void s2d_check_finite(const S2DThread& s2d, bool failed, uint origin) {
+    S2DReport* report = s2d.args.report;
+    if (!failed || !s2d_start_report(report, s2d.args.epoch, uint(S2D_NOT_FINITE) << 28 | 3 << 24 | origin)) return;
+    for (int axis = 0; axis < 3; axis++) report->index[axis] = s2d_position(s2d, axis);
+    s2d_send_report(report);
+}
+
 // ---- The derivatives of groupshared memory
 
 template <class T> S2D_FUNCTION T s2d_add_shadow(T* at, T term) {

@@ -26,7 +26,7 @@ typedef uint S2DOffset;  // in elements, of which a Dr.Jit array has fewer than 
 #endif
 
 enum : uint { S2D_FRESH = 1, S2D_CONSTANT = 2, S2D_WRITABLE = 4 };
-enum : uint { S2D_OUT_OF_RANGE = 1, S2D_TOO_FEW_INDICES, S2D_REPEATED, S2D_LOCAL_ARRAY };
+enum : uint { S2D_OUT_OF_RANGE = 1, S2D_TOO_FEW_INDICES, S2D_REPEATED, S2D_LOCAL_ARRAY, S2D_NOT_FINITE = 6 };
 
 struct S2DShape {
     uint sizes[5];  // 1 past the rank

@@ -1,0 +1,68 @@
+"""A word on the device that `dr.freeze` takes as an input, for the reports of failed checks.
+
+A replay runs no Python, and can write only to its inputs. Those include whatever the frozen
+function names, so a module offers the word when Dr.Jit looks into it for arrays.
+"""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from types import FrameType
+from typing import Any
+
+import drjit as dr
+
+from ..values.dtypes import array_types, backend_of
+from ..values.trees import field_names
+
+_words: dict[str, Any] = {}  # by back end
+_offered: dict[str, Any] = {}  # by back end: the last call, known by its dict of keywords
+
+
+def _is_freezing(frame: FrameType) -> bool:
+    return frame.f_code.co_filename == dr.__file__ and "nonlocals_" in frame.f_code.co_varnames
+
+
+def _backends_in(value: Any, depth: int = 5) -> Iterator[str]:
+    if backend := backend_of(type(value)):
+        yield backend
+    elif depth:
+        items = value.values() if isinstance(value, Mapping) else value
+        if not isinstance(value, Mapping | list | tuple):
+            items = (getattr(value, name) for name in field_names(value))
+        for item in items:
+            yield from _backends_in(item, depth - 1)
+
+
+def offer(_: object, take: Callable[[int, str, str], None]) -> None:
+    """A module's `_traverse_1_cb_ro`. All inputs of a frozen function must be on one device."""
+    frame = sys._getframe(1)
+    if _is_freezing(frame) and (backend := next(_backends_in(frame.f_locals["input"]), None)):
+        if backend not in _words:
+            _words[backend] = dr.opaque(array_types(backend, False).UInt64, 0)
+        _offered[backend] = frame.f_locals["kwargs"]
+        take(_words[backend].index, "", "")
+
+
+def take_back(_: object, exchange: Callable[[int, str, str], int]) -> None:
+    """A module's `_traverse_1_cb_rw`."""
+    frame = sys._getframe(1)
+    if _is_freezing(frame) and (backend := next(_backends_in(frame.f_locals["input"]), None)):
+        word = _words[backend]
+        _words[backend] = dr.detail.update_indices(word, [exchange(word.index, "", "")])
+
+
+def captured_word(like: type) -> Any:
+    """None, unless it is an input of the recording that is being made."""
+    frame: FrameType | None = sys._getframe()
+    backend = backend_of(like) or ""
+    while frame and not (_is_freezing(frame) and frame.f_locals["kwargs"] is _offered.get(backend)):
+        frame = frame.f_back
+    return _words[backend] if frame else None
+
+
+def taken_words() -> Iterator[int]:
+    """What each word holds. Afterwards it is zero."""
+    for backend, word in _words.items():
+        if number := word[0]:
+            _words[backend] = dr.opaque(type(word), 0)
+            yield number
