@@ -152,7 +152,7 @@ def run(entry, *arrays, grid=None, block=(64, 1, 1), workers=4):
     grid = grid or (len(arrays[0]) // block[0], 1, 1)
     args = (ctypes.c_void_p * 3)(*(a if isinstance(a, int) else a.ctypes.data for a in arrays))
     sizes = (ctypes.c_uint32 * 6)(*grid, *block)
-    return entry(args, sizes, workers, POOL.task_submit_dep, POOL.task_wait_and_release)
+    return entry(args, sizes, workers, POOL.task_submit_dep, POOL.task_wait_and_release, 0)
 
 
 def zeros(*shape, dtype=np.int32):

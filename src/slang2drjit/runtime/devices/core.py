@@ -24,6 +24,7 @@ _ON_WINDOWS = {
     "_Z9jit_flagsv": "?jit_flags@@YAIXZ",
     "_Z11jit_var_refj": "?jit_var_ref@@YAII@Z",
     "_Z15jit_cuda_streamv": "?jit_cuda_stream@@YAPEAXXZ",
+    "_Z19jit_cuda_device_rawv": "?jit_cuda_device_raw@@YAHXZ",
     "_Z21jit_cuda_device_countv": "?jit_cuda_device_count@@YAHXZ",
     "_Z16jit_cuda_contextv": "?jit_cuda_context@@YAPEAXXZ",
     "_Z17jit_var_mask_peek10JitBackend": "?jit_var_mask_peek@@YAIW4JitBackend@@@Z",
@@ -67,6 +68,7 @@ _predecessor = _function("drjit-extra", "_Z7ad_predjj", ctypes.c_int)
 flags = _function("drjit-core", "_Z9jit_flagsv", ctypes.c_int)
 references = _function("drjit-core", "_Z11jit_var_refj", ctypes.c_int)
 cuda_stream = _function("drjit-core", "_Z15jit_cuda_streamv", c_void_p)
+cuda_device = _function("drjit-core", "_Z19jit_cuda_device_rawv", ctypes.c_int)
 gpu_count = _function("drjit-core", "_Z21jit_cuda_device_countv", ctypes.c_int)
 cuda_context = _function("drjit-core", "_Z16jit_cuda_contextv", c_void_p)
 _top_mask = _function("drjit-core", "_Z17jit_var_mask_peek10JitBackend", ctypes.c_int)

@@ -1,6 +1,9 @@
 """Run kernels on the CPU, on Dr.Jit's thread pool."""
 
+import _signal  # type: ignore[import-not-found]
 import ctypes
+import os
+import threading
 from collections.abc import Callable
 
 import drjit as dr
@@ -17,7 +20,18 @@ _FAILURES = {
     2: "there is not enough memory for its threads",
     3: "it touched memory that is not its own, or overflowed its stack",
     4: "not all 32 lanes of a warp reached a tensor-core instruction, as when some return early",
+    5: "it was interrupted",  # Python has raised KeyboardInterrupt by then
 }
+_main_thread = threading.main_thread().ident  # kept, to spare each launch two calls
+
+
+def _become_main_thread() -> None:
+    global _main_thread
+    _main_thread = threading.get_ident()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_become_main_thread)
 
 
 class CpuProgram(LoadedCode):
@@ -33,10 +47,16 @@ class CpuProgram(LoadedCode):
     ) -> Callable[[], None]:
         function, sizes = getattr(self._library, entry), (ctypes.c_uint32 * 6)(*grid, *block)
         passed = ctypes.c_void_p(arguments), sizes, workers, core.submit_task, core.wait_for_task
+        plain, interruptible = (*passed, 0), (*passed, 1)
+        # Not the `signal` module's, which takes a microsecond to look for an enum.
+        handler, default, sigint = _signal.getsignal, _signal.default_int_handler, _signal.SIGINT
+        thread = threading.get_ident
 
         def start() -> None:
             dr.sync_thread()  # Dr.Jit's own kernels run in the background
-            if status := function(*passed):
+            # Only then would Ctrl-C raise an exception here, so that no result is looked at.
+            may_stop = handler(sigint) is default and thread() == _main_thread
+            if status := function(*(interruptible if may_stop else plain)):
                 raise LaunchError(f"{self._kernel}() failed: {_FAILURES[status]}.")
 
         return start

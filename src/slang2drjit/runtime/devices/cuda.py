@@ -4,8 +4,9 @@ This uses ctypes, so that a bundle needs nothing but the driver.
 """
 
 import ctypes
+import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
 
 import drjit as dr
@@ -49,36 +50,38 @@ class _LaunchConfig(ctypes.Structure):
 
 
 class Gpu(Device):
-    """One GPU, which is known by the stream that Dr.Jit keeps for it."""
+    """One GPU. What we keep is in its primary context, which its green contexts share.
+
+    Dr.Jit's own context and stream are never kept: `dr.cuda.green_context` replaces both for a
+    while, and then destroys them.
+    """
 
     backend = dr.JitBackend.CUDA
     product, waits = "cubin", False
 
-    def __init__(self, stream: int) -> None:
+    def __init__(self, number: int) -> None:
         self.driver = ctypes.CDLL(CUDA_DRIVER)
-        self.stream = stream
         self.target = f"sm_{dr.detail.cuda_compute_capability()}"
         self.last_kernel = ""
-        self._context = c_void_p(core.cuda_context())
-        self._pinned = range(0)
-        device, total, name = c_int(), c_size_t(), ctypes.create_string_buffer(128)
-        with self.current():
-            self.driver.cuCtxGetDevice(byref(device))
-        self.driver.cuDeviceGetName(name, len(name), device)
-        self.driver.cuDeviceTotalMem_v2(byref(total), device)
+        self.unused_modules: list[c_void_p] = []
+        self._number, self._primary, self._pinned = number, c_void_p(), range(0)
+        self.check(self.driver.cuDevicePrimaryCtxRetain(byref(self._primary), number), "a kernel")
+        total, name = c_size_t(), ctypes.create_string_buffer(128)
+        self.driver.cuDeviceGetName(name, len(name), number)
+        self.driver.cuDeviceTotalMem_v2(byref(total), number)
         self.name, self.memory_bytes = name.value.decode(), total.value
 
     @contextmanager
-    def current(self) -> Iterator[None]:
+    def current(self, context: int | None = None) -> Iterator[None]:
         """Dr.Jit makes its context current only for the length of its own calls."""
         outer = c_void_p()
         self.driver.cuCtxGetCurrent(byref(outer))
-        self.driver.cuCtxSetCurrent(self._context)
+        self.driver.cuCtxSetCurrent(c_void_p(context) if context else self._primary)
         try:
             yield
         finally:
-            if outer:  # with none before, ours stays, as CUDA's runtime would have it
-                self.driver.cuCtxSetCurrent(outer)
+            # With none before, the primary one stays, as CUDA's runtime would have it.
+            self.driver.cuCtxSetCurrent(outer or self._primary)
 
     def check(self, status: int, kernel: str) -> None:
         if not status:
@@ -95,7 +98,16 @@ class Gpu(Device):
         raise LaunchError(f"{kernel}() could not run: {problem}. {advice}".strip())
 
     def load(self, code: bytes, kernel: str) -> LoadedCode:
+        self._unload_unused()
         return GpuProgram(self, code, kernel)
+
+    def _unload_unused(self) -> None:
+        """Their kernels may still be running, and the garbage collector is no place to wait."""
+        with suppress(IndexError):
+            while module := self.unused_modules.pop():
+                self.synchronize()
+                with self.current():
+                    self.driver.cuModuleUnload(module)
 
     def shared_words(self, count: int) -> "ctypes.Array[ctypes.c_uint32]":
         if len(self._pinned) < 4 * count:
@@ -112,8 +124,12 @@ class Gpu(Device):
 
     def synchronize(self) -> None:
         # Not dr.sync_thread, which ends the process if a kernel has faulted.
-        with self.current():
-            self.check(self.driver.cuStreamSynchronize(c_void_p(self.stream)), self.last_kernel)
+        if core.cuda_device() == self._number:
+            with self.current(core.cuda_context()):
+                status = self.driver.cuStreamSynchronize(c_void_p(core.cuda_stream()))
+            self.check(status, self.last_kernel)
+        with self.current():  # for the streams that Dr.Jit has left since a launch
+            self.check(self.driver.cuCtxSynchronize(), self.last_kernel)
 
 
 class GpuProgram(LoadedCode):
@@ -122,6 +138,7 @@ class GpuProgram(LoadedCode):
         self._module, limit = c_void_p(), c_int()
         with gpu.current():
             gpu.check(gpu.driver.cuModuleLoadData(byref(self._module), code), kernel)
+            weakref.finalize(self, gpu.unused_modules.append, self._module)
             function = self._function("s2d_run")
             gpu.driver.cuFuncGetAttribute(byref(limit), _MAX_THREADS_PER_BLOCK, function)
         self.max_block_threads = limit.value
@@ -139,16 +156,18 @@ class GpuProgram(LoadedCode):
         self, entry: str, block: Triple, grid: Triple, workers: int, arguments: int
     ) -> Callable[[], None]:
         gpu, kernel, launch = self._gpu, self._kernel, self._gpu.driver.cuLaunchKernelEx
-        config = byref(_LaunchConfig((*grid, *block), 0, gpu.stream))
+        settings, stream = _LaunchConfig((*grid, *block)), core.cuda_stream
+        config = byref(settings)
         # Converted here, or ctypes would do it at each launch.
         function = c_void_p.from_param(self._function(entry).value)
         parameters = byref(c_void_p(arguments))
 
         def start() -> None:
+            settings.stream = stream()
             # Checking the context first would cost a call each time; it is nearly always right.
             if launch(config, function, parameters, None):
-                with gpu.current():
+                with gpu.current(core.cuda_context()):
                     gpu.check(launch(config, function, parameters, None), kernel)
-            gpu.last_kernel = kernel
+            gpu.last_kernel = self._kernel  # `self` also keeps the module loaded
 
         return start

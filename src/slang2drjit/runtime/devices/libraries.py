@@ -1,11 +1,14 @@
 """Load a shared library from its bytes."""
 
+import _ctypes
 import contextlib
 import ctypes
 import functools
 import itertools
 import os
+import sys
 import tempfile
+import weakref
 from pathlib import Path
 
 from ...model.platforms import WINDOWS
@@ -14,8 +17,23 @@ _loads = itertools.count()
 
 
 def load_library(code: bytes) -> ctypes.CDLL:
-    if WINDOWS:
-        return _load_dll(code)
+    """It is unloaded once neither it nor any of its functions is referred to."""
+    library = _load_dll(code) if WINDOWS else _load_shared_object(code)
+    unloading = weakref.finalize(library, _unload, library._handle, library._name)
+    unloading.atexit = False  # a daemon thread may still be in a kernel
+    return library
+
+
+def _unload(handle: int, path: str) -> None:
+    if sys.platform == "win32":
+        _ctypes.FreeLibrary(handle)
+        with contextlib.suppress(OSError):
+            os.unlink(path)
+    else:
+        _ctypes.dlclose(handle)
+
+
+def _load_shared_object(code: bytes) -> ctypes.CDLL:
     if not hasattr(os, "memfd_create"):
         with tempfile.NamedTemporaryFile(suffix=".so") as file:
             file.write(code)
@@ -44,7 +62,7 @@ def _load_dll(code: bytes) -> ctypes.CDLL:
 
 @functools.cache
 def _dll_folder() -> Path:
-    """Windows cannot delete a DLL while it is loaded, so a later process has to do it."""
+    """Windows cannot delete a DLL while it is loaded, so a later process deletes those left."""
     folder = Path(tempfile.gettempdir(), "slang2drjit-libraries")
     folder.mkdir(mode=0o700, exist_ok=True)
     for old in folder.glob("*.dll"):

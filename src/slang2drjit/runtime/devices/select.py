@@ -22,8 +22,8 @@ def _cpu() -> Device:
 
 
 def _current_gpu() -> Device:
-    stream = core.cuda_stream()
-    return _gpus.get(stream) or _gpus.setdefault(stream, Gpu(stream))
+    number = core.cuda_device()
+    return _gpus.get(number) or _gpus.setdefault(number, Gpu(number))
 
 
 def device_getter(backend: str) -> Callable[[], Device]:

@@ -147,11 +147,11 @@ def compile_library(
 def _build(compiler: Compiler, options: list[str], cooperative: bool, folder: Path) -> None:
     """Turns kernel.cpp into the library `out`."""
     if compiler.kind != "zig":
-        bare = ["-shared", "-nostdlib", "-Wl,-z,nodelete"]
+        bare = ["-shared", "-nostdlib"]
         _run([compiler.path, *options, *bare, "kernel.cpp", "-o", "out"], folder)
         return
     build = [compiler.path, "clang", *options, "-c", "kernel.cpp", "-o", "kernel.o"]
-    link = [compiler.path, "ld.lld", "-shared", "-znodelete", "kernel.o", "-o", "out"]
+    link = [compiler.path, "ld.lld", "-shared", "kernel.o", "-o", "out"]
     tuned_links = [link + _TUNED_LINK.split()]
     if WINDOWS:  # its linker takes no list of passes, so Linux's runs them and links nothing
         optimise = [*tuned_links[0], "--lto-emit-llvm", "-o", "tuned.bc"]

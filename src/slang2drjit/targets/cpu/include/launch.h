@@ -20,6 +20,7 @@ struct Launch {
     uint3 grid, block;
     unsigned hidden_zero;  // from the optimiser, for s2d_uniform()
     u64 blocks, chunk;
+    bool interruptible;
     alignas(64) u64 next_block;
     long long busy_nanoseconds;
     int status;
@@ -44,6 +45,7 @@ S2D_INLINE u64 swap_float_mode(u64 mode) {
 #endif
 
 static __noinline__ Status take_blocks(Launch& launch, Thread& thread, unsigned worker) {
+    if (launch.interruptible && was_interrupted()) return interrupted;  // before it was a runner
     while (__atomic_load_n(&launch.status, __ATOMIC_RELAXED) == ok) {
         u64 at = __atomic_fetch_add(&launch.next_block, launch.chunk, __ATOMIC_RELAXED);
         if (at >= launch.blocks) break;
@@ -74,7 +76,9 @@ static __noinline__ void work(unsigned worker, void* payload) {
     if (Thread* thread = this_thread()) {
         const u64 mode = swap_float_mode(kernel_float_mode);
         const long long start = nanoseconds();
+        if (launch.interruptible) set_runner(*thread, worker, true);
         status = run_guarded(*thread, [&] { return take_blocks(launch, *thread, worker); });
+        if (launch.interruptible) set_runner(*thread, worker, false);
         __atomic_fetch_add(&launch.busy_nanoseconds, nanoseconds() - start, __ATOMIC_RELAXED);
         swap_float_mode(mode);
     }
@@ -84,7 +88,7 @@ static __noinline__ void work(unsigned worker, void* payload) {
 // `pace` is what one thread of this entry took last time, in picoseconds; zero before that.
 static __noinline__ int run_grid(decltype(Launch::run_blocks) run_blocks, const void* args,
                                  const unsigned* sizes, unsigned workers, Submit submit, Wait wait,
-                                 u64& pace) {
+                                 bool interruptible, u64& pace) {
     constexpr double worth_a_worker = 20e6;  // picoseconds; waking one costs about as much
     const uint3 grid = {sizes[0], sizes[1], sizes[2]}, block = {sizes[3], sizes[4], sizes[5]};
     Launch launch = {run_blocks, args, grid, block};
@@ -93,6 +97,7 @@ static __noinline__ int run_grid(decltype(Launch::run_blocks) run_blocks, const 
     if (threads == 0) return ok;
     const FaultHandler handler;
     if (block.x > max_block || !handler.is_ready()) return out_of_memory;
+    if ((launch.interruptible = interruptible)) catch_interrupts();
 
     u64 tasks = min(workers, launch.blocks);
     if (const u64 known = __atomic_load_n(&pace, __ATOMIC_RELAXED))
@@ -112,11 +117,12 @@ static __noinline__ int run_grid(decltype(Launch::run_blocks) run_blocks, const 
 }  // namespace s2d
 
 // Defines the function that runs a whole grid of `body(args)`, and returns a Status.
-// `sizes` is the grid's x, y and z, then the block's.
+// `sizes` is the grid's x, y and z, then the block's. Ctrl-C ends a launch that is `interruptible`,
+// which only one at a time may be.
 #define S2D_ENTRY(name, Args, body)                                                          \
     S2D_EXPORT int name(const Args* args, const unsigned* sizes, unsigned workers,           \
-                        void* submit, void* wait) {                                          \
+                        void* submit, void* wait, int interruptible) {                       \
         static s2d::u64 pace;                                                                \
         return s2d::run_grid(s2d::run_blocks<Args, body>, args, sizes, workers,              \
-                             (s2d::Submit)submit, (s2d::Wait)wait, pace);                    \
+                             (s2d::Submit)submit, (s2d::Wait)wait, interruptible, pace);     \
     }

@@ -4,6 +4,9 @@
 //   Thread, this_thread  an OS thread's own state
 //   run_guarded          runs work, and turns a fault in it into a Status
 //   abandon              ends that work at once, with a Status
+//   catch_interrupts     starts a launch that Ctrl-C may end
+//   set_runner           notes that this thread works for that launch, or no longer does
+//   was_interrupted      whether Ctrl-C has come since catch_interrupts()
 //   prepare_stacks       makes that many of Thread::stacks usable by fibers
 //   StackBounds, stack_bounds, switch_bounds
 //                        what the system must be told when a fiber's stack comes into use
@@ -13,7 +16,7 @@
 
 namespace s2d {
 
-enum Status { ok, deadlock, out_of_memory, fault, partial_warp };
+enum Status { ok, deadlock, out_of_memory, fault, partial_warp, interrupted };
 
 constexpr int max_block = 1024;
 constexpr size_t stack_bytes = 1 << 20;  // twice what CUDA allows a thread

@@ -4,12 +4,12 @@
 
 // A "unique" symbol has one address in the process, even across libraries loaded privately.
 // Change the number in its name whenever Process or Thread changes: old bundles hold this code.
-__asm__(".pushsection .bss.s2d_process_1,\"aw\",%nobits\n"
-        ".globl s2d_process_1\n"
-        ".type s2d_process_1,%gnu_unique_object\n"
-        ".size s2d_process_1,2048\n"
+__asm__(".pushsection .bss.s2d_process_2,\"aw\",%nobits\n"
+        ".globl s2d_process_2\n"
+        ".type s2d_process_2,%gnu_unique_object\n"
+        ".size s2d_process_2,16384\n"
         ".balign 64\n"
-        "s2d_process_1: .zero 2048\n"
+        "s2d_process_2: .zero 16384\n"
         ".popsection");
 
 namespace s2d {
@@ -22,6 +22,7 @@ struct SignalAction {
     void* restorer;
 };
 struct SignalStack { void* base; int flags; size_t size; };
+struct SymbolInfo { const char* file; void* rest[3]; };
 struct Time { long seconds, nanoseconds; };
 
 namespace libc {
@@ -36,6 +37,11 @@ int munmap(void*, size_t);
 int mprotect(void*, size_t, int);
 int madvise(void*, size_t, int);
 int clock_gettime(int, Time*);
+int dladdr(const void*, SymbolInfo*);
+void* dlopen(const char*, int);
+size_t pthread_self();
+int pthread_kill(size_t, int);
+int vprintf(const char*, __builtin_va_list);
 int pthread_once(int*, void (*)());
 int pthread_key_create(unsigned*, void (*)(void*));
 void* pthread_getspecific(unsigned);
@@ -43,12 +49,16 @@ int pthread_setspecific(unsigned, const void*);
 }
 }  // namespace libc
 
-constexpr int sig_ill = 4, sig_trap = 5, sig_bus = 7, sig_fpe = 8, sig_segv = 11;
+constexpr int sig_int = 2, sig_ill = 4, sig_trap = 5, sig_bus = 7, sig_fpe = 8, sig_segv = 11;
+constexpr int sig_urg = 23;  // which is ignored by default, so one that comes late does no harm
+constexpr int with_info = 4, on_signal_stack = 0x08000000, stay_unblocked = 0x40000000;
+constexpr unsigned max_runners = 1024;
 
 struct Thread {
     void* escape;  // where a fault goes; null outside kernels
     char* stacks;  // room for max_block of them
     unsigned usable_stacks, guard_pages;
+    volatile bool is_runner, is_printing;
     alignas(64) char signal_stack[1 << 17];
 };
 
@@ -56,10 +66,22 @@ struct Process {
     int once;
     unsigned thread_key, guard_pages;
     bool started;
-    SignalAction previous[sig_segv + 1];
+    SignalAction previous[sig_urg + 1];
+    // These are in the first library that was launched, which is never unloaded.
+    SignalAction on_fault, on_interrupt;
+    SignalAction first_interrupt;  // what on_interrupt replaced the first time
+    bool was_interrupted, is_passing_on;
+    long long last_look;  // at the handler of SIGINT
+    size_t runners[max_runners];  // the pthread of each worker of a launch that Ctrl-C may end
 };
-static_assert(sizeof(Process) <= 2048, "it must fit the symbol above");
-extern __attribute__((visibility("default"))) Process process __asm__("s2d_process_1");
+static_assert(sizeof(Process) <= 16384, "it must fit the symbol above");
+extern __attribute__((visibility("default"))) Process process __asm__("s2d_process_2");
+
+static inline long long nanoseconds() {
+    Time now;
+    libc::clock_gettime(1, &now);
+    return now.seconds * 1000000000ll + now.nanoseconds;
+}
 
 // Addresses only: a page takes memory once it is touched.
 static inline char* reserve(size_t bytes) {
@@ -88,9 +110,81 @@ static void on_signal(int number, SignalInfo* info, void* context) {
     if (info->code <= 0 || number == sig_trap) libc::raise(number);  // a real fault repeats itself
 }
 
+static inline bool was_interrupted() {
+    return __atomic_load_n(&process.was_interrupted, __ATOMIC_SEQ_CST);
+}
+
+static void stop_if_interrupted() {
+    const Thread* thread = (Thread*)libc::pthread_getspecific(process.thread_key);
+    if (thread && thread->escape && thread->is_runner && !thread->is_printing && was_interrupted())
+        libc::return_to(thread->escape, interrupted);
+}
+
+static void pass_on(const SignalAction& action, int number, SignalInfo* info, void* context) {
+    if (size_t(action.handler) > 1) action.handler(number, info, context);
+}
+
+static void on_stop(int number, SignalInfo* info, void* context) {
+    pass_on(process.previous[number], number, info, context);
+    stop_if_interrupted();
+}
+
+// Python's handler only notes the signal. The workers may be in an endless loop, so each is sent
+// a signal of its own, from whose handler it leaves the kernel.
+static void on_interrupt(int number, SignalInfo* info, void* context) {
+    // Another library's handler may have been put over ours, and pass the signal back.
+    if (__atomic_exchange_n(&process.is_passing_on, true, __ATOMIC_SEQ_CST))
+        return pass_on(process.first_interrupt, number, info, context);
+    pass_on(process.previous[number], number, info, context);
+    __atomic_store_n(&process.was_interrupted, true, __ATOMIC_SEQ_CST);
+    for (size_t& slot : process.runners) {
+        const size_t runner = __atomic_load_n(&slot, __ATOMIC_SEQ_CST);
+        if (!runner || runner == libc::pthread_self()) continue;
+        SignalAction before, ours = {on_stop, {}, process.on_fault.flags};
+        libc::sigaction(sig_urg, &ours, &before);
+        if (before.handler != on_stop) process.previous[sig_urg] = before;
+        libc::pthread_kill(runner, sig_urg);
+    }
+    __atomic_store_n(&process.is_passing_on, false, __ATOMIC_SEQ_CST);
+    stop_if_interrupted();
+}
+
+// Each signal.signal() takes our handler away, and a notebook calls that for every cell. To look
+// costs a system call, which small launches in quick succession share.
+static inline void catch_interrupts() {
+    __atomic_store_n(&process.was_interrupted, false, __ATOMIC_RELAXED);
+    const long long now = nanoseconds();
+    if (now - process.last_look < 100000) return;
+    process.last_look = now;
+    SignalAction current;
+    libc::sigaction(sig_int, nullptr, &current);
+    if (size_t(current.handler) <= 1 || current.handler == process.on_interrupt.handler) return;
+    if (!process.first_interrupt.handler) process.first_interrupt = current;
+    process.previous[sig_int] = current;
+    libc::sigaction(sig_int, &process.on_interrupt, nullptr);
+}
+
+static inline void set_runner(Thread& thread, unsigned worker, bool is_runner) {
+    thread.is_runner = is_runner;
+    const size_t runner = is_runner ? libc::pthread_self() : 0;
+    __atomic_store_n(&process.runners[worker % max_runners], runner, __ATOMIC_SEQ_CST);
+}
+
+// A thread that left a kernel from within printf would hold the lock of stdout for ever.
+static inline int print(const char* format, ...) {
+    Thread& thread = *(Thread*)libc::pthread_getspecific(process.thread_key);
+    __builtin_va_list values;
+    __builtin_va_start(values, format);
+    thread.is_printing = true;
+    const int count = libc::vprintf(format, values);
+    thread.is_printing = false;
+    __builtin_va_end(values);
+    stop_if_interrupted();
+    return count;
+}
+#define printf s2d::print
+
 static void catch_signals(bool replace_others) {
-    constexpr int with_info = 4, on_signal_stack = 0x08000000, stay_unblocked = 0x40000000;
-    static const SignalAction ours = {on_signal, {}, with_info | on_signal_stack | stay_unblocked};
     static const int numbers[] = {sig_ill, sig_trap, sig_bus, sig_fpe, sig_segv};
 #pragma GCC unroll 1
     for (int number : numbers) {
@@ -98,7 +192,7 @@ static void catch_signals(bool replace_others) {
         libc::sigaction(number, nullptr, &current);
         if (current.handler && !replace_others) continue;
         process.previous[number] = current;
-        libc::sigaction(number, &ours, nullptr);
+        libc::sigaction(number, &process.on_fault, nullptr);
     }
 }
 
@@ -116,6 +210,12 @@ static void release_thread(void* data) {
 struct FaultHandler {
     FaultHandler() {
         libc::pthread_once(&process.once, [] {
+            constexpr int lazy_and_loaded_for_ever = 0x1005;
+            SymbolInfo own;
+            if (libc::dladdr((void*)on_signal, &own)) libc::dlopen(own.file, lazy_and_loaded_for_ever);
+            constexpr int flags = with_info | on_signal_stack | stay_unblocked;
+            process.on_fault = {on_signal, {}, flags};
+            process.on_interrupt = {on_interrupt, {}, flags};
             process.started = libc::pthread_key_create(&process.thread_key, release_thread) == 0;
             if (process.started) catch_signals(true);
         });
@@ -184,12 +284,6 @@ S2D_INLINE size_t trace_calls(size_t* calls, size_t most) {
          frame = (void**)*frame)
         calls[depth++] = size_t(frame[1]);
     return depth;
-}
-
-static inline long long nanoseconds() {
-    Time now;
-    libc::clock_gettime(1, &now);
-    return now.seconds * 1000000000ll + now.nanoseconds;
 }
 
 }  // namespace s2d

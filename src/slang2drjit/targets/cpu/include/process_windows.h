@@ -171,6 +171,11 @@ template <class Work> static __noinline__ Status run_guarded(Thread& thread, con
     return status;
 }
 
+// Windows has no signals to stop a thread with, so a launch always runs to its end.
+S2D_INLINE void catch_interrupts() {}
+S2D_INLINE void set_runner(Thread&, unsigned, bool) {}
+S2D_INLINE bool was_interrupted() { return false; }
+
 static inline void abandon(Status status) {
     this_thread()->failure = status;
     __builtin_trap();
