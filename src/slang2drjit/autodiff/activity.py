@@ -211,8 +211,11 @@ class Activity:
         found, name = effects(call), call.rules.name
         self._calls.append(call)
         self._link(call.args, call)
-        for result in call.results:
-            self._link([call] * (result.type in FLOATS), result)
+        for place, result in enumerate(call.results):
+            if result.type in FLOATS:
+                self._link([call], result)
+            elif place in call.rules.words:  # no rule reaches one, but its gap has to be found
+                self._needs[result].append(call)
         source = call.rules.source(self._request.mode)
         # Under `fwd_diff`, a rule may make up a tangent where no argument has one.
         may_seed = self._request.in_source and (self._request.mode, source) == ("forward", "rule")

@@ -50,7 +50,8 @@ def not_in_rule(name: str) -> str:
     return (
         f"'{name}' has a custom derivative, which cannot carry the derivative of a value that is "
         "passed in or out here, since its type is not IDifferentiable. Make that struct "
-        f"IDifferentiable, and handle it in the rule. {_IF_MEANT}"
+        f"IDifferentiable, and handle it in the rule; an interface has to become such a struct. "
+        f"{_IF_MEANT}"
     )
 
 

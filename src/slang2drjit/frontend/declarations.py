@@ -43,6 +43,15 @@ class Parameter(NamedTuple):
         return f"{'no_diff ' * self.no_diff}{direction}{self.type} {self.name}"
 
 
+class MarkedField(NamedTuple):
+    """A declaration of fields that says something about their derivatives."""
+
+    start: int  # after its attributes
+    tokens: list[int]  # the outermost ones, from its type on
+    no_diff: bool
+    member: str  # from [DerivativeMember]
+
+
 @dataclass
 class Scope:
     """A namespace or a type."""
@@ -53,7 +62,6 @@ class Scope:
     generics: list[list[str]] = field(default_factory=list)  # the words of each parameter
     bases: list[str] = field(default_factory=list)
     attributes: list[Attribute] = field(default_factory=list)
-    no_diff: set[str] = field(default_factory=set)  # its variables that are marked so
     members: dict[str, str] = field(default_factory=dict)  # from [DerivativeMember]
     visibility: str = ""
     # From its type to its `;`, each declaration of fields that has an initial value.
@@ -128,6 +136,7 @@ class Declarations:
         self.words = self.outline.words
         self.scopes = [Scope("file", ())]
         self.functions: list[Declared] = []
+        self.marked_fields: list[MarkedField] = []
         self.local_types: list[range] = []  # the tokens of each struct in the body of a function
         self._read(0, len(self.words) - 1, self.scopes[0], None)
 
@@ -181,7 +190,7 @@ class Declarations:
                 self.functions.append(found)
                 self._read_local_types(found)
         else:
-            self._variables(spelled, found, scope)
+            self._variables(header, rest, found, scope)
             if "=" in spelled and "static" not in found.modifiers and spelled[0] != "typealias":
                 scope.initialised.append((rest[0], last))
 
@@ -332,13 +341,16 @@ class Declarations:
         type_ = re.sub(r"\b(?:const|no_diff) ", "", type_)
         return Parameter(name, type_, direction, "no_diff" in modifiers, default)
 
-    def _variables(self, spelled: list[str], found: Declared, scope: Scope) -> None:
-        names = [declared_name(item) for item in declarators(spelled)]
-        if "no_diff" in (*found.modifiers, *spelled[: [*spelled, "="].index("=")]):
-            scope.no_diff.update(names)
-        for attribute in found.attributes:
-            if attribute.name == "DerivativeMember" and names:
-                scope.members[names[0]] = re.findall(r"\w+", attribute.argument or "_")[-1]
+    def _variables(self, header: list[int], rest: list[int], found: Declared, scope: Scope) -> None:
+        spelled, member = [self.words[k] for k in rest], ""
+        no_diff = "no_diff" in (*found.modifiers, *spelled[: [*spelled, "="].index("=")])
+        for attribute in (x for x in found.attributes if x.name == "DerivativeMember"):
+            member = re.findall(r"\w+", attribute.argument or "_")[-1]
+            scope.members[declared_name(next(declarators(spelled)))] = member
+        is_field = not {"static", "typedef", "typealias"} & {*found.modifiers, *spelled}
+        if (no_diff or member) and is_field and scope.keyword in ("struct", "class"):
+            start = next(k for k in header if self.words[k] != "[")
+            self.marked_fields.append(MarkedField(start, rest, no_diff, member))
 
 
 @functools.lru_cache(maxsize=64)

@@ -111,6 +111,7 @@ class Rules(Protocol):
     is_users: bool  # as opposed to a library's
     touches: frozenset[Value]  # the globals that they may write
     has_effects: bool
+    words: frozenset[int]  # the results that are of an interface value, which may hold floats
 
     def source(self, mode: Mode) -> Literal["rule", "body", "transpose", "none"]:
         """Where a derivative comes from. "transpose" is reverse mode from the forward rule."""

@@ -4,13 +4,11 @@ from collections.abc import Iterator
 
 from ...ir.nodes import FLOATS
 from ...model.errors import GradientError
-from .program import Program
+from ..markers.fields import derivative_member
 from .types import Member, Type, stem
 
 
-def pairs(
-    program: Program, type_: Type, differential: Type, where: object
-) -> list[tuple[int, int]]:
+def pairs(type_: Type, differential: Type, where: object) -> list[tuple[int, int]]:
     """The place of each leaf of the type that has one in the differential, and of that one."""
 
     def match(primal: Type, other: Type, i: int, j: int) -> Iterator[tuple[int, int]]:
@@ -28,14 +26,14 @@ def pairs(
                 starts = i + k * primal.element.size, j + k * other.element.size
                 yield from match(primal.element, other.element, *starts)
         else:
-            for mine, theirs in _members(program, primal, other):
+            for mine, theirs in _members(primal, other):
                 starts = i + _start(primal, mine), j + _start(other, theirs)
                 yield from match(mine.type, theirs.type, *starts)
 
     return list(match(type_, differential, 0, 0))
 
 
-def _members(program: Program, primal: Type, other: Type) -> Iterator[tuple[Member, Member]]:
+def _members(primal: Type, other: Type) -> Iterator[tuple[Member, Member]]:
     mine, theirs = ([m for m in x.members if not m.hidden] for x in (primal, other))
     if primal.name.startswith("Tuple_") and primal is not other:
         # Its differential leaves out what has none, and numbers the rest anew.
@@ -45,14 +43,13 @@ def _members(program: Program, primal: Type, other: Type) -> Iterator[tuple[Memb
             yield from ((found, member) for found in mine[:1])
             del mine[:1]
         return
-    by_name = {stem(member.name): member for member in theirs}
-    for member in mine:
-        name = stem(member.name)
-        if primal.name in program.code.structs:
-            place = program.declared_at(primal.name)
-            name = program.fields.derivative_member(stem(primal.name), name, place)
-        if name in by_name and not member.no_diff:
-            yield member, by_name[name]
+    for member in (m for m in mine if not m.no_diff):
+        # Slang writes `x` and `x_` alike. Such fields are in the same order on both sides.
+        name = stem(derivative_member(member.name))
+        alike = (m for m in theirs if stem(derivative_member(m.name)) == name)
+        if found := member if primal is other else next(alike, None):
+            theirs.remove(found)
+            yield member, found
 
 
 def _fits(primal: Type, other: Type) -> bool:

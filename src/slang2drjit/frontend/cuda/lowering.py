@@ -179,7 +179,7 @@ class Functions:
             [(slot.port + PROBE, k) in paired for slot in slots for k in range(slot.type.size)]
             for slots in self.interface(definition)
         )
-        return find_gaps(self.body(definition)[0], inputs, outputs)
+        return find_gaps(self.body(definition)[0], inputs, outputs, self.rules(definition).words)
 
     def _derivative(self, definition: Definition, mode: Mode, nested: bool) -> Derivative:
         (function, own_rule), slots = self.body(definition), self.interface(definition).inputs
@@ -203,6 +203,8 @@ class _Rules:
         leaves = (x for slot in functions.interface(definition).inputs for x in slot.type.leaves)
         is_pure = all(map(program.survey.is_pure, reached)) and SCALARS.issuperset(leaves)
         has_uniforms = any(stem(name) == "globalParams" for name in names)
+        words = (x for slot in functions.interface(definition).outputs for x in slot.type.words)
+        self.words = frozenset(place for place, is_word in enumerate(words) if is_word)
         self.has_effects = bool(self.touches) or has_uniforms or not is_pure
 
     def source(self, mode: Mode) -> Literal["rule", "body", "transpose", "none"]:
@@ -486,6 +488,6 @@ class Lowering(Calls):
     def _pairs(self, port: int, type_: Type, differential: Type) -> list[tuple[int, int]]:
         if type_.twins or not differential.size:
             return []
-        found = pairs(self.program, type_, differential, self.build.where)
+        found = pairs(type_, differential, self.build.where)
         self.paired.update((port, i) for i, _ in found)
         return found

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 
 from ...ir.nodes import Memory, Value
 from ...model.signature import Location
-from ..markers.fields import Fields
+from ..markers.fields import Fields, is_no_diff
 from .expressions import Node
 from .operands import Place
 from .survey import BARRIER, CONTEXT, Survey
@@ -34,16 +34,13 @@ class Program:
     def _is_no_diff(self, struct: str, field: str) -> bool:
         if CONTEXT.fullmatch(struct):
             return self.fields.is_no_diff_global(stem(field))
-        return self.fields.is_no_diff(stem(struct), stem(field), self.declared_at(struct))
+        return is_no_diff(field)
 
     def check_globals(self) -> None:
         """Raises unless it is known which of them have a derivative."""
         statics = (name for _, name in self.code.structs.get(self.context or "", ()))
         for name in (*statics, *self.code.globals):
             self.fields.check_global(stem(name))
-
-    def declared_at(self, struct: str) -> Location:
-        return self.code.location(self.code.struct_starts[struct])
 
     def _where(self, node: Node) -> Location | None:
         """If that is in one of the user's files."""

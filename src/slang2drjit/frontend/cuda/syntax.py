@@ -42,7 +42,6 @@ class Code(ExpressionParser):
         tokens = [token for token in everything if token.kind != "directive"]
         super().__init__(text, tokens, match_brackets(tokens))
         self.structs: dict[str, list[tuple[str, str]]] = {}
-        self.struct_starts: dict[str, int] = {}
         self.globals: dict[str, Node] = {}  # their declarations
         self.functions: dict[str, Definition] = {}
         self.prototypes: dict[str, tuple[int, int]] = {}  # spans; only recursion needs them
@@ -86,7 +85,6 @@ class Code(ExpressionParser):
         head, opener = self.tokens[first : self.at], self.peek().text
         if opener == "{" and len(head) == 2 and head[0].text == "struct":
             self.structs[head[1].text] = [(n.detail, n.text) for n in self._statement().children]
-            self.struct_starts[head[1].text] = head[0].start
         elif opener != "=" and head and head[-1].text == ")":
             opening = next(i for i in range(first, self.at) if self.partners.get(i) == self.at - 1)
             name = self.tokens[opening - 1]

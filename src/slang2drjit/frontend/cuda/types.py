@@ -85,6 +85,13 @@ class Type:
     def has_floats(self) -> bool:
         return any(leaf in FLOATS for leaf, _ in self.columns)
 
+    @cached_property
+    def words(self) -> tuple[bool, ...]:
+        """For each leaf, whether it is of an interface value, and so may hold a float's bits."""
+        if self.leaf or self.name.startswith("AnyValue"):
+            return (not self.leaf,) * self.size
+        return tuple(x for _, part in self.parts() for x in part.words)
+
     def has(self, name: str) -> bool:
         return any(member.name == name for member in self.members)
 

@@ -8,6 +8,7 @@ from ..declarations import Attribute, Declared, declarations_of
 from ..outline import Outline
 from ..tokens import Edit, apply_edits
 from . import shells, statements, unrolling
+from .copies import with_copied_arguments
 
 RULES = {"ForwardDerivative": shells.FORWARD_RULE, "BackwardDerivative": shells.BACKWARD_RULE}
 GIVERS = {f"{name}Of": rule for name, rule in RULES.items()}
@@ -27,13 +28,13 @@ def without_marks(text: str) -> str:
     """For code that nothing differentiates. An attribute must not change a value, as some do."""
     if not _HAS_MARK.search(text) and "ForceUnroll" not in text:
         return text
-    declared = declarations_of(text)
+    declared = with_copied_arguments(declarations_of(text))
     outline = declared.outline
     edits = [*statements.without_no_diff(outline), *unrolling.long_loops(outline)]
     names = {scope.path[-1] for scope in declared.scopes if scope.path}
     for function in declared.functions:
         edits += attribute_edits(outline, function, DROPPED, names)
-    return apply_edits(text, edits)
+    return apply_edits(outline.text, edits)
 
 
 def attribute_edits(

@@ -20,7 +20,8 @@ from . import (
     variables,
 )
 from .attributes import DROPPED, GIVERS, RULES, attribute_edits
-from .fields import Fields
+from .copies import with_copied_arguments
+from .fields import Fields, with_fields_named
 from .index import Index, last_name
 
 HAS_OPERATOR = re.compile(r"(?:fwd|bwd)_diff\b|\b__func_extension")
@@ -33,7 +34,9 @@ class Marking:
     def __init__(self, texts: Mapping[str, str], libraries: Collection[str]) -> None:
         self._libraries = libraries
         texts = variables.with_aliases_marked(texts)
-        files = {path: setters.as_methods(Declarations(text)) for path, text in texts.items()}
+        files = {path: with_fields_named(Declarations(text)) for path, text in texts.items()}
+        files |= {p: with_copied_arguments(x) for p, x in files.items() if p not in libraries}
+        files = {path: setters.as_methods(declared) for path, declared in files.items()}
         defined = {f.name for declared in files.values() for f in declared.functions if f.body}
         files = {path: prototypes.with_bodies(x, defined) for path, x in files.items()}
         self._files = _with_library_callers(files)
@@ -96,6 +99,7 @@ class Marking:
     def _top(self, path: str, function: Declared) -> tuple[list[str], list[str]]:
         """The statements to start its body with, and the functions that those need."""
         top, siblings = self._rules(path, function)
+        function = self._index.with_requirements(function)  # a rule keeps the signature as written
         substitutes = [x.argument for x in function.attributes if x.name == "PrimalSubstitute"]
         if substitute := (*substitutes, self._index.substitutes.get(function.number))[0]:
             arguments = ", ".join(p.name for p in function.parameters)
@@ -122,12 +126,14 @@ class Marking:
         declared: dict[str, list[str]] = defaultdict(list)
         for home in sorted(set(homes.values())):
             rules = sorted(rule for rule in homes if homes[rule] == home)
-            keeper, statement = shells.keeper(function, rules)
+            keeper, statement = shells.keeper(function, rules, self._index.is_interface)
             stub = shells.stub(function, attached * (home == path), bool(given) and is_overloaded)
             declared[home] += stub, keeper
             for number, instance in enumerate(self._index.instances[function.number], 1):
                 keeper, own = shells.keeper(
-                    instances.specialised(function, instance, number), rules
+                    instances.specialised(function, instance, number),
+                    rules,
+                    self._index.is_interface,
                 )
                 declared[home].append(keeper)
                 statement = f"{instances.only_for(instance, own)} {statement}"

@@ -1,49 +1,66 @@
-"""What the source says of the fields of structs. No marker can stand on one."""
+"""What the source says of the fields of structs, and of global variables.
+
+Slang changes names as it writes CUDA, so that two can become one. A field that has `no_diff` or a
+[DerivativeMember] is therefore given a name there that says so. A global cannot be given one.
+"""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 from ...model.errors import GradientError
 from ...model.signature import Location
 from ..declarations import Declarations, declarators
 from ..expansion import COPY
 from ..outline import Outline, declared_name
+from ..tokens import Edit, apply_edits
+
+_NO_DIFF, _MEMBER = "s2d_no_diff", "s2d_member"
 
 
-class _Struct(NamedTuple):
-    location: Location
-    no_diff: frozenset[str]
-    members: dict[str, str]
+def with_fields_named(declared: Declarations) -> Declarations:
+    edits = [*_names(declared)]
+    return Declarations(apply_edits(declared.outline.text, edits)) if edits else declared
+
+
+def _names(declared: Declarations) -> Iterator[Edit]:
+    tokens, words = declared.outline.tokens, declared.words
+    for field in declared.marked_fields:
+        commas = [k for k in field.tokens if words[k] == ","]
+        prefix = ""
+        if commas:  # a modifier would be shared, so `a, b` becomes two declarations
+            first = [k for k in field.tokens if k < commas[0]]
+            name = declared_name(next(declarators([words[k] for k in first])))
+            own = [k for k in first if words[k] == name]
+            prefix = declared.text(field.start, own[0])
+        for k in (field.tokens[0], *commas):
+            new = f"{_NO_DIFF}{k}" if field.no_diff else f"{_MEMBER}{k}_{_plain(field.member)}_0"
+            mark = f'__target_intrinsic(cuda, "{new}") '
+            if k in commas:
+                yield tokens[k].start, tokens[k].end, f"; {mark}{prefix} "
+            else:
+                yield tokens[field.start].start, tokens[field.start].start, mark
+
+
+def is_no_diff(field: str) -> bool:
+    """`field` is a name in generated code."""
+    return field.startswith(_NO_DIFF)
+
+
+def derivative_member(field: str) -> str:
+    """The name of its counterpart in the struct's `Differential`, but for the number at its end."""
+    return re.sub(rf"^{_MEMBER}\d+_", "", field)
 
 
 class Fields:
-    """Names are compared as generated code has them: joined, and with their underscores changed."""
+    """The globals, by their names in generated code: without scopes, and some underscores."""
 
     def __init__(self, files: Mapping[str, Declarations]) -> None:
-        self._structs: dict[str, list[_Struct]] = defaultdict(list)
-        # Slang names these without their scopes. For each name: where, and whether with no_diff.
+        # For each name: where, and whether with no_diff.
         self._globals: dict[str, dict[bool, Location]] = defaultdict(dict)
         for path, declared in files.items():
             for name, no_diff, line in _globals(declared.outline):
                 self._globals[_plain(name)][no_diff] = Location(COPY.sub("", path), line)
-            for scope in declared.scopes:
-                names = frozenset(map(_plain, scope.no_diff))
-                if scope.keyword in ("struct", "class"):
-                    members = {_plain(mine): theirs for mine, theirs in scope.members.items()}
-                    found = _Struct(Location(COPY.sub("", path), scope.line), names, members)
-                    self._structs[_plain("_".join(scope.path))].append(found)
-
-    def _struct(self, name: str, location: Location) -> _Struct | None:
-        def distance(struct: _Struct) -> tuple[bool, int]:
-            return struct.location.path != location.path, abs(struct.location.line - location.line)
-
-        return min(self._structs.get(_plain(name), ()), key=distance, default=None)
-
-    def is_no_diff(self, struct: str, field: str, location: Location) -> bool:
-        found = self._struct(struct, location)
-        return bool(found and _plain(field) in found.no_diff)
 
     def is_no_diff_global(self, name: str) -> bool:
         return True in self._globals.get(_plain(name), ())
@@ -54,10 +71,6 @@ class Fields:
                 f"{found[True]}: the no_diff variable '{name}' cannot be told from the one of that "
                 f"name at {found[False]}. Rename either."
             )
-
-    def derivative_member(self, struct: str, field: str, location: Location) -> str:
-        found = self._struct(struct, location)
-        return found.members.get(_plain(field), field) if found else field
 
 
 def _globals(outline: Outline) -> Iterator[tuple[str, bool, int]]:

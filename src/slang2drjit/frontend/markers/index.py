@@ -116,14 +116,37 @@ class Index:
         """An interface can say it for the implementations that have no attribute of their own."""
         if function.has(*MARKS) or function.name in self.given:
             return function.has("TreatAsDifferentiable")
-        bases, named = self._ancestors(function.scope.bases), self.by_name[function.name]
         return any(
-            function.number == own.number
+            x.name == "TreatAsDifferentiable"
+            for required in self._requirements(function)
+            for x in (*required.attributes, *required.scope.attributes)
+        )
+
+    def with_requirements(self, function: Declared) -> Declared:
+        """With each `no_diff` that an interface has put on it."""
+        count = len(function.parameters)
+        required = [f for f in self._requirements(function) if len(f.parameters) == count]
+        parameters = [
+            p._replace(no_diff=p.no_diff or any(f.parameters[k].no_diff for f in required))
+            for k, p in enumerate(function.parameters)
+        ]
+        modifiers = function.modifiers.union(*(f.modifiers & {"no_diff"} for f in required))
+        more = [x for f in required for x in f.attributes if x.name == "NoDiffThis"]
+        attributes = [*function.attributes, *more]
+        return replace(function, parameters=parameters, modifiers=modifiers, attributes=attributes)
+
+    def _requirements(self, function: Declared) -> list[Declared]:
+        """The methods of interfaces that it implements."""
+        if not function.scope.is_type:
+            return []
+        bases, named = self._ancestors(function.scope.path[-1:]), self.by_name[function.name]
+        siblings = [x for x in named if x.scope is function.scope]
+        return [
+            f
             for f in named
             if f.scope.keyword == "interface" and f.scope.path[-1] in bases
-            if any(x.name == "TreatAsDifferentiable" for x in (*f.attributes, *f.scope.attributes))
-            for own in _closest(f, [x for x in named if x.scope is function.scope])
-        )
+            if any(own.number == function.number for own in _closest(f, siblings))
+        ]
 
     def _ancestors(self, names: Iterable[str]) -> set[str]:
         found, pending = set(), list(names)

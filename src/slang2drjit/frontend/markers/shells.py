@@ -123,7 +123,7 @@ def stub(function: Declared, attributes: Sequence[Attribute], may_lack_rule: boo
     return f"{marks}{declared} {{ s2d_no_rule(); {' '.join(body)} }}"
 
 
-def probe(function: Declared, rule: int) -> tuple[str, str]:
+def probe(function: Declared, rule: int, is_interface: Callable[[str], bool]) -> tuple[str, str]:
     """With the statement that asks for its derivative."""
     before, after, arguments = [], [], []
     for port, p in ((PROBE + port, p) for port, p in _ports(function)):
@@ -134,7 +134,8 @@ def probe(function: Declared, rule: int) -> tuple[str, str]:
             after.append(_left(port, local, p.type, p.no_diff))
     invoked = f"{arguments.pop(0)}." if function.has_this else ""
     invoked += f"{call(function, function.identifier + STUB, arguments)};"
-    if function.result != "void":
+    # Slang crashes on a backward pass that holds the value of an interface.
+    if function.result != "void" and not (rule == BACKWARD_RULE and is_interface(function.result)):
         invoked = f"{function.result} s2d_result = {invoked}"
         no_diff = "no_diff" in function.modifiers
         after.append(_left(PROBE + RESULT, "s2d_result", function.result, no_diff))
@@ -163,10 +164,12 @@ def widening(function: Declared, is_interface: Callable[[str], bool]) -> str:
     return f"if (s2d_rule({WIDENING})) {{ {kept} s2d_rule_end(); }}" * bool(kept)
 
 
-def keeper(function: Declared, rules: Sequence[int]) -> tuple[str, str]:
+def keeper(
+    function: Declared, rules: Sequence[int], is_interface: Callable[[str], bool]
+) -> tuple[str, str]:
     """The probes for these rules and the type that asks for them; and a statement to name it."""
     name = f"{function.identifier}_s2dkeeper{2 * function.number + min(rules)}"
-    probes, requests = zip(*(probe(function, rule) for rule in rules), strict=True)
+    probes, requests = zip(*(probe(function, rule, is_interface) for rule in rules), strict=True)
     generics = f"<{function.generics} >" * bool(function.generics)
     return (
         f"{' '.join(probes)} struct {name}{generics} : IS2DKeeper {function.constraints} "

@@ -26,6 +26,7 @@ class Layer:
 
     def __post_init__(self) -> None:
         self.name, self.is_users, self.has_effects = "layer", False, False
+        self.words = frozenset[int]()
         self.touches: frozenset[Value] = frozenset()
 
     def apply(
