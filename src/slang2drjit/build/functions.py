@@ -73,11 +73,15 @@ def build_constant(source: Source, constant: sig.Constant) -> bytes:
 def build_initial_values(source: Source, struct: sig.Struct) -> bytes:
     """The scalars of the fields that have an initial value, as JSON."""
     names = [field.name for field in struct.fields if field.has_default]
-    subject = sig.Constant(struct.name, (), struct, None, sig.Location(source.path, 1), source.path)
+    declared = next((x for x in source.signature.types if x.type == struct), None)
+    place = declared and declared.location
+    home = declared.module_path if declared else source.path
+    subject = sig.Constant(struct.name, (), struct, None, place or sig.Location(home, 1), home)
     call = caller.write_entry(subject, [f"{struct.name}.{METHOD}();"], for_shader=False)
-    initial = tuple(re.sub("<.*>", "", struct.name).split(".")), " ".join(caller.kept(names))
+    path = tuple(re.sub("<.*>", "", struct.name).split("."))
+    initial = place.path if place else "", path, " ".join(caller.kept(names))
     with refusing_by_name(subject):
-        code, fields = source.slang(struct.name, "kernel", {source.path: call}, True, initial)
+        code, fields = source.slang(struct.name, "kernel", {home: call}, True, initial)
         reader = Reader(code.decode(errors="surrogateescape"), source.files.keys(), fields, False)
         return _kept_scalars(reader, len(names))
 

@@ -16,6 +16,7 @@ from ..model.signature import Function, from_json, to_json
 from ..targets.cpu.host_source import PRELUDE
 from ..targets.cuda.analysis import Analysis
 from ..targets.cuda.derived import MAY_BE_MISWRITTEN, with_derivatives
+from ..targets.cuda.tables import with_static_tables
 from ..targets.cuda.unit import write_unit
 from ..targets.cuda.wrapper import NEEDS_SHADER, SHADER, write_wrapper
 from .store.base import Source
@@ -45,15 +46,12 @@ def build_slang_cuda(source: Source, kernel: int, derivative: bool) -> bytes:
 def build_generated(source: Source, kernel: int, mode: abi.Mode, scalars: bool) -> bytes:
     function = source.signature.functions[kernel]
     code, fields = pickle.loads(source.fetch("slang_cuda", kernel, mode != "primal"))
-    if fields is None and not (source.unit.nan_check or MAY_BE_MISWRITTEN.search(code)):
-        return code
-    fields = fields or Fields({})
+    text, nan_check = code.decode(errors="surrogateescape"), source.unit.nan_check
     with deep_recursion(function, mode):
-        text = code.decode(errors="surrogateescape")
-        text = with_derivatives(
-            text, source.files.keys(), fields, function, mode, scalars, source.unit.nan_check
-        )
-    return text.encode(errors="surrogateescape")
+        if fields is not None or nan_check or MAY_BE_MISWRITTEN.search(code):
+            files, fields = source.files.keys(), fields or Fields({})
+            text = with_derivatives(text, files, fields, function, mode, scalars, nan_check)
+        return with_static_tables(text).encode(errors="surrogateescape")
 
 
 def build_prelude(source: Source) -> bytes:

@@ -15,7 +15,7 @@ from ..model import signature as sig
 from ..model.errors import CompileError, Error
 from ..model.leaves import inputs, leaves, outputs, with_this
 from ..runtime.functions.function import SlangFunction, instantiate, with_gradients, with_structs
-from ..runtime.functions.members import Lazy, Members
+from ..runtime.functions.members import Ambiguous, Lazy, Members
 from ..runtime.kernels.geometry import MAX_BLOCK_THREADS
 from ..runtime.kernels.passes import Pass
 from ..runtime.values.structs import StructValue
@@ -58,14 +58,20 @@ class Contents(Store):
         for name in instances:
             functions += self._instance(name, members)
         functions += list(self._methods_of_generics(functions))
-        jobs: list[Job] = [(name, x.get) for name, x in members.items() if isinstance(x, Lazy)]
+        jobs: list[Job] = [
+            (name, x.get)
+            for name, x in members.items()
+            if isinstance(x, Lazy) and not isinstance(x, Ambiguous)
+        ]
         for name, cls in self._members.classes.items():
             if issubclass(cls, StructValue) and any(f.has_default for f in cls._slang_type.fields):
                 jobs.append((name, partial(self.attempt, "", cls._initial_values)))
         for function in dict.fromkeys(functions):
             # One with a parameter of an interface type is built only for the structs named.
             if not any(isinstance(p.type, sig.Opaque) for p in function.parameters):
-                jobs.append((_title(function), partial(self._function, function)))
+                job = partial(self._function, function)
+                quiet = partial(self.attempt, "", job)
+                jobs.append((_title(function), quiet if _is_rule(function) else job))
         for index, kernel in enumerate(self.signature.functions):
             for target in self._targets if kernel.kind == "kernel" else ():
                 jobs.append(
@@ -213,6 +219,12 @@ class Contents(Store):
             self._members.struct_class(type_)
             for field in type_.fields:
                 self._declare_structs(field.type)
+
+
+def _is_rule(function: sig.Function) -> bool:
+    """A custom derivative. Python cannot call one, so nothing is lost by leaving it out."""
+    variables = *inputs(function), *outputs(function)
+    return any(re.search(r"\bDifferential(Ptr)?Pair<", x.type.name) for x in variables)
 
 
 def _types_of(function: sig.Function) -> tuple[str, ...]:

@@ -5,12 +5,24 @@ overwrite them. So the declarations are copied into a static method, as local va
 """
 
 from .declarations import Declarations
+from .sources import Snapshot
 
 METHOD = "s2d_initial_values"
 
 
-def with_initial_values(text: str, struct: tuple[str, ...], statements: str) -> str:
-    """If `text` declares the struct, it gets a METHOD that ends with `statements`."""
+def with_initial_values(
+    files: Snapshot, path: str, struct: tuple[str, ...], statements: str
+) -> Snapshot:
+    """The struct gets a METHOD that ends with `statements`. `path` is its file, if known."""
+    return {
+        p: _with_method(text, struct, statements)
+        if text and (path == p or path not in files)
+        else text
+        for p, text in files.items()
+    }
+
+
+def _with_method(text: str, struct: tuple[str, ...], statements: str) -> str:
     if struct[-1] not in text:
         return text
     declared = Declarations(text)

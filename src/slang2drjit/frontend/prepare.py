@@ -33,6 +33,8 @@ class Declaration(NamedTuple):
 
 @functools.lru_cache(maxsize=64)  # each build shows Slang the same files again
 def prepare(text: str) -> str:
+    if "IDiffTensorWrapper" in text:
+        text = apply_edits(text, _views_of_any_wrapper(tokenize(text)))
     if "EntryPoint" not in text and sum(map(text.count, _KERNEL)) < 2:
         return text
     tokens = tokenize(text)
@@ -45,6 +47,21 @@ def prepare(text: str) -> str:
         else:  # code for PyTorch is never run, and not all of it passes the pinned compiler
             edits.append((tokens[found.body].start, tokens[found.end].end, ";"))
     return apply_edits(text, [*edits, *_tell_overloads_apart(tokens, hidden)])
+
+
+def _views_of_any_wrapper(tokens: list[Token]) -> Iterator[Edit]:
+    """Our `DiffTensorView` has a wrapper of its own, so a generic one needs Slang's."""
+    words = [token.text for token in tokens]
+    generic = {
+        words[k - 2]
+        for k, word in enumerate(words)
+        if k > 2 and (words[k - 1], word) == (":", "IDiffTensorWrapper")
+        if words[k - 3] in ("<", ",", "where", "typename")
+    }
+    for k in (k for k, word in enumerate(words) if word == "DiffTensorView"):
+        after = words[k + 1 : k + 6]
+        if after[::2] == ["<", ",", ">"] and after[3] in generic:
+            yield tokens[k].start, tokens[k].end, "S2DAnyDiffTensorView"
 
 
 def without_macros(code: str, unit: Unit, files: Snapshot) -> str:

@@ -108,6 +108,7 @@ class Struct:
     fields: tuple[Variable, ...]
     differentiable: bool = False
     rearranged: bool = False  # never set, but format 1 of bundles and pickles has it
+    namesake: int = 0  # how many structs of this name other modules declared before it
 
 
 @record
@@ -196,6 +197,7 @@ class Variable:
     no_diff: bool = False
     direction: Literal["in", "out", "inout"] = "in"
     has_default: bool = False
+    for_interface: bool = False  # a field of an interface type, with the struct that it is given
 
     @property
     def differentiable(self) -> bool:
@@ -259,6 +261,8 @@ class TypeDeclaration:
     name: str
     scope: tuple[str, ...]
     type: Struct | Enum
+    location: Location | None = None  # None in the first release's bundles
+    module_path: str = ""
 
 
 @record

@@ -234,7 +234,7 @@ def test_the_backend(ad, backend, module):
         (lambda m, t: m.same(t.Float64(1)), r"same\(\): 'x' is float, but got .*Float64"),
         (lambda m, t: m.preset(t.Float(1), "1"), "but got str"),
         (lambda m, t: m.same(t.Array3f(1)), "but got .*Array3f"),
-        (lambda m, t: m.same(t.TensorXf([1, 2])), r"tensor of shape \(2,\)"),
+        (lambda m, t: m.noise.fbm(t.TensorXf([1, 2, 3])), r"tensor of shape \(3,\)"),
         (lambda m, t: m.same(), "is missing 'x'"),
         (lambda m, t: m.same(1, 2), "takes 1 arguments"),
         (lambda m, t: m.same(1, x=2), "two values"),

@@ -8,6 +8,7 @@ import pickle
 import sys
 import time
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from ...frontend.sources import Snapshot, Unit, digest
 from ...model import toolkits
 from ...model.errors import CompileError
 from ...model.platforms import installed_version
-from ...model.signature import ModuleSignature
+from ...model.signature import Constant, Function, ModuleSignature
 from ...model.strict import refuse_if_strict
 from ...model.version import __version__
 from . import cache
@@ -100,12 +101,23 @@ class SourceStore(Source):
         data = self._fetched.get(key) or cache.read(key)
         if data is None:
             build, start = _builder(product), time.perf_counter()
-            with _without_collection():
+            with _without_collection(), self._placed(arguments):
                 data = build(self, *arguments)
             self._say(f"built {product} in {time.perf_counter() - start:.2f} s")
             cache.write(key, data)
         self._fetched[key] = data
         return data
+
+    def _placed(self, arguments: tuple[object, ...]) -> AbstractContextManager[None]:
+        """A product's first argument says what it is of."""
+        from ..failures import placed
+
+        subject = arguments[0] if arguments else None
+        if isinstance(number := getattr(subject, "kernel", subject), int):
+            subject = self.signature.functions[number]
+        if not isinstance(subject, Function | Constant):
+            return nullcontext()
+        return placed(subject.location, subject.name, self.files.keys())
 
     def _say(self, message: str) -> None:
         if self._verbose:

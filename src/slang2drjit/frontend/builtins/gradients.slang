@@ -37,6 +37,16 @@ public extension AtomicAdd : IAtomicAddOnly {}
 public typealias S2DDiffTensorView<
     T : __BuiltinFloatingPointType = float, A : IAtomicAddOnly = AtomicAdd>
     = DiffTensorView<T, S2DGradient<T>>;
+// Where the wrapper is a generic parameter, prepare.py writes this.
+public typealias S2DAnyDiffTensorView<T : __BuiltinFloatingPointType, W : IDiffTensorWrapper>
+    = DiffTensorView<T, W>;
+
+// Slang's own has no body for CUDA.
+[OverloadRank(1)] [Differentiable]
+public vector<T, 4> dst<T : __BuiltinFloatingPointType>(vector<T, 4> a, vector<T, 4> b)
+{
+    return vector<T, 4>(T(1), a.y * b.y, a.z, b.w);
+}
 
 // What generated wrappers take their arguments from.
 public struct S2DBox<T> { public T value; }  // an intrinsic cannot return a bare array

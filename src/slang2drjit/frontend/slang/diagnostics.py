@@ -5,8 +5,9 @@ import re
 from ..expansion import COPY
 from ..prepare import OVERLOAD_MARK
 from ..sources import Snapshot, Unit, reveal_places
+from ..tokens import line_of, tokenize
 
-_MAX_LINES = 120
+_MAX_LINES = 40
 _OUR_NAMES = re.compile(r", ?S2DGradient<\w+>|\bS2D(?=[A-Z])|" + OVERLOAD_MARK + r"\d+\w*")
 _OUR_SUFFIXES = re.compile(r"_s2d(?:(?:call|probe|keeper|asm|link)\d+|rule|[fbm]*)")
 _QUOTE = re.compile(
@@ -20,6 +21,13 @@ _IN_OUR_MACRO = re.compile(
     r"^command line: (error.*)\n.*\n1 \| DiffTensorView\n *\| \^+ (.*)", re.M
 )
 _NOT_OF_REALS = re.compile(r"\bDiffTensorView\s*<(?!\s*(?:half|float|double)\s*[,>])")
+_INTERNAL = re.compile(r"\binternal error\b|error\[E9999\d\]")
+_OTHER_STAGE = re.compile(
+    r"^(?P<path>\S.*?):(?P<line>\d+):\d+: error\[E36100\].*\n(?:.*\|.*\n)*?"
+    r".*?'(?P<name>[^']+)' requires capability '\{(?P<stage>fragment)?.*'s2d_\w+'.*",
+    re.M,
+)
+_ONLY_IN_PIXELS = re.compile(r"\b(?:(?:fwidth|dd[xy])(?:_coarse|_fine)?|clip)(?=\s*\()|\bdiscard\b")
 _ADVERTS = ("For assistance, file an issue", "---'", "--'", "----'")
 
 
@@ -27,12 +35,51 @@ def tidy(output: str, unit: Unit) -> str:
     """Each message as `file:line:column: error...`, errors before warnings."""
     text = _HEADING.sub(r"\2: \1", _OUR_NAMES.sub("", reveal_places(output)))
     messages = re.split(r"\n(?=\S.*\b(?:error|warning)\[\w+\]: )", text)
+    messages = list(map(_without_dump, dict.fromkeys(messages)))
     messages.sort(key=lambda message: "warning[" in message.partition("\n")[0])
     lines = [line for line in "\n".join(messages).splitlines() if not line.startswith(_ADVERTS)]
     if len(lines) > _MAX_LINES:
         lines[_MAX_LINES:] = [f"... and {len(lines) - _MAX_LINES} more lines."]
     tidied = "\n".join(line[:400] for line in lines if line)
     return f"{unit.path}: {tidied}" if tidied.startswith(("error", "fatal", "internal")) else tidied
+
+
+def _without_dump(message: str) -> str:
+    """An internal error may go on with pages of Slang's own IR."""
+    if not _INTERNAL.search(message.partition("\n")[0]):
+        return message
+    kept = "\n".join(line[:200] for line in message.splitlines()[:4])
+    return f"{kept}\nThis is a fault in Slang; writing the code another way usually avoids it."
+
+
+def explain_stages(messages: str, files: Snapshot) -> str:
+    """Slang compares the capabilities of the user's function with those of our entry point."""
+    if not (found := _OTHER_STAGE.search(messages)):
+        return messages
+    path, line = found["path"], int(found["line"])
+    uses = [
+        (other, line_of(text, token.start), token.text)
+        for other, text in files.items()
+        if text and found["stage"]
+        for token in tokenize(text)
+        if token.kind == "name" and _ONLY_IN_PIXELS.match(text, token.start)
+    ]
+    if not uses:
+        return (
+            f"{path}:{line}: error: '{found['name']}' uses something that Slang has only for "
+            "graphics pipelines, and not for CUDA. Work that value out, or pass it as an argument."
+        )
+    # Slang does not say which use it reached. The first in or after the function is the likeliest.
+    path, line, word = min(uses, key=lambda use: (use[0] != path, use[1] < line))
+    advice = (
+        "Return early instead."
+        if word in ("clip", "discard")
+        else "Pass the pixel's footprint as an argument, or get the slope from fwd_diff."
+    )
+    return (
+        f"{path}:{line}: error: '{found['name']}' cannot run, since '{word}' exists only in "
+        f"fragment shaders. {advice}"
+    )
 
 
 def as_written(messages: str, files: Snapshot) -> str:

@@ -1,12 +1,13 @@
 """Find the Slang compiler's library."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
 from ...model.errors import CompileError
 from ...model.platforms import find_library, package_folder
-from ...model.version import SLANGPY
+from ...model.version import OLDEST_SLANG, SLANGPY
 
 
 def find_slang() -> Path:
@@ -25,6 +26,17 @@ def find_slang() -> Path:
         f"The Slang compiler is missing. Install it with: pip install {SLANGPY}, "
         "or set SLANGC_PATH to a slangc."
     )
+
+
+def check_version(library: str, tag: str) -> None:
+    """We read the code that Slang writes for derivatives, and older releases write it otherwise."""
+    found = re.match(r"v?(20\d\d)\.(\d+)", tag)  # a build from source may have no number
+    if found and (int(found[1]), int(found[2])) < OLDEST_SLANG:
+        raise CompileError(
+            f"{library} is Slang {tag}, with which derivatives can be wrong. Use "
+            f"{'.'.join(map(str, OLDEST_SLANG))} or later: unset SLANGC_PATH if it is set, and "
+            f"run: pip install {SLANGPY}"
+        )
 
 
 def _beside(path: Path) -> Path | None:

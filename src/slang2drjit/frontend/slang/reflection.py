@@ -4,6 +4,7 @@ import ctypes
 import functools
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Literal
@@ -58,6 +59,7 @@ class Reflection:
         )
         self._booleans = Booleans(files)
         self._known: dict[int, sig.Type] = {}
+        self._namesakes: dict[int, int] = {}  # by handle
         self._pointed_to: set[int] = set()
         self._extents: dict[int, tuple[int, int]] = {}  # by id: a type's depth and fields
         self._depth = 0
@@ -76,11 +78,17 @@ class Reflection:
         release(main)
         count = method(self._session, _MODULE_COUNT, "size")
         loaded = [method(self._session, _MODULE_AT, "pointer", i) for i in range(count)]
+        modules = []
         for module in dict.fromkeys((main, *loaded)):
             path = reveal(decode(method(module, _MODULE_PATH, "text")))
-            self._path = next(iter(self._files)) if module == main else os.path.abspath(path)
-            if self._files.get(self._path) is not None:
-                self._walk(method(module, _MODULE_DECL, "pointer"), (), in_struct=False)
+            path = next(iter(self._files)) if module == main else os.path.abspath(path)
+            if self._files.get(path) is not None:
+                modules.append((path, method(module, _MODULE_DECL, "pointer")))
+        counts = Counter[tuple[str, ...]]()
+        for _, decl in modules if len(modules) > 1 else ():
+            self._number_namesakes(decl, (), counts)
+        for self._path, decl in modules:
+            self._walk(decl, (), in_struct=False)
         self._walk_extensions()
         return sig.ModuleSignature(
             tuple(self._functions),
@@ -93,6 +101,22 @@ class Reflection:
     def _children(self, decl: int) -> Iterator[int]:
         for i in range(self._slang.integer("spReflectionDecl_getChildrenCount", decl)):
             yield self._slang.pointer("spReflectionDecl_getChild", decl, i)
+
+    def _number_namesakes(
+        self, parent: int, scope: tuple[str, ...], counts: Counter[tuple[str, ...]]
+    ) -> None:
+        """Before any type is read, since a module may use a struct of one that is walked later."""
+        for decl in self._children(parent):
+            kind = self._slang.integer("spReflectionDecl_getKind", decl)
+            name = self._slang.text("spReflectionDecl_getName", decl)
+            if kind == DECL_STRUCT:
+                handle = self._slang.pointer("spReflection_getTypeFromDecl", decl)
+                self._namesakes[handle] = counts[(*scope, name)]
+                counts[(*scope, name)] += 1
+            if kind in (DECL_STRUCT, _DECL_NAMESPACE):
+                self._number_namesakes(decl, (*scope, name), counts)
+            elif kind == _DECL_OTHER and not scope and self._is_included_file(decl, name):
+                self._number_namesakes(decl, scope, counts)
 
     def _walk(self, parent: int, scope: tuple[str, ...], in_struct: bool) -> None:
         slang = self._slang
@@ -210,7 +234,9 @@ class Reflection:
     def _declare_type(self, decl: int, name: str, scope: tuple[str, ...]) -> None:
         type_ = self._type(self._slang.pointer("spReflection_getTypeFromDecl", decl))
         if isinstance(type_, sig.Struct | sig.Enum):
-            self._types.append(sig.TypeDeclaration(name, scope, type_))
+            self._types.append(
+                sig.TypeDeclaration(name, scope, type_, self._location(decl), self._path)
+            )
 
     def _declare_generic_struct(self, decl: int, name: str, scope: tuple[str, ...]) -> None:
         """Field names only: asking for the length of an array of generic size aborts Slang."""
@@ -221,7 +247,9 @@ class Reflection:
             for field in self._fields(self._slang.pointer("spReflection_getTypeFromDecl", decl))
         )
         struct = sig.Struct(".".join((*scope, name)), fields)
-        self._types.append(sig.TypeDeclaration(name, scope, struct))
+        self._types.append(
+            sig.TypeDeclaration(name, scope, struct, self._location(decl), self._path)
+        )
 
     def _constant(self, decl: int, name: str, scope: tuple[str, ...]) -> sig.Constant:
         variable = self._slang.pointer("spReflectionDecl_castToVariable", decl)
@@ -351,7 +379,9 @@ class Reflection:
             scalar = _SCALARS.get(slang.integer("spReflectionType_GetScalarType", handle))
             return sig.Scalar(scalar) if scalar else sig.Opaque(name)
         if kind == _STRUCT:
-            return self._struct(handle, name)
+            found = self._struct(handle, name)
+            number = self._namesakes.get(handle, 0)
+            return replace(found, namesake=number) if isinstance(found, sig.Struct) else found
         if kind not in (_ARRAY, _VECTOR, _MATRIX, _ENUM):
             return sig.Opaque(name)
         element = self._type(slang.pointer("spReflectionType_GetElementType", handle))

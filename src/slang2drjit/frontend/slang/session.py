@@ -27,6 +27,7 @@ from ..sources import Snapshot, Unit, cuda_headers, disguise
 from . import diagnostics, libraries, shaders
 from .binding import Binding, decode, encode, method, take_blob
 from .files import FileSystem, Writer
+from .install import check_version
 from .instances import Instances
 from .reflection import Reflection
 
@@ -59,6 +60,7 @@ _FLAGS = (
 class Session:
     def __init__(self, library: str, session: int) -> None:
         self._slang = Binding(library)
+        check_version(library, self._slang.text("spGetBuildTagString"))
         self._install = os.path.dirname(library)
         self._session = session
         self._builtins: set[str] = set()
@@ -139,18 +141,18 @@ class Session:
         files: Snapshot,
         appended: Mapping[str, str],
         derivative: bool,
-        initial: tuple[tuple[str, ...], str] | None = None,
+        initial: tuple[str, tuple[str, ...], str] | None = None,
     ) -> tuple[bytes, Fields | None]:
         """CUDA for the text `appended` to some of the files. With fields, it has markers in it.
 
-        `initial` has a struct and statements for `with_initial_values`.
+        `initial` has the arguments of `with_initial_values`.
         """
         if derivative or _mentions(unit, files, HAS_OPERATOR):
             shown, fields = self._marked(unit, *files.items())
         else:
             shown, fields = self._plain(unit, files), None
         if initial:
-            shown = {p: text and with_initial_values(text, *initial) for p, text in shown.items()}
+            shown = with_initial_values(shown, *initial)
         has_rules = fields and any("s2d_has_rules" in text for text in filter(None, shown.values()))
         appended = {
             p: t.replace(RULES_HERE, ALL_RULES * bool(has_rules)) for p, t in appended.items()
@@ -228,6 +230,7 @@ class Session:
                 raise file_system.error
             if failed:
                 messages = diagnostics.place_views(self._diagnostics(request, unit), files)
+                messages = diagnostics.explain_stages(messages, files)
                 raise CompileError(diagnostics.as_written(messages, files))
             yield request
         finally:

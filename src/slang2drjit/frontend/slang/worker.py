@@ -54,11 +54,12 @@ def _serve(library: str, handle: int, descriptor: int) -> None:
     from slang2drjit.frontend.slang.session import Session
     from slang2drjit.model.errors import Error
 
-    session = Session(library, handle)
+    session = None
     with open(descriptor, "wb") as replies, open(0, "rb") as requests:
         while True:
             name, arguments = pickle.load(requests)
             try:
+                session = session or Session(library, handle)
                 reply = pickle.dumps(getattr(session, name)(*arguments))
             except Error as error:
                 reply = pickle.dumps(error)

@@ -14,7 +14,15 @@ from ...model.leaves import TYPE_NAMES, FunctionLeaf, parts
 from ..devices.select import device_getter
 from ..values.dtypes import array_type_of, array_types, backend_of, type_name
 from ..values.resources import SAMPLER_FIELDS, sampler_fields
-from ..values.structs import StructValue, accepted_names, drjit_type, enum_value
+from ..values.structs import (
+    StructValue,
+    accepted_names,
+    drjit_type,
+    enum_value,
+    fields_of,
+    matrix_of,
+)
+from . import tensors
 from .views import view_maker
 
 Splitter = Callable[[Any, list[Any]], None]  # appends the leaves of a value
@@ -48,8 +56,8 @@ def splitter(title: str, path: str, type_: sig.Type) -> Splitter:
             if isinstance(value, StructValue):
                 if value._slang_type.name not in accepted:
                     raise refuse(value._slang_type.name)
-                value = {name: getattr(value, name) for name in names}
-            elif not isinstance(value, Mapping):
+                value = fields_of(value, names)
+            elif not isinstance(value := fields_of(value, names), Mapping):
                 raise refuse(describe(value))
             elif unknown := [key for key in value if key not in names]:
                 raise refuse(f"a field '{unknown[0]}'. {suggest(unknown[0], names)}".rstrip("."))
@@ -69,10 +77,18 @@ def splitter(title: str, path: str, type_: sig.Type) -> Splitter:
 
     def split_sequence(value: Any, found: list[Any]) -> None:
         if _is_scalar(value.__class__):
-            if not is_vector or dr.is_tensor_v(value):
+            if dr.is_tensor_v(value) and not isinstance(type_, sig.Array):
+                shape = (count,) if isinstance(type_, sig.Vector) else (count, type_.columns)
+                if value.shape[-len(shape) :] != shape:
+                    ending = ", ".join(map(str, shape))
+                    raise refuse(f"a tensor of shape {value.shape}, and not (..., {ending})")
+                found += tensors.components(value, shape)
+            elif is_vector:
+                found += [value] * count  # as in Slang
+            else:
                 raise refuse(describe(value))
-            found += [value] * count  # as in Slang
             return
+        value = value if is_vector else matrix_of(value)
         if (
             isinstance(value, str | Mapping)
             or not hasattr(value, "__len__")
@@ -127,11 +143,6 @@ def converter(
         return wanted(int(number))
 
     def from_tensor(tensor: Any) -> Any:
-        if len(tensor.array) != 1:
-            raise ArgumentError(
-                f"{subject} is {name}, but got a tensor of shape {tensor.shape}. "
-                "Pass its .array to make each element a lane."
-            )
         return wanted(tensor.array)
 
     if dr.is_jit_v(type(value)) and _is_scalar(value.__class__):

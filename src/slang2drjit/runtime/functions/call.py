@@ -19,7 +19,7 @@ from ...model.errors import (
     warn,
 )
 from ...model.leaves import TYPE_NAMES, inputs, leaves, outputs
-from . import arguments, checks, runtime
+from . import arguments, checks, runtime, tensors
 from .derivative import attach
 from .library import Library
 from .runtime import Trace
@@ -35,6 +35,8 @@ class Binding(NamedTuple):
     conversions: list[tuple[int, Callable[[Any], Any]]]
     joiners: list[arguments.Joiner]
     exact: int  # how many inputs have the very type that is declared; it ranks overloads
+    tensor_inputs: list[int]  # the inputs that are tensors, and are not for views
+    shape: tensors.Shape | None = None  # of those, in one call
 
 
 class Overload:
@@ -66,6 +68,9 @@ class Overload:
         key = (like, *map(type, found))
         if not (binding := self._bindings.get(key)):
             binding = self._bindings[key] = self._binding(found, like)
+        if binding.tensor_inputs:
+            given = ((self._leaves[i].parameter, found[i]) for i in binding.tensor_inputs)
+            binding = binding._replace(shape=tensors.common_shape(self.title, given))
         for i, convert in binding.conversions:
             found[i] = convert(found[i])
         return found, binding
@@ -88,13 +93,21 @@ class Overload:
         exact = sum(natural.get(type(x), leaf.type.name) == leaf.type.name for leaf, x in pairs)
         classes = self._library.struct_class
         joiners = [arguments.joiner(v.type, family, classes) for v in outputs(self.function)]
-        return Binding(family, [(i, c) for i, c in enumerate(converters) if c], joiners, exact)
+        conversions = [(i, c) for i, c in enumerate(converters) if c]
+        shaped = [
+            i for i, (leaf, x) in enumerate(pairs) if leaf.kind != "view" and dr.is_tensor_v(x)
+        ]
+        return Binding(family, conversions, joiners, exact, shaped)
 
     def call(self, values: list[Any], binding: Binding) -> list[Any]:
         """The result, then each `out` and `inout` parameter."""
         is_custom = self._has_views or dr.grad_enabled(values)
         found = iter(self._flat_call(values, binding.family, is_custom))
-        return [join(found) for join in binding.joiners]
+        results = [join(found) for join in binding.joiners]
+        if binding.shape is None:
+            return results
+        pairs = zip(outputs(self.function), results, strict=True)
+        return [tensors.as_tensor(v.type, x, binding.shape) for v, x in pairs]
 
     def call_with_leaves(self, values: list[Any], like: type, detached: bool) -> list[Any]:
         """From leaves to leaves, for callers that are traced often. It may change `values`.

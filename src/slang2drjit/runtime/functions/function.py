@@ -16,7 +16,7 @@ from ...model import signature as sig
 from ...model.errors import ArgumentError, UnsupportedCapability, suggest
 from ...model.leaves import KINDS, inputs, leaves, outputs, with_this
 from ..introspection import docstring, python_signature
-from ..values.structs import StructValue
+from ..values.structs import StructValue, as_given
 from .library import Library
 
 if TYPE_CHECKING:
@@ -59,6 +59,20 @@ class SlangFunction:
             arguments = self._library, self._path, self._declared, self._generic
             self._derived[wrt] = SlangFunction(*arguments, gradients)
         return self._derived[wrt]
+
+    def only(self, parameters: str) -> SlangFunction:
+        """The overload whose parameters have these types, such as `(float, out int)`."""
+        wanted = parameters.replace(" ", "")
+        found = [f for f in self._declared if _types(f).replace(" ", "") == wanted]
+        if not found:
+            raise ArgumentError(
+                f"{self.__name__}() has no overload {parameters}. Use:{self._list(self._declared)}"
+            )
+        return SlangFunction(self._library, self._path, found, False)
+
+    def _list(self, functions: Sequence[sig.Function]) -> str:
+        name = ".".join(self._path)
+        return "".join(f'\n  module["{name}{_types(f)}"] for {f.location}' for f in functions)
 
     @property
     def __signature__(self) -> inspect.Signature:
@@ -106,12 +120,17 @@ class SlangFunction:
         if not fitting:
             reasons = "".join(f"\n  {f}: {e}" for f, e in zip(self._declared, errors, strict=True))
             raise errors[0] if len(errors) == 1 else ArgumentError(f"No overload fits:{reasons}")
-        # As in Slang, a scalar becomes a vector only if nothing else fits.
-        ranks = [(-len(values), binding.exact) for _, values, binding in fitting]
+        # As in Slang, a scalar becomes a vector only if nothing else fits, and `f(x)` does not
+        # mean an overload with a further `out` parameter.
+        ranks = [
+            (-len(values), binding.exact, len(inputs(x.function)) - len(x.function.parameters))
+            for x, values, binding in fitting
+        ]
         if ranks.count(max(ranks)) > 1:
-            listed = "".join(f"\n  {overload.function}" for overload, _, _ in fitting)
+            places = {overload.function.location for overload, _, _ in fitting}
+            listed = self._list([f for f in self._declared if f.location in places])
             raise ArgumentError(
-                f"More than one overload fits; pass Dr.Jit arrays to choose:{listed}"
+                f"More than one overload fits; pass Dr.Jit arrays to choose, or use:{listed}"
             )
         return fitting[ranks.index(max(ranks))]
 
@@ -131,16 +150,17 @@ class SlangFunction:
     def _overload(
         self, number: int, function: sig.Function, positional: Sequence[Any], named: dict[str, Any]
     ) -> Overload:
-        """A parameter of an interface type takes the type of the struct that is passed to it."""
+        """A parameter or field of an interface type takes that of the struct that it is given."""
         from .call import Overload
 
         given = dict(zip((p.name for p in inputs(function)), positional, strict=False)) | named
         concrete = {
-            p.name: given[p.name]._slang_type
+            p.name: found
             for p in function.parameters
-            if isinstance(p.type, sig.Opaque) and isinstance(given.get(p.name), StructValue)
+            if isinstance(found := as_given(p.type, given.get(p.name)), sig.Struct)
+            if found is not p.type
         }
-        key = (number, *((name, type_.name) for name, type_ in concrete.items()))
+        key = (number, *concrete.items())
         if key not in self._overloads:
             if concrete:
                 function = with_structs(function, concrete, self._library)
@@ -229,6 +249,11 @@ def instantiate(
         raise ArgumentError(f"{name!r} is not a Slang name, such as 'blend<float, 3>'.")
     spelling = re.sub(r" *([<>,.]) *", r"\1", name.strip().replace("::", "."))
     return sig.from_json(library.store.fetch("instance", spelling, types))
+
+
+def _types(function: sig.Function) -> str:
+    own = (p for p in function.parameters if p.name != "this")
+    return f"({', '.join(f'{p.direction} {p.type.name}'.removeprefix('in ') for p in own)})"
 
 
 def _slang_name(function: str, value: Any) -> str:

@@ -15,17 +15,21 @@ from ..values.structs import python_class
 class Library:
     def __init__(self, store: Store, options: CallOptions) -> None:
         self.store, self.options = store, options
-        self.classes: dict[str, type] = {}  # by Slang name
+        self.classes: dict[str, type] = {}  # by Slang name, with a mark for each namesake
 
     def declare(self, declaration: sig.TypeDeclaration) -> type:
         initial = functools.partial(self._initial_values, declaration.type)
         cls = python_class(declaration, self.options.backend, self.struct_class, initial)
-        return self.classes.setdefault(declaration.type.name, cls)
+        known = self.classes.setdefault(_key(declaration.type), cls)
+        return known if isinstance(declaration.type, sig.Struct) else cls
 
     def struct_class(self, type_: sig.Struct) -> type:
-        if type_.name not in self.classes:
+        if _key(type_) not in self.classes:
             self.declare(sig.TypeDeclaration(type_.name, (), type_))
-        return self.classes[type_.name]
+        return self.classes[_key(type_)]
+
+    def share_class(self, type_: sig.Struct, original: Any) -> None:
+        self.classes[_key(type_)] = self.struct_class(original)
 
     def evaluate(self, product: str, subject: object, types: Sequence[sig.Type]) -> list[Any]:
         """Plain Python values, from a product that lists their scalars."""
@@ -43,3 +47,7 @@ class Library:
         if isinstance(type_, sig.Vector | sig.Matrix | sig.Array):
             return tuple(self._plain(part, scalars) for _, part in parts(type_))
         return next(scalars)
+
+
+def _key(type_: sig.Struct | sig.Enum) -> str:
+    return type_.name + "'" * getattr(type_, "namesake", 0)

@@ -2,8 +2,10 @@
 
 import copy
 import functools
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from ...build.options import CallOptions
@@ -14,8 +16,7 @@ from ...model.leaves import leaves, with_this
 from ..introspection import describe_class
 from .function import SlangFunction, instantiate
 from .library import Library
-
-Path = tuple[str, ...]
+from .namesakes import Declaration, Namesakes, Path, shape
 
 
 class Lazy:
@@ -28,33 +29,61 @@ class Lazy:
         return self.get()
 
 
+class Ambiguous(Lazy):
+    """A name that several imported modules declare."""
+
+
 class Members(Library):
     def __init__(self, store: Store, options: CallOptions) -> None:
         super().__init__(store, options)
         self._instances: dict[str, Any] = {}
+        self._functions: dict[Path, SlangFunction] = {}
 
     def __iter__(self) -> Iterator[tuple[Path, str, Any]]:
         """Scope, name and value. Each comes after the struct that it is part of."""
-        signature, structs = self.store.signature, {}
+        signature, structs = self.store.signature, dict[Path, sig.Type]()
+        namesakes = Namesakes(signature, self.store.path)
         for declaration in signature.types:
-            structs[(*declaration.scope, declaration.name)] = declaration.type
-            yield declaration.scope, declaration.name, self.declare(declaration)
+            scope = namesakes.scope(declaration)
+            cls = self.declare(replace(declaration, scope=scope))
+            if (*scope, declaration.name) not in structs:  # or two modules include its file
+                structs[(*scope, declaration.name)] = declaration.type
+                yield scope, declaration.name, cls
+            elif isinstance(declaration.type, sig.Struct):
+                self.share_class(declaration.type, structs[(*scope, declaration.name)])
         overloads: dict[Path, list[sig.Function]] = defaultdict(
             list, {p: [] for p in signature.generics}
         )
         for function in signature.functions:
             if function.kind in ("function", "method", "mutating"):
-                if isinstance(owner := structs.get(function.scope), sig.Struct):
+                scope = namesakes.scope(function)
+                if isinstance(owner := structs.get(scope), sig.Struct):
                     function = with_this(function, owner)
-                same = overloads[(*function.scope, function.name)]
-                if _shape(function) not in map(_shape, same):  # or it had a prototype
+                same = overloads[(*scope, function.name)]
+                if shape(function) not in map(shape, same):  # or it had a prototype
                     same.append(function)
         generics = set(signature.generics)
         for path, declared in overloads.items():
-            yield path[:-1], path[-1], SlangFunction(self, path, declared, path in generics)
+            if path[:-1] not in namesakes.ambiguous:
+                self._functions[path] = SlangFunction(self, path, declared, path in generics)
+                yield path[:-1], path[-1], self._functions[path]
         for constant in signature.constants:
             lazy = _Copied if _holds_struct(constant.type) else Lazy
-            yield constant.scope, constant.name, lazy(functools.partial(self._value, constant))
+            value = lazy(functools.partial(self._value, constant))
+            yield namesakes.scope(constant), constant.name, value
+        for path, found in namesakes.ambiguous.items():
+            yield path[:-1], path[-1], Ambiguous(functools.partial(self._agreed, path, found))
+
+    def _agreed(self, path: Path, found: list[tuple[Declaration, Path]]) -> Any:
+        """Many files have a `PI`, and it does not matter whose is taken."""
+        constants = [x for x, _ in found if isinstance(x, sig.Constant)]
+        values = list(map(self._value, constants)) if len(constants) == len(found) else []
+        if values and all(value == values[0] for value in values):
+            return values[0]
+        listed = "".join(f"\n  module.{'.'.join(new)} for {x.location}" for x, new in found)
+        raise ArgumentError(
+            f"More than one imported file declares '{'.'.join(path)}'. Use:{listed}"
+        )
 
     def declare(self, declaration: sig.TypeDeclaration) -> type:
         cls: Any = super().declare(declaration)
@@ -69,7 +98,7 @@ class Members(Library):
         return self.evaluate("constant", constant, [constant.type])[0]
 
     def instance(self, name: str, scope: Path = ()) -> Any:
-        """A generic function or struct, with its arguments: `module["blend<float, 3>"]`."""
+        """Such as `module["blend<float, 3>"]`, or one overload: `module["f(float, out int)"]`."""
         if not isinstance(name, str):
             raise ArgumentError(
                 f"A module is indexed by a name such as 'blend<float>', not {name!r}."
@@ -85,6 +114,10 @@ class Members(Library):
         return type_
 
     def _instantiate(self, name: str) -> Any:
+        if call := re.fullmatch(r"([^()]+?) *(\(.*\)) *", name.replace("::", ".")):
+            function = self._functions.get(tuple(call[1].split("."))) or self.instance(call[1])
+            if isinstance(function, SlangFunction):
+                return function.only(call[2])
         found = instantiate(self, name)
         if found.types:
             assert isinstance(found.types[0].type, sig.Struct)
@@ -126,7 +159,3 @@ def _holds_struct(type_: sig.Type) -> bool:
     if isinstance(type_, sig.Array):
         return _holds_struct(type_.element)
     return isinstance(type_, sig.Struct)
-
-
-def _shape(function: sig.Function) -> list[sig.Type]:
-    return [p.type for p in function.parameters]

@@ -10,7 +10,7 @@ from ...model.errors import ArgumentError, suggest
 from ..devices.core import unmasked
 from .dtypes import type_name
 from .resources import SAMPLER_FIELDS, sampler_fields
-from .structs import StructValue, accepted_names, enum_value
+from .structs import StructValue, accepted_names, enum_value, fields_of, matrix_of
 
 
 def flatten(type_: sig.Type, value: Any, name: str, views: list[Any], scalars: list[Any]) -> None:
@@ -27,6 +27,7 @@ def flatten(type_: sig.Type, value: Any, name: str, views: list[Any], scalars: l
     else:
         assert isinstance(type_, sig.Vector | sig.Matrix | sig.Array)
         element, length = _rows(type_)
+        value = matrix_of(value) if isinstance(type_, sig.Matrix) else value
         for i, item in enumerate(_items(type_, length, value, name)):
             flatten(element, item, f"{name}[{i}]", views, scalars)
 
@@ -62,16 +63,9 @@ def _fields(type_: sig.Struct, value: Any, name: str) -> list[Any]:
     names = [field.name for field in type_.fields]
     if names == SAMPLER_FIELDS:
         value = sampler_fields(value, f"'{name}'")
-    elif isinstance(value, StructValue):
-        if (given := value._slang_type.name) not in accepted_names(type_):
-            raise ArgumentError(f"'{name}' is {type_.name}, but got a {given}.")
-        value = {field.name: getattr(value, field.name) for field in value._slang_type.fields}
-    elif hasattr(value, "_asdict"):
-        value = value._asdict()
-    elif hasattr(value, "__dataclass_fields__") or hasattr(value, "DRJIT_STRUCT"):
-        own = getattr(value, "DRJIT_STRUCT", None) or value.__dataclass_fields__
-        value = {field: getattr(value, field) for field in own}
-    elif isinstance(value, tuple | list):
+    elif isinstance(value, StructValue) and value._slang_type.name not in accepted_names(type_):
+        raise ArgumentError(f"'{name}' is {type_.name}, but got a {value._slang_type.name}.")
+    if isinstance(value := fields_of(value, names), tuple | list):
         return _items(type_, len(names), value, name)
     if not isinstance(value, Mapping):
         raise ArgumentError(

@@ -3,7 +3,8 @@
 import enum
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from ...model import signature as sig
@@ -123,6 +124,49 @@ def python_class(
     members = {"_slang_type": type_, "DRJIT_STRUCT": _FieldTypes(field_types)}
     members["_initial_values"] = staticmethod(initial_values)
     return type(declaration.name, (StructValue,), members)
+
+
+def fields_of(value: Any, names: list[str]) -> Any:
+    """A mapping, if `value` has named fields. Of one such as `mi.Ray3f`, only those in `names`."""
+    if isinstance(value, StructValue):
+        return {field.name: getattr(value, field.name) for field in value._slang_type.fields}
+    if hasattr(value, "_asdict"):
+        return value._asdict()
+    if own := getattr(value, "DRJIT_STRUCT", None):
+        return {name: getattr(value, name) for name in names if name in own}
+    if own := getattr(value, "__dataclass_fields__", None):
+        return {name: getattr(value, name) for name in own}
+    return value
+
+
+def matrix_of(value: Any) -> Any:
+    """A transform of Mitsuba's stands for its matrix."""
+    return getattr(value, "matrix", value) if hasattr(value, "inverse_transpose") else value
+
+
+def as_given(type_: sig.Type, value: Any) -> sig.Type:
+    """With the type of the struct that `value` has for each interface; else `type_` itself."""
+    if isinstance(type_, sig.Opaque) and isinstance(value, StructValue):
+        type_ = value._slang_type
+    if not isinstance(type_, sig.Struct) or not _has_interface(type_):
+        return type_
+    if not isinstance(given := fields_of(value, [f.name for f in type_.fields]), Mapping):
+        return type_
+    fields = (
+        replace(
+            f,
+            type=as_given(f.type, given.get(f.name)),
+            for_interface=isinstance(f.type, sig.Opaque),
+        )
+        for f in type_.fields
+    )
+    return replace(type_, fields=tuple(fields))
+
+
+def _has_interface(type_: sig.Type) -> bool:
+    if isinstance(type_, sig.Struct):
+        return any(_has_interface(field.type) for field in type_.fields)
+    return isinstance(type_, sig.Opaque) and type_ != sig.UNINSTANTIATED
 
 
 def accepted_names(type_: sig.Struct) -> tuple[str, str]:

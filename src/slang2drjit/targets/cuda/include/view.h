@@ -16,6 +16,7 @@
 #define F64_atanh atanh
 #define I32_sign(x) (((x) > 0) - ((x) < 0))
 #define I64_sign I32_sign
+typedef const char* String;  // what printf is given for %s
 
 #ifdef S2D_HOST
 typedef size_t S2DOffset;  // 32-bit wrap-around would stop loops from vectorising
