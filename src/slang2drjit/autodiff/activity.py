@@ -21,6 +21,7 @@ from ..ir.nodes import (
     Loop,
     Node,
     Value,
+    is_structured,
 )
 from ..ir.operations import PURE
 from ..model.signature import Location
@@ -63,7 +64,13 @@ class Activity:
 
     def has_gradient(self, access: Value) -> bool:
         """Whether an access to a view is one to its gradient too."""
-        return access.args[1] is not NO_VIEW and not self._request.nested
+        gradient = access.args[1]
+        if is_structured(gradient.type) and not self._is_tracked_buffer(gradient):
+            return False
+        return gradient is not NO_VIEW and not self._request.nested
+
+    def _is_tracked_buffer(self, value: Value) -> bool:
+        return any(is_structured(x.type) and x in self._request.views for x in self.roots.of(value))
 
     def refusals(self) -> list[Refusal]:
         as_bits = self._find_useful(through_conversions=False)
@@ -114,7 +121,7 @@ class Activity:
 
     def _pure(self, value: Value) -> None:
         if value.type not in SCALARS:
-            self._link(value.args, value)
+            self._link(value.args * (value.op != "stop"), value)
         elif (followed := rules.followed(value)) is not None:
             self._link(followed, value)
         elif value.op in ("text", "field"):
@@ -168,6 +175,9 @@ class Activity:
                 self._link(stored, gradient)
         if op == "foreign":
             self._foreign_result(value, value)
+        if op == "read":
+            buffers = [x for x in reads if self._is_tracked_buffer(x)]
+            self._cut(buffers, value, value, refusals.BUFFER_BY_ADDRESS)
         for root in self.roots.of_all(reads):
             self._loaded.append((root, value, horizon))
         for root in self.roots.of_all(writes):
@@ -178,7 +188,8 @@ class Activity:
                 self._link([*stored, *totals[-1:]], total := object())
                 times.append(self._time)
                 totals.append(total)
-            if root in self._request.views and not (is_followed or self._request.nested):
+            is_exempt = is_followed or self._request.nested or all(x.op == "stop" for x in writes)
+            if root in self._request.views and not is_exempt:
                 self._write_by_address(value, stored, self._request.views[root])
 
     def _write_by_address(self, write: Value, stored: Sequence[Value], gradient: Value) -> None:
@@ -209,6 +220,8 @@ class Activity:
         self._cuts.append(_Cut(variables, call, call.where, problem := refusals.behind_rule(name)))
         for variable in (x for x in found.writes if x.op == "global"):
             self._cuts.append(_Cut([variable, *call.args], variable, call.where, problem))
+        buffers = [x for x in call.args if is_structured(x.type)]
+        self._cuts.append(_Cut(buffers, call, call.where, refusals.buffer_behind_rule(name)))
         source = call.rules.source(self._request.mode)
         if source in ("none", "transpose"):
             hidden = [x for x in call.args if source == "none" or x.type not in SCALARS]

@@ -3,7 +3,7 @@
 from ..ir.builder import Builder
 from ..ir.copier import inline
 from ..ir.effects import effects
-from ..ir.nodes import NO_VIEW, Call, Function, Value, constant, undefined, walk
+from ..ir.nodes import FLOATS, NO_VIEW, Call, Function, Value, constant, undefined, walk
 from ..ir.simplify import inline_calls, simplify, with_local_statics
 from ..model.errors import GradientError
 from . import barriers, refusals
@@ -50,7 +50,7 @@ def _adopt_plain_stores(function: Function, request: Request) -> None:
     for node in walk(function.body):
         if isinstance(node, Value) and node.op in ("view_store", "view_add"):
             view, gradient, *rest = node.args
-            if gradient is NO_VIEW and view in request.views:
+            if gradient is NO_VIEW and view in request.views and rest[-1].type in FLOATS:
                 node.args = (view, request.views[view], *rest)
 
 

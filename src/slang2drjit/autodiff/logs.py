@@ -34,7 +34,8 @@ def with_logs(function: Function, request: Request) -> Function:
 class _Finder:
     def __init__(self, function: Function, request: Request) -> None:
         self._roots, self._distinct, self._time = Roots(function), request.kernel, 0
-        self._last_write: dict[Value, float] = dict.fromkeys(request.views.values(), _AFTERWARDS)
+        gradients = (x for view, x in request.views.items() if x is not view)
+        self._last_write: dict[Value, float] = dict.fromkeys(gradients, _AFTERWARDS)
         self._last_global_write = 0
         self._starts: dict[Loop, int] = {}
         self._depths: dict[Value, int] = {}  # of allocations

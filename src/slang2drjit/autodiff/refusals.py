@@ -17,6 +17,10 @@ BY_ADDRESS = (
     "this writes to a DiffTensorView by address, which has no derivative. Use a store, or "
     "InterlockedAdd on its .primal. If no derivative is wanted there, write to a TensorView."
 )
+BUFFER_BY_ADDRESS = (
+    "this reads a buffer through a pointer, which its gradient cannot follow. Index the buffer "
+    f"itself. {_IF_MEANT}"
+)
 REPLACED = (
     "of the atomic operations on a DiffTensorView, only InterlockedAdd on its .primal has a "
     "derivative. If none is wanted there, use a TensorView."
@@ -43,6 +47,13 @@ def behind_rule(name: str) -> str:
     return (
         f"'{name}' has a custom derivative, and uses a static or groupshared variable whose "
         "derivative that rule cannot reach. Pass the value as an argument instead."
+    )
+
+
+def buffer_behind_rule(name: str) -> str:
+    return (
+        f"'{name}' has a custom derivative, which cannot reach the gradient of a buffer that it is "
+        "passed. Read the buffer in the caller, or mark that parameter no_diff."
     )
 
 

@@ -11,7 +11,8 @@ from ..ir.nodes import Function, Mode, Value
 class Request:
     mode: Mode
     wrt: Sequence[Value]  # among the function's inputs
-    views: Mapping[Value, Value]  # the inputs that are a DiffTensorView's values and its gradient
+    # The inputs that are a DiffTensorView's values and its gradient. A structured buffer is both.
+    views: Mapping[Value, Value]
     # The result will be differentiated in turn. The gradients of views belong to that outer
     # derivative, so this one takes views as constants.
     nested: bool = False

@@ -10,11 +10,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from ..frontend.cuda.globals import ShaderParameters
+from ..frontend.markers.fields import Fields
 from ..model import signature as sig
 from ..model.abi import Mode
 from ..model.errors import CompileError, UnsupportedCapability
 from ..model.leaves import leaves
-from ..targets.cuda.wrapper import NEEDS_SHADER, SHADER
+from ..targets.cuda.wrapper import ENTRY, NEEDS_SHADER, SHADER
 from ..targets.drjit import caller, flat
 from ..targets.drjit.constants import evaluate
 from ..targets.drjit.limits import Refusal
@@ -94,8 +96,25 @@ def build_function_cuda(source: Source, subject: Subject, statements: tuple[str,
 def _reader(
     source: Source, subject: Subject, statements: list[str], checks: bool = False
 ) -> Reader:
+    numbers = subject.global_numbers if isinstance(subject, sig.Function) else {}
+    parameters, fields = _slangs_code(source, subject, statements)
+    if missing := [x.name for x in parameters.used if x.name not in numbers]:
+        raise Refusal(f"it reads the global '{missing[0]}', which cannot be passed here")
+    return Reader(parameters.bound(ENTRY, numbers), source.files.keys(), fields, checks)
+
+
+def _slangs_code(
+    source: Source, subject: Subject, statements: list[str]
+) -> tuple[ShaderParameters, Fields]:
+    if isinstance(subject, sig.Function):
+        subject = replace(subject, parameters=tuple(caller.own_parameters(subject)))
     code, fields = pickle.loads(source.fetch("function_cuda", subject, tuple(statements)))
-    return Reader(code.decode(errors="surrogateescape"), source.files.keys(), fields, checks)
+    return ShaderParameters(code, source.signature.globals), fields
+
+
+def build_function_globals(source: Source, function: sig.Function) -> bytes:
+    with refusing_by_name(function):
+        return sig.to_json(_slangs_code(source, function, caller.call_of(function))[0].used)
 
 
 def _name(subject: Subject) -> str:
@@ -120,6 +139,7 @@ def refusing_by_name(subject: Subject) -> Iterator[None]:
 
 PRODUCTS: dict[str, Callable[..., bytes]] = {
     "function": build_function,
+    "function_globals": build_function_globals,
     "function_cuda": build_function_cuda,
     "defaults": build_defaults,
     "constant": build_constant,

@@ -8,15 +8,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from ..frontend.cuda.globals import ShaderParameters
+from ..frontend.markers.edits import HAS_RULE
+from ..frontend.markers.fields import Fields
 from ..frontend.sources import cuda_headers
 from ..model import abi
 from ..model.errors import CompileError, UnsupportedCapability
 from ..model.signature import Function, from_json, to_json
 from ..targets.cpu.host_source import PRELUDE
 from ..targets.cuda.analysis import Analysis
-from ..targets.cuda.derived import with_derivatives
+from ..targets.cuda.derived import has_padded_buffers, with_derivatives
 from ..targets.cuda.unit import write_unit
-from ..targets.cuda.wrapper import NEEDS_SHADER, SHADER, write_wrapper
+from ..targets.cuda.wrapper import ENTRY, NEEDS_SHADER, SHADER, write_wrapper
 from .store.base import Source
 
 _INCLUDE = Path(__file__).parents[1] / "targets" / "cuda" / "include"
@@ -35,14 +38,28 @@ def build_slang_cuda(source: Source, kernel: int, derivative: bool) -> bytes:
     return pickle.dumps((code, fields))
 
 
+def build_kernel_globals(source: Source, kernel: int) -> bytes:
+    """Those that it uses, or that a custom derivative does."""
+    has_rules = any(HAS_RULE.search(text) for text in source.files.values() if text)
+    code, _ = pickle.loads(source.fetch("slang_cuda", kernel, has_rules))
+    with deep_recursion(source.signature.functions[kernel], "primal"):
+        return to_json(ShaderParameters(code, source.signature.globals).used)
+
+
+def kernel_cuda(source: Source, kernel: int, derivative: bool) -> tuple[str, Fields | None]:
+    """Slang's code, in which globals are arguments."""
+    code, fields = pickle.loads(source.fetch("slang_cuda", kernel, derivative))
+    numbers = source.kernel(kernel).global_numbers
+    return ShaderParameters(code, source.signature.globals).bound(ENTRY, numbers), fields
+
+
 def build_generated(source: Source, kernel: int, mode: abi.Mode, scalars: bool) -> bytes:
-    function = source.signature.functions[kernel]
-    code, fields = pickle.loads(source.fetch("slang_cuda", kernel, mode != "primal"))
-    if fields is None:
-        return code
+    function = source.kernel(kernel)
     with deep_recursion(function, mode):
-        text = code.decode(errors="surrogateescape")
-        text = with_derivatives(text, source.files.keys(), fields, function, mode, scalars)
+        text, fields = kernel_cuda(source, kernel, mode != "primal")
+        if fields or has_padded_buffers(function):
+            fields = fields or Fields({})
+            text = with_derivatives(text, source.files.keys(), fields, function, mode, scalars)
     return text.encode(errors="surrogateescape")
 
 
@@ -101,7 +118,7 @@ def _translation_unit(
 
 @contextmanager
 def _analysis(source: Source, kernel: int, mode: abi.Mode, scalars: bool) -> Iterator[Analysis]:
-    function = source.signature.functions[kernel]
+    function = source.kernel(kernel)
     text = source.fetch("generated", kernel, mode, scalars).decode(errors="surrogateescape")
     headers = tuple(cuda_headers(source.unit, source.files).items())
     with deep_recursion(function, mode):
@@ -130,6 +147,7 @@ def _subject(function: Function, mode: abi.Mode) -> str:
 
 PRODUCTS: dict[str, Callable[..., bytes]] = {
     "slang_cuda": build_slang_cuda,
+    "kernel_globals": build_kernel_globals,
     "generated": build_generated,
     "prelude": build_prelude,
     "facts": build_facts,

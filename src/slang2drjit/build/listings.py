@@ -1,18 +1,18 @@
 """The IR of a kernel or a function as text, for `inspect --ir`."""
 
-import pickle
 from collections.abc import Callable
 
 from ..autodiff.derive import derive
 from ..autodiff.request import Request
 from ..frontend.cuda.lowering import Functions, views_among
 from ..frontend.cuda.program import Program
+from ..ir.nodes import is_structured
 from ..ir.printer import show
 from ..model import signature as sig
 from ..model.abi import Mode
 from ..targets.cuda.wrapper import ENTRY
 from .functions import flat_function, refusing_by_name
-from .kernels import deep_recursion
+from .kernels import deep_recursion, kernel_cuda
 from .store.base import Source
 
 
@@ -23,10 +23,11 @@ def build_function_ir(source: Source, function: sig.Function, mode: Mode) -> byt
 
 def build_kernel_ir(source: Source, index: int, mode: Mode) -> bytes:
     """The primal is what gets differentiated. A launch runs Slang's own code instead."""
-    kernel = source.signature.functions[index]
-    code, fields = pickle.loads(source.fetch("slang_cuda", index, True))
+    kernel = source.kernel(index)
     with deep_recursion(kernel, mode):
-        program = Program(code.decode(errors="surrogateescape"), source.files.keys(), fields)
+        text, fields = kernel_cuda(source, index, True)
+        assert fields
+        program = Program(text, source.files.keys(), fields)
         entry, lowering = program.code.functions[ENTRY], Functions(program).lowering(True)
         lowering.build.where = kernel.location
         lowering.run(entry, [])
@@ -35,6 +36,7 @@ def build_kernel_ir(source: Source, index: int, mode: Mode) -> bytes:
         function = lowering.finish(inputs, [], entry, [])
         if mode != "primal":
             views = views_among([value.type for value in arguments], inputs)
+            views |= {x: x for x in inputs if is_structured(x.type)}
             request = Request(mode, [], views, kernel=True, own_rule=lowering.own_rule)
             function = derive(function, request).function
         return show(function).encode()

@@ -74,7 +74,7 @@ class Contents(Store):
         opaque = [
             (*f.scope, f.name)
             for f in self.signature.functions
-            if f.kind not in ("kernel", "torch_entry")
+            if f.kind not in ("kernel", "torch_entry", "stage")
             and any(isinstance(p.type, sig.Opaque) for p in f.parameters)
         ]
         built = {
@@ -108,6 +108,7 @@ class Contents(Store):
             return None
 
     def _function(self, function: sig.Function) -> None:
+        function = function if function.gradients else self.with_globals(function)
         sides = [
             [x for v in side(function) for x in leaves(function, v)] for side in (inputs, outputs)
         ]
@@ -169,6 +170,7 @@ class Contents(Store):
         member = members.get(text.replace("::", "."))
         is_plain = isinstance(member, SlangFunction) and member._declared
         functions = member._declared if member and is_plain else self._instance(text, members)
+        functions = list(map(self.with_globals, functions))
         attempts = [self.attempt("", with_gradients, f, [wrt]) for f in functions]
         return [*filter(None, attempts)] or [with_gradients(f, [wrt]) for f in functions]
 

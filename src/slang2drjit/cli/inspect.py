@@ -2,12 +2,16 @@
 
 import argparse
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
+from ..build.store.base import Store
 from ..build.store.bundle import BundleStore
 from ..model import abi
 from ..model import signature as sig
 from ..model.errors import ArgumentError, Error, suggest
+from ..model.leaves import with_this
 from ..pickling import Origin, restore_member
 from ..runtime.functions.function import SlangFunction
 from ..runtime.kernels.kernel import Kernel
@@ -35,10 +39,27 @@ def returned_views(origin: Origin, kernel: sig.Function) -> list[str] | None:
     return None
 
 
+def callable_functions(store: Store) -> Iterator[sig.Function]:
+    """Kernels and plain functions, each with the globals that it uses if it can be built."""
+    structs = {(*x.scope, x.name): x.type for x in store.signature.types}
+    for index, function in enumerate(store.signature.functions):
+        if function.kind in ("torch_entry", "stage"):
+            continue
+        with suppress(Error):
+            if function.kind == "kernel":
+                function = store.kernel(index)
+            else:
+                owner = structs.get(function.scope)
+                called = with_this(function, owner) if isinstance(owner, sig.Struct) else function
+                used = store.with_globals(called).parameters[len(called.parameters) :]
+                function = replace(function, parameters=(*function.parameters, *used))
+        yield function
+
+
 def _summary(origin: Origin) -> Iterator[str]:
-    signature = origin.store.signature
-    kernels = [f for f in signature.functions if f.kind == "kernel"]
-    plain = [f for f in signature.functions if f.kind in ("function", "method", "mutating")]
+    signature, functions = origin.store.signature, list(callable_functions(origin.store))
+    kernels = [f for f in functions if f.kind == "kernel"]
+    plain = [f for f in functions if f.kind != "kernel"]
     sections = {
         "Bundle": list(_bundle(origin.store)) if isinstance(origin.store, BundleStore) else [],
         "Kernels": [_line(str(k), k, returned_views(origin, k)) for k in kernels],
@@ -57,6 +78,7 @@ def _summary(origin: Origin) -> Iterator[str]:
 
 def _line(text: str, function: sig.Function, returned: list[str] | None = None) -> str:
     notes = [function.location.short]
+    notes += [f"numthreads{function.shader.threads}"] if function.shader else []
     notes += ["differentiable"] * function.differentiable
     notes += [f"returns {', '.join(returned)}"] if returned else []
     return f"{text}  // {'; '.join(notes)}"
@@ -120,7 +142,7 @@ def _code(origin: Origin, name: str, mode: abi.Mode, ir: bool) -> Iterator[str]:
     if name not in names and "<" not in name:
         raise ArgumentError(f"There is no kernel or function '{name}'. {suggest(name, names)}")
     for index in (index for index in kernels if names[index] == name):
-        kernel = store.signature.functions[index]
+        kernel = store.kernel(index)
         if isinstance(store, BundleStore):
             raise ArgumentError("A bundle holds only a kernel's machine code. Inspect its source.")
         if mode != "primal" and not kernel.has_derivatives:
@@ -135,6 +157,7 @@ def _code(origin: Origin, name: str, mode: abi.Mode, ir: bool) -> Iterator[str]:
     member = origin.instance(name) if "<" in name else restore_member(origin, (*name.split("."),))
     if isinstance(member, type):
         raise ArgumentError(f"'{name}' is a struct. Name one of its methods, as in '{name}.NAME'.")
-    for function in member._declared if isinstance(member, SlangFunction) else ():
+    declared = member._declared if isinstance(member, SlangFunction) else ()
+    for function in map(store.with_globals, declared):
         yield f"# {function}: {mode}"
         yield store.fetch("function_ir" if ir else "function", function, mode).decode()

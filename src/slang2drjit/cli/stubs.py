@@ -15,7 +15,7 @@ from ..model import signature as sig
 from ..model.leaves import inputs, outputs
 from ..pickling import Origin
 from . import loading
-from .inspect import returned_views
+from .inspect import callable_functions, returned_views
 
 Path = tuple[str, ...]
 
@@ -32,8 +32,8 @@ class _Namespace(type):
     def __getitem__(cls, name: str) -> _t.Any: ...
 
 class _Launchable:
-    def launchRaw(self, blockSize: _Size, gridSize: _Size) -> _t.Any: ...
-    def launchTotal(self, blockSize: _Size, totalSize: _Size) -> _t.Any: ...
+    def launchRaw(self, blockSize: _Size = ..., gridSize: _Size = ...) -> _t.Any: ...
+    def launchTotal(self, blockSize: _Size = ..., totalSize: _Size = ...) -> _t.Any: ...
     def autoLaunch(self, totalSize: int | tuple[int, ...] | None = None) -> _t.Any: ...
 """
 
@@ -79,7 +79,7 @@ class Stub:
             self._scope(constant.scope).lines.append(f"{constant.name}: {_plain(constant.type)}")
         entries = [entry.header for entry in signature.entry_points]
         groups: dict[Path, list[sig.Function]] = defaultdict(list)
-        for function in (f for f in signature.functions if f.kind != "torch_entry"):
+        for function in callable_functions(self._origin.store):
             groups[(*function.scope, function.name)].append(function)
         for header in entries:  # one hides any kernel of its name
             groups[(*header.scope, header.name)] = [

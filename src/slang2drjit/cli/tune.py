@@ -28,7 +28,8 @@ def run(arguments: argparse.Namespace) -> None:
         raise ArgumentError(f"{arguments.file} has no kernel '{name}'. {suggest(name, names)}")
     backend = arguments.backend or ("cuda" if dr.has_backend(dr.JitBackend.CUDA) else "llvm")
     device_getter(backend)  # says how to get a device that is missing
-    overloads = [kernel for kernel, other in zip(kernels, names, strict=True) if other == name]
+    indices = map(origin.store.signature.functions.index, kernels)
+    overloads = [origin.store.kernel(i) for i, x in zip(indices, names, strict=True) if x == name]
     given = dict(loading.split(a, "=", "An argument is NAME=VALUE") for a in arguments.arguments)
     values = _values(overloads, given, array_types(backend, arguments.backward))
     total = arguments.total_size and loading.parse_shape(
@@ -92,5 +93,6 @@ def _value(name: str, value: Any, type_: sig.Type, family: Any) -> Any:
     if not dtype.suffix:
         return array
     tensor = getattr(family, f"TensorX{dtype.suffix}")(array)
-    dr.set_grad_enabled(tensor, type_.differentiable)  # only the AD types take this up
+    has_gradient = type_.differentiable or (abi.is_structured(type_) and scalar.is_float)
+    dr.set_grad_enabled(tensor, has_gradient)  # only the AD types take this up
     return tensor

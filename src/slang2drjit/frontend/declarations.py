@@ -33,6 +33,7 @@ class Parameter(NamedTuple):
     direction: str = "in"
     no_diff: bool = False
     default: str = ""
+    semantic: str = ""
 
     @property
     def is_pointer(self) -> bool:
@@ -54,6 +55,7 @@ class Scope:
     bases: list[str] = field(default_factory=list)
     attributes: list[Attribute] = field(default_factory=list)
     no_diff: set[str] = field(default_factory=set)  # its variables that are marked so
+    semantics: dict[str, str] = field(default_factory=dict)  # of its variables
     members: dict[str, str] = field(default_factory=dict)  # from [DerivativeMember]
 
     @property
@@ -299,7 +301,8 @@ class Declarations:
             del plain[0]
         words = [self.words[k] for k in plain[:-1]]
         if words[1:2] == [":"]:
-            name, type_ = words[0], self.text(plain[2], plain[-1])
+            end = words.index(":", 2) if ":" in words[2:] else -1
+            name, type_ = words[0], self.text(plain[2], plain[end])
         else:
             at = words.index(":") - 1 if ":" in words else len(words) - 1
             suffix = ""
@@ -311,15 +314,22 @@ class Declarations:
         is_both = modifiers & {"inout", "__ref", "ref"} or {"in", "out"} <= modifiers
         direction = "inout" if is_both else "out" if "out" in modifiers else "in"
         type_ = re.sub(r"\b(?:const|no_diff) ", "", type_)
-        return Parameter(name, type_, direction, "no_diff" in modifiers, default)
+        return Parameter(name, type_, direction, "no_diff" in modifiers, default, _semantic(words))
 
     def _variables(self, spelled: list[str], found: Declared, scope: Scope) -> None:
         names = [declared_name(item) for item in declarators(spelled)]
         if "no_diff" in (*found.modifiers, *spelled[: [*spelled, "="].index("=")]):
             scope.no_diff.update(names)
+        for item in declarators(spelled):
+            scope.semantics[declared_name(item)] = _semantic(item)
         for attribute in found.attributes:
             if attribute.name == "DerivativeMember" and names:
                 scope.members[names[0]] = re.findall(r"\w+", attribute.argument or "_")[-1]
+
+
+def _semantic(words: list[str]) -> str:
+    """The `SV_GroupID` of `uint3 id : SV_GroupID`."""
+    return words[-1] if words[-2:-1] == [":"] and words[-1].upper().startswith("SV_") else ""
 
 
 @functools.lru_cache(maxsize=64)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ..model import signature as sig
 from ..model.errors import CompileError
 from .host_code import EntryParser, kind_of
+from .shaders import without_entry_points
 from .sources import Snapshot, Unit
 from .tokens import Edit, Token, apply_edits, match_brackets, tokenize
 
@@ -33,6 +34,7 @@ class Declaration(NamedTuple):
 
 @functools.lru_cache(maxsize=64)  # each build shows Slang the same files again
 def prepare(text: str) -> str:
+    text = without_entry_points(text)
     if "EntryPoint" not in text and sum(map(text.count, _KERNEL)) < 2:
         return text
     tokens = tokenize(text)

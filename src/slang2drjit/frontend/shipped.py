@@ -15,7 +15,10 @@ STOCK_TEXTURES = os.path.join(os.sep, "<stock textures>")
 
 # These are macros for the user's source only.
 _OWN_NAMES = "#undef fwd_diff\n#undef bwd_diff\n#line 1\n"
-_TEXTURES = re.compile(r"\b(?:Texture[123]D|SamplerState)\b")
+_TEXTURES = {
+    "textures": re.compile(r"(?:Texture|Sampler)(?:[123]D|Cube)(?:Array)?|SamplerState"),
+    "images": re.compile(r"RWTexture[123]D(?:Array)?|(?:RW)?Buffer<"),
+}
 
 
 def is_shipped(path: str) -> bool:
@@ -30,16 +33,16 @@ def read(path: str, unit: Unit) -> bytes | None:
 
 
 @functools.lru_cache(maxsize=64)
-def has_textures(text: str | None) -> bool:
-    if not text or not _TEXTURES.search(text):
-        return False
-    return any(_TEXTURES.search(token.text) for token in tokenize(text) if token.kind != "string")
+def texture_modules(text: str | None) -> tuple[str, ...]:
+    """Those that have a type which it names."""
+    if not text or not any(pattern.search(text) for pattern in _TEXTURES.values()):
+        return ()
+    code = " ".join(token.text for token in tokenize(text) if token.kind != "string")
+    words = {*re.findall(r"\w+", code), *re.findall(r"\w+<", code.replace(" <", "<"))}
+    return tuple(name for name, x in _TEXTURES.items() if any(map(x.fullmatch, words)))
 
 
 def implied_imports(text: str, textures: bool) -> str:
     """To append to a file. What a module imports hides Slang's own types of the same name."""
-    wanted = {
-        "textures": textures and has_textures(text),
-        "wave_vectors": "WaveTangledVector" in text,
-    }
-    return "".join(f"\nimport slang2drjit.{name};" for name, needed in wanted.items() if needed)
+    wanted = [*texture_modules(text) * textures, *["wave_vectors"] * ("WaveTangledVector" in text)]
+    return "".join(f"\nimport slang2drjit.{name};" for name in wanted)

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from .nodes import FALSE, FLOATS, INTEGERS, NO_VIEW, SCALARS, TRUE, Value, constant
+from .nodes import FALSE, FLOATS, INTEGERS, NO_VIEW, SCALARS, TRUE, Value, constant, is_structured
 
 Make = Callable[..., Value]
 
@@ -108,7 +108,9 @@ def _neg(_: Make, type_: str, x: Value) -> Value | None:
 
 
 def _stop(_: Make, type_: str, x: Value) -> Value | None:
-    has_none = x.op in ("const", "undefined", "stop") or type_ not in FLOATS | INTEGERS
+    has_none = x.op in ("const", "undefined", "stop") or not (
+        type_ in FLOATS | INTEGERS or is_structured(type_)
+    )
     return x if has_none else None
 
 

@@ -25,6 +25,11 @@ VIEW = "TensorView"
 Mode = Literal["forward", "backward"]
 
 
+def is_structured(type_: str) -> bool:
+    """Such a buffer is accessed as a view is, and stands for its own gradient."""
+    return type_.startswith(("StructuredBuffer<", "RWStructuredBuffer<")) and type_.endswith(">")
+
+
 class Value:
     __slots__ = ("args", "data", "op", "type", "where")
 

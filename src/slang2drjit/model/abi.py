@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import zip_longest
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeGuard, TypeVar
 
 from . import signature as sig
 from .errors import UnsupportedCapability
@@ -74,7 +74,7 @@ def by_handle(items: Iterable[_T]) -> Iterator[tuple[Handle, _T]]:
 class Leaf(NamedTuple):
     path: Path
     type: sig.View | sig.Scalar
-    differentiable: bool  # a scalar that has a derivative, or a DiffTensorView
+    differentiable: bool  # a scalar that has a derivative, a DiffTensorView, or a buffer of floats
     no_diff: bool  # the source says that it is to get no gradient
 
     @property
@@ -105,6 +105,13 @@ class Layout:
                         f"{where} takes the parameters past {MAX_PARAMETER_BYTES} bytes (8 for "
                         "each scalar, 64 for each view). Pass large arrays as views."
                     )
+        # Code sees a structured buffer as a view with one more axis, for the scalars of an element.
+        # This has its size, by slot.
+        self.widths = {
+            slot: leaf.type.width
+            for slot, leaf in enumerate(self.views)
+            if is_structured(leaf.type) and kernel.needs_no_marks
+        }
 
     @property
     def slots(self) -> int:
@@ -134,7 +141,10 @@ def _leaves(
         raise UnsupportedCapability(
             f"{where}: CUDA pads a half3. Use a TensorView<half> of (N, 3)."
         )
-    if isinstance(type_, sig.View) and isinstance(type_.element, sig.Scalar | sig.Vector):
+    if is_structured(type_):
+        has_floats = element_of(type_)[0].is_float and paired is None
+        yield Leaf(path, type_, has_floats and not no_diff, no_diff)
+    elif isinstance(type_, sig.View) and isinstance(type_.element, sig.Scalar | sig.Vector):
         yield Leaf(path, type_, type_.differentiable and not no_diff, no_diff)
     elif isinstance(type_, sig.Scalar):
         yield Leaf(path, type_, type_.is_float and paired is not False and not no_diff, no_diff)
@@ -158,11 +168,15 @@ def _leaves(
         )
 
 
+def is_structured(type_: sig.Type) -> TypeGuard[sig.Buffer]:
+    return isinstance(type_, sig.Buffer) and type_.kind == "structured"
+
+
 def advice_for(type_: sig.Type) -> str:
     """Why a type that looks as if it could be passed cannot."""
     if re.match(r"(DescriptorHandle<)?((RW)?StructuredBuffer|Ptr)<", type_.name):
-        return " Its elements must be numbers, with no padding between them."
-    if re.match(r"Texture[123]D|SamplerState", type_.name):
+        return " Its elements must be numbers of one size, or have no padding between them."
+    if re.match(r"(RW)?(Texture|Sampler)([123]D|Cube)(Array)?\b|SamplerState", type_.name):
         return " The module uses textures in a way that docs/resources.md does not list."
     return ""
 

@@ -76,6 +76,8 @@ def leaves(function: sig.Function, variable: sig.Variable) -> list[FunctionLeaf]
             yield FunctionLeaf(path, scalar, scalar.is_float and reached and not waived, waived)
         elif isinstance(type_, sig.Buffer) and type_.kind == "pointer":
             raise refuse(f"'{path}' is a pointer. Declare it as a StructuredBuffer")
+        elif isinstance(type_, sig.Buffer) and type_.dimensions:
+            raise refuse(f"'{path}' is {type_.name}, which only a kernel can take")
         elif isinstance(type_, sig.Buffer):
             has_floats = element_of(type_)[0].is_float or (type_.raw and function.needs_no_marks)
             reached = type_.paired or (has_floats and not is_slangs)

@@ -9,6 +9,9 @@ from typing import Any, Literal, TypeVar
 
 _T = TypeVar("_T")
 _RECORDS: dict[str, type] = {}
+GLOBAL = "global."  # starts the keyword of a global that a parameter hides
+# A "stage" is the entry point of a shader other than a compute shader.
+FunctionKind = Literal["function", "kernel", "torch_entry", "stage", "method", "mutating"]
 
 
 def record(cls: type[_T]) -> type[_T]:
@@ -130,6 +133,8 @@ class Buffer(View):
     width: int
     raw: bool  # its scalars are of several types, so it takes the bytes of any array
     paired: bool = False  # Slang gives every scalar of an element a derivative
+    padded: bool = False  # CUDA leaves gaps in an element, and shaders and Python do not
+    dimensions: int = 0  # of the RW texture that it holds the texels of, if it does
 
     @property
     def name(self) -> str:
@@ -191,6 +196,7 @@ class Variable:
     no_diff: bool = False
     direction: Literal["in", "out", "inout"] = "in"
     has_default: bool = False
+    is_global: bool = False  # a shader parameter, which is passed to whatever uses it
 
     @property
     def differentiable(self) -> bool:
@@ -213,6 +219,17 @@ class Location:
 
 @record
 @dataclass(frozen=True)
+class Shader:
+    """What makes a function a shader's entry point."""
+
+    stage: str
+    threads: tuple[int, int, int]
+    parameters: tuple[Variable, ...]  # with those that the launch supplies
+    semantics: tuple[tuple[str, str, Type], ...]  # of each supplied parameter or field, by path
+
+
+@record
+@dataclass(frozen=True)
 class Function:
     """A kernel, a plain function or a method."""
 
@@ -223,12 +240,13 @@ class Function:
     differentiable: bool  # it has a derivative attribute
     location: Location
     module_path: str  # the main file of its module, from which it is always visible
-    kind: Literal["function", "kernel", "torch_entry", "method", "mutating"] = "function"
+    kind: FunctionKind = "function"
     suffix: str = ""  # follows the name where Slang must tell two overloads apart
     # False in the first release's bundles, where only what the source marked has a derivative.
     needs_no_marks: bool = False
     # It stands for its gradient in each of these parameters in turn, whose type `result` then is.
     gradients: tuple[str, ...] = ()
+    shader: Shader | None = None
 
     @property
     def has_derivatives(self) -> bool:
@@ -237,6 +255,12 @@ class Function:
     @property
     def full_name(self) -> str:
         return "::".join((*self.scope, self.name))
+
+    @property
+    def global_numbers(self) -> dict[str, int]:
+        """Among its inputs, by their names in `ModuleSignature.globals`."""
+        inputs = enumerate(p for p in self.parameters if p.direction != "out")
+        return {p.name.removeprefix(GLOBAL): number for number, p in inputs if p.is_global}
 
     def __str__(self) -> str:
         parameters = ", ".join(
@@ -298,3 +322,4 @@ class ModuleSignature:
     constants: tuple[Constant, ...]
     generics: tuple[tuple[str, ...], ...] = ()  # scope and name of each function that is generic
     entry_points: tuple[EntryPoint, ...] = ()
+    globals: tuple[Variable, ...] = ()  # shader parameters, in the order of Slang's layout

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import pickle
+import re
 import sys
 import time
 from collections.abc import Callable
@@ -85,7 +86,7 @@ class SourceStore(Source):
 
     def _get_ready(self) -> None:
         """Load what the first launch will need, in the time that Slang takes to start."""
-        if "cudakernel" not in (self._reader.read(self.path) or "").lower():
+        if not re.search("cudakernel|numthreads", self._reader.read(self.path) or "", re.I):
             return
         from ...targets.cuda import nvrtc
         from .. import kernels  # noqa: F401

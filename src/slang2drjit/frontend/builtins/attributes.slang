@@ -5,3 +5,10 @@
 [__AttributeUsage(_AttributeTargets.Function)] public struct S2DUnusedAttribute {}
 [__AttributeUsage(_AttributeTargets.Struct)] public struct S2DPyExportAttribute { string name; }
 [__AttributeUsage(_AttributeTargets.Function)] public struct S2DMarkedAttribute {}
+[__AttributeUsage(_AttributeTargets.Function)] public struct S2DStageAttribute { string name; }
+[__AttributeUsage(_AttributeTargets.Function)]
+public struct S2DThreadsAttribute { int x = 1; int y = 1; int z = 1; }
+
+// A constant buffer or a parameter block is passed as the value that it holds.
+public typealias S2DConstantBuffer<T, Layout = DefaultDataLayout> = T;
+public typealias S2DParameterBlock<T> = T;

@@ -4,7 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from ...ir.nodes import FLOATS, NO_VIEW, NUMBERS, SCALARS, VIEW, Value, constant
+from ...ir.nodes import FLOATS, NO_VIEW, NUMBERS, SCALARS, VIEW, Value, constant, is_structured
 from .expressions import Node
 from .operands import Address, Lvalue, Operand, Operands, Place, Values
 from .program import Program
@@ -48,7 +48,10 @@ class Evaluation(Operands, ABC):
         if kind == "member":
             return self._member(node)
         if kind == "index":
-            return self._index(self.evaluate(parts[0]), self.number(self.evaluate(parts[1])))
+            base, index = map(self.evaluate, parts)
+            if not isinstance(base, Address) and base.type and is_structured(base.type.leaf):
+                return self.item(self.load(base), self.load(index))
+            return self._index(base, self.number(index))
         if kind == "binary":
             return self._binary(node)
         if kind == "prefix":

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from ...ir.nodes import FLOATS, NO_VIEW, NUMBERS, SCALARS, VIEW, Foreign, Value, constant
+from ...ir.nodes import FLOATS, NO_VIEW, NUMBERS, SCALARS, VIEW, Foreign, Value, constant, is_structured
 from ...ir.operations import MATH
 from .expressions import Node
 from .foreign import ForeignCode
@@ -177,9 +177,10 @@ class Library(ForeignCode):
                 return Address(element) if wanted and wanted.is_pointer else element
             self.assign(element, args[-1])
             return self.zeros(VOID)
+        if name == "Load" and is_structured(type_.leaf) and not head.detail:
+            return self.item(Values(type_, (value,)), self.load(args[0]))
         if name == "Load" and "Buffer" in type_.name:
             result = self.types[head.detail] if head.detail else wanted or self.types["uint"]
-            result = self.types.pointee(type_) if "Structured" in type_.name else result
             return self.load(Lvalue(result, (*method, "(", *listed(map(self.pieces, args)), ")")))
         if wanted is None or not ("Buffer" in type_.name or type_.leaf == VIEW):
             raise Unsupported(f"the method {name}")  # it may change its object
@@ -213,6 +214,15 @@ class Library(ForeignCode):
             made = self.build("update", *args, type=result.leaf or "void", data=data)
         elif isinstance(target, Element) and name == "atomicAdd" and target.whole.leaf in FLOATS:
             args = (target.view, NO_VIEW, *target.at, self.build.cast(values[0], type_.leaf))
+            made = self.build("view_add", *args, type=type_.leaf, data=data)
+        elif (
+            isinstance(target, Lvalue)
+            and (cell := target.cell)
+            and name == "atomicAdd"
+            and values[0].type == type_.leaf in FLOATS
+        ):
+            added = self.build("stop", values[0]) if cell.buffer.op == "stop" else values[0]
+            args = (*cell.access(type_.leaf), added)
             made = self.build("view_add", *args, type=type_.leaf, data=data)
         elif isinstance(target, Element) and target.view is NO_VIEW:
             return self.zeros(result)

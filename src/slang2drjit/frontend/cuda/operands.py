@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ...ir.builder import Builder
-from ...ir.nodes import FLOATS, NO_VIEW, NUMBERS, SCALARS, TRUE, Memory, Value, constant
+from ...ir.nodes import FLOATS, NO_VIEW, NUMBERS, SCALARS, TRUE, Memory, Value, constant, is_structured
 from .types import Type, Types, Unsupported
 
 Pieces = tuple[str | Value, ...]  # C++, with values in it
@@ -28,11 +28,25 @@ class Place(NamedTuple):
     stopped: bool = False  # it holds no derivative
 
 
+class Cell(NamedTuple):
+    """Where a part of an element of a structured buffer starts."""
+
+    buffer: Value
+    at: tuple[Value, ...]
+    offset: Value  # among the scalars of the element
+    is_whole: bool = True
+
+    def access(self, type_: str) -> tuple[Value, ...]:
+        """The arguments of a view's operation on a scalar there."""
+        return self.buffer, self.buffer if type_ in FLOATS else NO_VIEW, *self.at, self.offset
+
+
 class Lvalue(NamedTuple):
-    """Memory that only C++ knows how to reach, such as an element of a buffer."""
+    """Memory that only C++ knows how to reach, unless it has a cell."""
 
     type: Type | None
     pieces: Pieces
+    cell: Cell | None = None
 
 
 class Element(NamedTuple):
@@ -104,8 +118,12 @@ class Operands:
     def stop(self, operand: Operand, kinds: frozenset[str] = FLOATS) -> Operand:
         if isinstance(operand, Place):
             return operand._replace(stopped=True)
+        if isinstance(operand, Lvalue) and (cell := operand.cell):
+            return operand._replace(cell=cell._replace(buffer=self.build("stop", cell.buffer)))
         if not isinstance(operand, Values):
             return operand
+        if is_structured(operand.type.leaf):
+            return Values(operand.type, (self.build("stop", *operand.leaves),))
         leaves = (self.build("stop", x) if x.type in kinds else x for x in operand.leaves)
         return Values(operand.type, tuple(leaves))
 
@@ -127,8 +145,22 @@ class Operands:
             return base._replace(type=member.type, path=f"{base.path}.{member.name}")
         else:
             assert isinstance(base, Lvalue)
-            return Lvalue(member.type, (*base.pieces, f".{member.name}"))
+            start = constant("u32", sum(m.type.size for m in members[:number]))
+            found = Lvalue(member.type, (*base.pieces, f".{member.name}"), self._past(base, start))
         return self.stop(found) if member.no_diff else found
+
+    def _past(self, base: Lvalue, count: Value) -> Cell | None:
+        if not base.cell:
+            return None
+        return base.cell._replace(offset=self.build("add", base.cell.offset, count), is_whole=False)
+
+    def item(self, buffer: Values, index: Values) -> Lvalue:
+        """An element of a structured buffer. The texels of a texture have several indices."""
+        type_ = self.types.pointee(buffer.type)
+        sizes = {leaf[1:] if leaf in NUMBERS else "" for leaf in type_.leaves}
+        is_regular = sizes == {"32"} or (len(set(type_.leaves)) == 1 and "" not in sizes)
+        cell = Cell(buffer.leaves[0], index.leaves, constant("u32", 0)) if is_regular else None
+        return Lvalue(type_, ("(", *buffer.leaves, ")[", self.pack(index), "]"), cell)
 
     def element(self, base: Operand, index: Value) -> Operand:
         if isinstance(base, Address):
@@ -146,7 +178,9 @@ class Operands:
         if not (element := type_.element):
             raise Unsupported(f"a subscript of {type_.name}")
         if isinstance(base, Lvalue):
-            return Lvalue(element, (*base.pieces, type_.subscript("")[:-1], index, "]"))
+            skipped = self.build("mul", self.build.cast(index, "u32"), element.size)
+            pieces = (*base.pieces, type_.subscript("")[:-1], index, "]")
+            return Lvalue(element, pieces, self._past(base, skipped))
         if isinstance(base, Values) and index.known and 0 <= index.data < type_.length:
             return Values(element, base.leaves[index.data * element.size :][: element.size])
         place = base if isinstance(base, Place) else self.variable(type_, base)
@@ -178,7 +212,12 @@ class Operands:
                 value = build("select", build("eq", operand.index, k), component, value)
         elif isinstance(operand, Place) and type_.leaf:
             value = build.load(operand.columns[0], *operand.at)
-            value = build("stop", value) if operand.stopped and value.type in FLOATS else value
+            if operand.stopped and (value.type in FLOATS or is_structured(value.type)):
+                value = build("stop", value)
+        elif isinstance(operand, Lvalue) and operand.cell:
+            if not type_.leaf:
+                return self._load_parts(operand)
+            value = build("view_load", *operand.cell.access(type_.leaf), type=type_.leaf, data="")
         elif isinstance(operand, Element) and operand.whole.leaf in SCALARS:
             value = build(
                 "view_load", operand.view, NO_VIEW, *operand.at, type=type_.leaf, data="plain"
@@ -188,8 +227,13 @@ class Operands:
                 type_, self.text("read", type_.leaf or type_.name, self._read(operand))
             )
         else:
-            return Values(type_, tuple(x for p in self.parts(operand) for x in self.load(p).leaves))
+            return self._load_parts(operand)
         return Values(type_, (value,))
+
+    def _load_parts(self, operand: Place | Lvalue | Element) -> Values:
+        assert operand.type
+        leaves = (x for part in self.parts(operand) for x in self.load(part).leaves)
+        return Values(operand.type, tuple(leaves))
 
     def _read(self, operand: Lvalue | Element) -> Pieces:
         if isinstance(operand, Lvalue):
@@ -237,6 +281,12 @@ class Operands:
             kinds = NUMBERS if is_muted else FLOATS if target.stopped else frozenset()
             stopped = self.stop(value, kinds) if kinds else value
             build.store(target.columns[0], *target.at, *self.load(stopped).leaves)
+        elif isinstance(target, Lvalue) and (cell := target.cell):
+            if not type_.leaf:
+                return self._assign_parts(target, value)
+            stored = self.load(self.stop(value)) if cell.buffer.op == "stop" else value
+            (scalar,) = self.outgoing(stored).leaves
+            build("view_store", *cell.access(type_.leaf), scalar, type="void", data="")
         elif isinstance(target, Place) or not (type_.leaf or type_.kind == "vector"):
             self._assign_parts(target, value)
         else:
@@ -303,6 +353,11 @@ class Operands:
             return (self.pack(self.load(operand)),)
         target = operand.target
         if isinstance(target, Lvalue):
+            if (cell := target.cell) and not cell.is_whole and target.type and target.type.leaf:
+                is_float = target.type.leaf in FLOATS
+                buffer = cell.buffer if is_float else self.build("stop", cell.buffer)
+                whole = Element(target.type, buffer, (*cell.at, cell.offset), target.type)
+                return whole.access("data_ptr_at")
             return ("(&", *target.pieces, ")")
         if isinstance(target, Element) and not target.path:
             return target.access("data_ptr_at")

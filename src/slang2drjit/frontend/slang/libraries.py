@@ -26,6 +26,7 @@ def imported(files: Snapshot, install: str) -> Iterator[tuple[str, ...]]:
     textures = shipped.STOCK_TEXTURES not in files
     texts = (text + shipped.implied_imports(text, textures) for text in files.values() if text)
     names = {found for text in texts for found in _IMPORT.findall(text)}
+    names |= {(package, "texels") for package, name in names if name == "textures"}
     for package, name in sorted(names):
         path = os.path.join(shipped.FOLDER, package, f"{name}.slang")
         if name != "wave_vectors" and os.path.isfile(path):

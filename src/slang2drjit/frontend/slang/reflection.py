@@ -4,9 +4,9 @@ import ctypes
 import functools
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Literal
 
 from ...model import signature as sig
 from ...model.errors import CompileError
@@ -15,6 +15,7 @@ from ..declarations import Declarations, Declared, declarations_of
 from ..expansion import COPY, PREPARED
 from ..markers.shells import GENERATED
 from ..prepare import OVERLOAD_MARK, prepare
+from ..shaders import STAGE, THREADS, supplied_values
 from ..sources import Snapshot, reveal
 from .binding import Binding, SourceLocation, decode, method, release, take_blob
 from .booleans import Booleans
@@ -29,6 +30,7 @@ _SCALARS = dict(enumerate(("bool", "int", "uint", "int64_t", "uint64_t", "half",
 _SCALARS |= dict(enumerate(("double", "int8_t", "uint8_t", "int16_t", "uint16_t"), 9))
 _MODULE_COUNT, _MODULE_AT, _DECL_LOCATION = 17, 18, 23
 _MODULE_PATH, _MODULE_DECL = 23, 28
+_CBUFFER = "SLANG_ParameterGroup_"  # starts the name of the struct that Slang makes of one
 
 
 def _holds_view(type_: sig.Type) -> bool:
@@ -65,6 +67,7 @@ class Reflection:
         self._types: list[sig.TypeDeclaration] = []
         self._constants: list[sig.Constant] = []
         self._generics: list[tuple[str, ...]] = []
+        self._homes: dict[int, str] = {}  # of each global: its namespace, or else its module
         self._extensions: list[tuple[int, tuple[str, ...], str]] = []  # with scope and module
 
     def module(self) -> sig.ModuleSignature:
@@ -84,6 +87,28 @@ class Reflection:
             tuple(self._types),
             tuple(self._constants),
             tuple(self._generics),
+            globals=self._globals(),
+        )
+
+    def _globals(self) -> tuple[sig.Variable, ...]:
+        """Each field of a cbuffer is one. Those that share a name get their home before it."""
+        slang, found = self._slang, list[tuple[str, sig.Variable]]()
+        for i in range(slang.integer("spReflection_GetParameterCount", self._layout)):
+            layout = slang.pointer("spReflection_GetParameterByIndex", self._layout, i)
+            variable = slang.pointer("spReflectionVariableLayout_GetVariable", layout)
+            home, own = self._homes.get(variable, ""), [variable]
+            type_ = slang.pointer("spReflectionVariable_GetType", variable)
+            if group := re.search(rf"{_CBUFFER}(\w+)", self._type(type_).name):
+                struct = slang.pointer("spReflectionType_GetElementType", type_)
+                home, own = group[1], list(self._fields(struct or type_))
+            for handle in own:
+                no_diff = slang.pointer("spReflectionVariable_FindModifier", handle, _NO_DIFF)
+                given = self._variable(handle)
+                one = sig.Variable(given.name, given.type, bool(no_diff), is_global=True)
+                found.append((home, one))
+        names = Counter(x.name for _, x in found)
+        return tuple(
+            replace(x, name=f"{home}.{x.name}") if names[x.name] > 1 else x for home, x in found
         )
 
     def _children(self, decl: int) -> Iterator[int]:
@@ -95,7 +120,7 @@ class Reflection:
         for decl in self._children(parent):
             kind = slang.integer("spReflectionDecl_getKind", decl)
             name = slang.text("spReflectionDecl_getName", decl)
-            if GENERATED.search(name):
+            if GENERATED.search(name) or name.startswith(_CBUFFER):
                 continue
             if kind == _DECL_FUNCTION and name.isidentifier():
                 self._functions.append(self._function(decl, name, scope, in_struct))
@@ -117,6 +142,9 @@ class Reflection:
                     self._generics.append((*scope, name))
             elif kind == _DECL_VARIABLE and self._has(decl, _STATIC) and self._has(decl, _CONST):
                 self._constants.append(self._constant(decl, name, scope))
+            elif kind == _DECL_VARIABLE and not in_struct:
+                home = ".".join(scope) or os.path.basename(self._path).partition(".")[0]
+                self._homes[slang.pointer("spReflectionDecl_castToVariable", decl)] = home
             elif kind == _DECL_OTHER and not scope and self._is_included_file(decl, name):
                 self._walk(decl, scope, in_struct)
             elif kind == _DECL_OTHER and not in_struct and not name:
@@ -221,14 +249,12 @@ class Reflection:
     ) -> sig.Function:
         slang = self._slang
         function = instance or slang.pointer("spReflectionDecl_castToFunction", decl)
-        attributes = [
-            slang.text(
-                "spReflectionUserAttribute_GetName",
-                slang.pointer("spReflectionFunction_GetUserAttribute", function, i),
-            )
+        handles = (
+            slang.pointer("spReflectionFunction_GetUserAttribute", function, i)
             for i in range(slang.integer("spReflectionFunction_GetUserAttributeCount", function))
-        ]
-        kind: Literal["function", "kernel", "torch_entry", "method", "mutating"] = "function"
+        )
+        attributes = {slang.text("spReflectionUserAttribute_GetName", x): x for x in handles}
+        kind: sig.FunctionKind = "function"
         if "S2DKernel" in attributes:
             kind = "kernel"
         elif "S2DTorchEntry" in attributes:
@@ -247,6 +273,10 @@ class Reflection:
             )
         result = self._type(slang.pointer("spReflectionFunction_GetResultType", function))
         name, mark, number = name.partition(OVERLOAD_MARK)
+        if shader := self._shader(decl, attributes, parameters):
+            kind = "kernel" if shader.stage == "compute" else "stage"
+            supplied = {path.partition(".")[0] for path, _, _ in shader.semantics}
+            parameters = tuple(p for p in parameters if p.name not in supplied)
         return sig.Function(
             name,
             scope,
@@ -258,7 +288,31 @@ class Reflection:
             kind,
             mark + number,
             needs_no_marks=kind != "torch_entry",
+            shader=shader,
         )
+
+    def _shader(
+        self, decl: int, attributes: dict[str, int], parameters: tuple[sig.Variable, ...]
+    ) -> sig.Shader | None:
+        if STAGE not in attributes and THREADS not in attributes:
+            return None
+        slang, stage, threads = self._slang, "compute", [ctypes.c_int(1) for _ in range(3)]
+        if STAGE in attributes:
+            get = "spReflectionUserAttribute_GetArgumentValueString"
+            stage = slang.text(get, attributes[STAGE], 0, None).strip('"').lower()
+        for axis, size in enumerate(threads if THREADS in attributes else ()):
+            get = "spReflectionUserAttribute_GetArgumentValueInt"
+            count = slang.integer("spReflectionUserAttribute_GetArgumentCount", attributes[THREADS])
+            if axis < count and slang.integer(get, attributes[THREADS], axis, ctypes.byref(size)):
+                size.value = 0
+        semantics = supplied_values(parameters, self._as_written(decl), self._semantic)
+        x, y, z = (size.value for size in threads)
+        return sig.Shader(stage, (x, y, z), parameters, tuple(semantics))
+
+    def _semantic(self, struct: sig.Struct, field: str) -> str:
+        scopes = (scope for path in self._files for scope in self._declarations(path).scopes)
+        own = (scope for scope in scopes if ".".join(scope.path) == struct.name)
+        return next((scope.semantics.get(field, "") for scope in own), "")
 
     def _variable(self, variable: int) -> sig.Variable:
         slang = self._slang

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from ...model import signature as sig
 
@@ -10,8 +11,10 @@ _MEMORY = re.compile(
     r"(?:<(?P<element>.*?)(?:, Access\.(?P<access>\w+), AddressSpace\.Device)?"
     r", DefaultDataLayout>)?>?"
 )
+_WRAPPED = re.compile(r"^Atomic<(.*)>$|^[us]norm (.*)")
+_TEXTURE = re.compile(r"(?:RW)?Texture(?:(?P<dimensions>[123])D|Cube)(?P<layers>Array)?<")
 _KINDS = {"Ptr": "pointer", "StructuredBuffer": "structured", "ByteAddressBuffer": "bytes"}
-_WORD = sig.Scalar("uint")
+_WORD, _FLOAT = sig.Scalar("uint"), sig.Scalar("float")
 
 
 def buffer_named(name: str, find: Callable[[str], sig.Type | None]) -> sig.Type | None:
@@ -22,29 +25,34 @@ def buffer_named(name: str, find: Callable[[str], sig.Type | None]) -> sig.Type 
     writable = bool(found["writable"]) or found["access"] == "ReadWrite"
     if kind == "bytes":
         return sig.Buffer(_WORD, False, name, kind, writable, 1, True, True)
-    element = found["element"] and find(re.sub(r"^Atomic<(.*)>$", r"\1", found["element"]))
+    element = found["element"] and find(_WRAPPED.sub(r"\1\2", found["element"]))
     if not element:
         return None
     name = re.sub(r"(, Access.ReadWrite, AddressSpace.Device)?, DefaultDataLayout", "", name)
     name = re.sub(r"vector<(\w+), ?([234])>", r"\1\2", name)
-    scalars = _packed(element)
-    if scalars and len(set(scalars)) == 1:
+    scalars, padded = _scalars(element)
+    is_uniform, sizes = len(set(scalars)) == 1, {scalar.size for scalar in scalars}
+    if not scalars or (padded and (kind == "pointer" or not (is_uniform or sizes == {4}))):
+        return sig.Opaque(name)
+    if is_uniform:
         return sig.Buffer(
-            scalars[0], False, name, kind, writable, len(scalars), False, _paired(element)
+            scalars[0], False, name, kind, writable, len(scalars), False, _paired(element), padded
         )
-    if scalars and not (size := sum(scalar.size for scalar in scalars)) % 4:
-        return sig.Buffer(_WORD, False, name, kind, writable, size // 4, True)
-    return sig.Opaque(name)
+    if (size := sum(scalar.size for scalar in scalars)) % 4:
+        return sig.Opaque(name)
+    # Words that may be floats count as floats, since a gradient has the type of its values.
+    word = _FLOAT if kind == "structured" and sizes == {4} and _FLOAT in scalars else _WORD
+    return sig.Buffer(word, False, name, kind, writable, size // 4, True, padded=padded)
 
 
-def _packed(type_: sig.Type) -> list[sig.Scalar] | None:
-    """The scalars of a type in order, if CUDA lays them out with no gaps."""
+def _scalars(type_: sig.Type) -> tuple[list[sig.Scalar], bool]:
+    """In order, or none if it holds anything else; and whether CUDA leaves gaps between them."""
     scalars: list[sig.Scalar] = []
-    size = 0
+    size, padded = 0, False
 
     def place(part: sig.Type) -> int:
-        """Returns its alignment, or 0 if it needs a gap."""
-        nonlocal size
+        """Returns its alignment, or 0 if it is not made of numbers."""
+        nonlocal size, padded
         start = size
         if isinstance(part, sig.Scalar | sig.Enum):
             scalars.append(part.base if isinstance(part, sig.Enum) else part)
@@ -58,9 +66,10 @@ def _packed(type_: sig.Type) -> list[sig.Scalar] | None:
                 alignment = min(size - start, 16)
         else:
             return 0
-        return alignment if alignment and not start % alignment + size % alignment else 0
+        padded |= bool(alignment and start % alignment + size % alignment)
+        return alignment
 
-    return scalars if place(type_) else None
+    return scalars if place(type_) else [], padded
 
 
 def _paired(type_: sig.Type) -> bool:
@@ -78,15 +87,18 @@ def _members(type_: sig.Type) -> Iterator[sig.Type]:
         yield from [type_.element] * type_.length
 
 
-def holder_named(name: str, fields: Sequence[sig.Variable]) -> sig.Holder | None:
+def holder_named(name: str, fields: Sequence[sig.Variable]) -> sig.View | None:
     """Our textures and networks are structs of one view, which is named for their kind."""
     if len(fields) != 1 or not fields[0].name.startswith("s2d_"):
         return None
     view, kind = fields[0].type, fields[0].name.removeprefix("s2d_")
     if not isinstance(view, sig.View):
         return None
-    if kind == "texels":
+    if texture := _TEXTURE.match(name):
         name = re.sub(r"vector<(\w+), ?([234])>", r"\1\2", name)
-        sizes = int(name[len("Texture")]), int((re.findall(r"(\d) ?>", name) or "1")[0])
-        return sig.Holder(view.element, True, name, kind, sizes)
+        dimensions = int(texture["dimensions"] or 2)
+        if isinstance(view, sig.Buffer):
+            return replace(view, spelling=name, dimensions=dimensions + bool(texture["layers"]))
+        channels = int((re.findall(r"(\d+)\]? ?>", name) or "1")[0])
+        return sig.Holder(view.element, True, name, kind, (dimensions, channels))
     return sig.Holder(view.element, True, name, kind, tuple(map(int, re.findall(r"\b\d+\b", name))))

@@ -44,6 +44,8 @@ _RENAMED = {
     "AutoPyBindCUDA": "S2DUnused",
     "PyExport": "S2DPyExport",
     "DiffTensorView": "S2DDiffTensorView",
+    "ConstantBuffer": "S2DConstantBuffer",
+    "ParameterBlock": "S2DParameterBlock",
     "WaveTangledVector": "S2DWaveTangledVector",  # see modules/slang2drjit/wave_vectors.slang
 }
 _CHECK_ONLY = ("-target", "cuda", "-no-codegen")
@@ -81,7 +83,7 @@ class Session:
         try:
             return self._describe(unit, files)
         except CompileError:
-            if not any(map(shipped.has_textures, files.values())):
+            if not any(map(shipped.texture_modules, files.values())):
                 raise
         # A library that wants more of textures than ours have still loads, for its other parts.
         return self._describe(unit, {unit.path: unit.read(unit.path), shipped.STOCK_TEXTURES: None})

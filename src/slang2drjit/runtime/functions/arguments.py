@@ -13,8 +13,8 @@ from ...model.errors import ArgumentError, suggest
 from ...model.leaves import TYPE_NAMES, FunctionLeaf, parts
 from ..devices.select import device_getter
 from ..values.dtypes import array_type_of, array_types, backend_of, type_name
-from ..values.resources import SAMPLER_FIELDS, sampler_fields
 from ..values.structs import StructValue, accepted_names, drjit_type, enum_value
+from ..values.textures import as_texture, is_sampler, sampler_fields
 from .views import view_maker
 
 Splitter = Callable[[Any, list[Any]], None]  # appends the leaves of a value
@@ -38,14 +38,12 @@ def splitter(title: str, path: str, type_: sig.Type) -> Splitter:
     if isinstance(type_, sig.Struct):
         fields = [(f.name, splitter(title, f"{path}.{f.name}", f.type)) for f in type_.fields]
         names = [name for name, _ in fields]
-        if names == SAMPLER_FIELDS:
-            subject = f"{title}: '{path}'"
-            return lambda value, found: found.extend(sampler_fields(value, subject).values())
-
-        accepted = accepted_names(type_)
+        accepted, takes_modes = accepted_names(type_), is_sampler(type_)
 
         def split_struct(value: Any, found: list[Any]) -> None:
-            if isinstance(value, StructValue):
+            if takes_modes:
+                value = sampler_fields(type_, value, f"{title}: '{path}'")
+            elif isinstance(value, StructValue):
                 if value._slang_type.name not in accepted:
                     raise refuse(value._slang_type.name)
                 value = vars(value)
@@ -61,6 +59,8 @@ def splitter(title: str, path: str, type_: sig.Type) -> Splitter:
         return split_struct
     if isinstance(type_, sig.Enum):
         return lambda value, found: found.append(enum_value(type_, value, f"{title}: '{path}'"))
+    if isinstance(type_, sig.Holder):
+        return lambda value, found: found.append(as_texture(type_, value))
     if not isinstance(type_, sig.Vector | sig.Matrix | sig.Array):
         return lambda value, found: found.append(value)
     members = [splitter(title, path + step, part) for step, part in parts(type_)]

@@ -40,12 +40,15 @@ class Overload:
         self._result_kinds = [leaf.kind for leaf in results]
         self._has_views = any(leaf.kind == "view" for leaf in self._leaves)
         self._splitters = [arguments.splitter(self.title, p.name, p.type) for p in self._parameters]
+        declared = {x.name for x in library.store.signature.globals}
+        self._unused_globals = declared - {p.name for p in function.parameters}
         self._bindings: dict[tuple[type, ...], Binding] = {}
         self._code: dict[str, runtime.Code] = {}
         self._warned: set[str] = set()
 
     def bind(self, positional: Sequence[Any], named: dict[str, Any]) -> tuple[list[Any], Binding]:
         if named or len(positional) != len(self._splitters):
+            named = {name: x for name, x in named.items() if name not in self._unused_globals}
             positional = in_order(self.function, positional, named, self._default)
         found: list[Any] = []
         for split, value in zip(self._splitters, positional, strict=True):

@@ -48,7 +48,7 @@ class SlangFunction:
             gradients, errors = (*self._gradients, wrt), []
             for function in self._declared:
                 try:
-                    with_gradients(function, gradients)
+                    with_gradients(self._library.store.with_globals(function), gradients)
                 except ArgumentError as error:
                     errors.append(error)
             if len(errors) == len(self._declared) and not self._generic:
@@ -106,6 +106,9 @@ class SlangFunction:
             )
         return fitting[ranks.index(max(ranks))]
 
+    def _completed(self, function: sig.Function) -> sig.Function:
+        return with_gradients(self._library.store.with_globals(function), self._gradients)
+
     def _generic_may_win(self, fitting: list[Overload], positional: Sequence[Any]) -> bool:
         """It does in Slang, over overloads that all need a conversion."""
         return not any(
@@ -135,9 +138,7 @@ class SlangFunction:
         if key not in self._overloads:
             if concrete:
                 function = with_structs(function, concrete, self._library)
-            self._overloads[key] = Overload(
-                self._library, with_gradients(function, self._gradients)
-            )
+            self._overloads[key] = Overload(self._library, self._completed(function))
             if len(self._declared) == 1 and not concrete and not self._generic:
                 self._only = self._overloads[key]
         return self._overloads[key]
@@ -170,9 +171,7 @@ class SlangFunction:
                 self._misfits[key] = str(error)
                 raise
             function = with_this(function, owner) if owner else function
-            self._overloads[key] = Overload(
-                self._library, with_gradients(function, self._gradients)
-            )
+            self._overloads[key] = Overload(self._library, self._completed(function))
         return self._overloads[key], *self._overloads[key].bind(positional, named)
 
 

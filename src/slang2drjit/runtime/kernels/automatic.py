@@ -17,14 +17,23 @@ def automatic_sizes(total: Any, plan: Plan, shapes: tuple[Shape, ...]) -> Sizes:
     key, known = (plan, plan.device(), total, shapes), plan.declaration.automatic_sizes
     if (sizes := known.get(key)) is None:
         total = total_size(plan, total, shapes)
-        sizes = geometry.automatic(total, plan.pass_.primal, plan.name, not plan.device().waits)
+        sizes = default_sizes(plan, total)
         if tuned := plan.declaration.store.recall(tuning_key(plan, total, shapes)):
             sizes = sig.from_json(tuned)
         remember(known, key, sizes)
     return sizes
 
 
+def default_sizes(plan: Plan, total: Triple) -> Sizes:
+    if shader := plan.declaration.kernel.shader:
+        return geometry.covering(shader.threads, total, plan.name)
+    return geometry.automatic(total, plan.pass_.primal, plan.name, not plan.device().waits)
+
+
 def total_size(plan: Plan, total: Any, shapes: tuple[Shape, ...]) -> Triple:
+    textures = {shapes[s] for s in plan.returned if getattr(plan.leaves[s].type, "dimensions", 0)}
+    if total is None and len(textures) == 1:
+        total = min(textures)[::-1]
     if total is None:
         slots = [*([] if plan.model is None else [plan.model]), *plan.returned]
         total = geometry.whole_size({plan.leaves[s].name: shapes[s] for s in slots}, plan.name)

@@ -22,7 +22,7 @@ class Declaration:
     ) -> None:
         self.store, self.index, self.mode = store, index, mode
         self.options, self.outputs = options, outputs
-        self.kernel = store.signature.functions[index]
+        self.kernel = store.kernel(index)
         self.name = self.kernel.name + {"primal": "", "forward": ".fwd", "backward": ".bwd"}[mode]
         self.place = self.kernel.location.short
         self.layout = abi.Layout(self.kernel)
@@ -45,7 +45,7 @@ class Declaration:
             ):
                 raise GradientError(
                     f"{self.kernel.name}() ({self.place}) has no derivatives, since it takes no "
-                    "DiffTensorView."
+                    "DiffTensorView, and no buffer or texture of floats."
                 )
             try:
                 self._passes[key] = Pass(self.store, self.index, *key, self.options.bounds_check)

@@ -17,12 +17,12 @@ class Mailbox:
         self,
         device: Device,
         kernel: sig.Function,
-        views: list[abi.Leaf],
+        layout: abi.Layout,
         facts: abi.Facts,
         variant: abi.Variant,
     ) -> None:
         self.words = device.shared_words(abi.REPORT.size // 4)
-        self._views, self._sites, self._checks = views, facts.array_sites, variant.checks
+        self._layout, self._sites, self._checks = layout, facts.array_sites, variant.checks
         derivative = "" if variant.mode == "primal" else f", in its {variant.mode} pass"
         self._title = f"{kernel.name}() ({kernel.location.short}){derivative}"
         self._open()
@@ -50,7 +50,9 @@ class Mailbox:
         if kind == abi.LOCAL_ARRAY:
             place = self._sites[subject]
             return f"index {index[0]} is out of range for an array of {index[1]}, at {place}."
-        name, shape = self._views[subject].name, numbers[6 : 6 + numbers[5]]
+        name, shape = self._layout.views[subject].name, numbers[6 : 6 + numbers[5]]
+        if subject in self._layout.widths and (count == 1 or 0 <= index[1] < shape[1]):
+            index, shape = index[:1], shape[:1]  # the user does not count a buffer's scalars
         if kind == abi.TOO_FEW_INDICES:
             return (
                 f"'{name}' has shape {shape}, but is indexed as {index}. That covers only the "

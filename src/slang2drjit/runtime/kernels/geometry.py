@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...model import abi
+from ...model import signature as sig
 from ...model.errors import ArgumentError
 from ..devices.base import Triple
 
@@ -45,6 +46,14 @@ def check(block: Any, grid: Any, kernel: str) -> tuple[Triple, Triple]:
             "threads along one axis."
         )
     return block, grid
+
+
+def check_group(block: Triple, kernel: sig.Function) -> None:
+    if kernel.shader and tuple(block) != kernel.shader.threads:
+        raise ArgumentError(
+            f"{kernel.name}() ({kernel.location.short}) has numthreads{kernel.shader.threads}, but "
+            f"blockSize is {block}. Leave blockSize out."
+        )
 
 
 def check_warps(block: Triple, facts: abi.Facts, kernel: str) -> None:

@@ -52,22 +52,34 @@ class Kernel:
     ) -> None:
         self._made_from = store, indices, options, outputs
         self._mode = mode
-        self._functions = [store.signature.functions[index] for index in indices]
-        self._view_names, self._scalar_names = (
-            [p.name for p in self._functions[0].parameters if isinstance(p.type, kind)]
-            for kind in (sig.View, sig.Scalar)
-        )
+        self._declared = [store.signature.functions[index] for index in indices]
         # For calls that have nothing to take apart. Each keyword and then its type lead a level
         # down, and None to the launcher. That is quicker to follow than one key is to make.
         self._plain_launchers: dict[Any, Any] = {}
-        self.__name__ = self._functions[0].name
-        self.__signature__ = keyword_signature(self._functions)
+        self.__name__ = self._declared[0].name
         self.__doc__ = "\n".join(
-            f"{function}  // {function.location}" for function in self._functions
+            f"{function}  // {function.location}" for function in self._declared
         )
         self.__doc__ += (
             "\n\nCall it by keyword, then .launchRaw(), .launchTotal() or .autoLaunch()."
         )
+
+    @functools.cached_property
+    def _functions(self) -> list[sig.Function]:
+        """With their globals, which it takes a build to find."""
+        return list(map(self._made_from[0].kernel, self._made_from[1]))
+
+    @functools.cached_property
+    def _view_names(self) -> list[str]:
+        return [p.name for p in self._functions[0].parameters if isinstance(p.type, sig.View)]
+
+    @functools.cached_property
+    def _scalar_names(self) -> list[str]:
+        return [p.name for p in self._functions[0].parameters if isinstance(p.type, sig.Scalar)]
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return keyword_signature(self._functions)
 
     @functools.cached_property
     def _overloads(self) -> list[Overload]:
@@ -93,7 +105,7 @@ class Kernel:
         return self  # makes help() treat this as a routine, and show its signature
 
     def __repr__(self) -> str:
-        return f"<Slang kernel {'; '.join(map(str, self._functions))}>"
+        return f"<Slang kernel {'; '.join(map(str, self._declared))}>"
 
     def __call__(self, /, *positional: Any, **arguments: Any) -> KernelCall:
         if positional:
@@ -113,7 +125,8 @@ class Kernel:
             return KernelCall(*self._choose(lambda _: arguments), arguments)
         launcher, views, scalars = self._overloads[0].bind(arguments)
         plain = len(self._view_names) + len(self._scalar_names)
-        if plain == len(self._functions[0].parameters) and not launcher.plan.has_pairs:
+        has_parts = launcher.plan.has_pairs or any(isinstance(view, list) for view in views)
+        if plain == len(self._functions[0].parameters) and not has_parts:
             level = self._plain_launchers
             for name, value in arguments.items():
                 level = level.setdefault(name, {}).setdefault(type(value), {})
@@ -172,7 +185,8 @@ def _misfit(binding: Binding, arguments: dict[str, Any]) -> str | None:
         return str(error)
     for slot, shape in enumerate(shapes):
         ranks = plan.pass_.primal.values(slot).ranks
-        if views[slot] is not None and ranks and len(shape) not in ranks:
+        is_view = views[slot] is not None and slot not in plan.declaration.layout.widths
+        if is_view and ranks and len(shape) not in ranks:
             return f"it indexes '{plan.leaves[slot].name}' with rank {ranks[0]}, not {len(shape)}"
     return None
 

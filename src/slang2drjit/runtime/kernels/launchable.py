@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from ...model.errors import warn
+from ..devices.base import Triple
 from . import geometry
 from .automatic import automatic_sizes
 from .launcher import Launcher, SizeRule
@@ -21,9 +22,15 @@ class Launchable(ABC):
     @abstractmethod
     def _launch(self, sizes: SizeRule) -> Any: ...
 
-    def launchRaw(self, blockSize: tuple[int, int, int], gridSize: tuple[int, int, int]) -> Any:
-        """Run `gridSize` blocks of `blockSize` threads."""
+    def _block_size(self) -> Triple | None:
+        """The one that the source declares."""
+        return None
+
+    def launchRaw(self, blockSize: Any = None, gridSize: Any = None) -> Any:
+        """Run `gridSize` blocks of `blockSize` threads. A compute shader needs only `gridSize`."""
         self._pending = False
+        if blockSize is None:
+            blockSize = self._block_size()
         try:
             # The rest is checked only the first time that these sizes are seen.
             plain = type(sum(blockSize + gridSize)) is int and type(blockSize) is tuple
@@ -33,9 +40,11 @@ class Launchable(ABC):
             (blockSize, gridSize) if plain else geometry.check(blockSize, gridSize, self._name)
         )
 
-    def launchTotal(self, blockSize: tuple[int, int, int], totalSize: tuple[int, int, int]) -> Any:
+    def launchTotal(self, blockSize: Any = None, totalSize: Any = None) -> Any:
         """Run enough whole blocks of `blockSize` threads to cover `totalSize`."""
         self._pending = False
+        if blockSize is None:
+            blockSize = self._block_size()
         return self._launch(geometry.covering(blockSize, totalSize, self._name))
 
     def autoLaunch(self, totalSize: int | tuple[int, ...] | None = None) -> Any:
@@ -65,6 +74,10 @@ class KernelCall(Launchable):
         self._pending = True
         self.launcher, self.views = launcher, views
         self.scalars, self.arguments = scalars, arguments
+
+    def _block_size(self) -> Triple | None:
+        shader = self.launcher.plan.declaration.kernel.shader
+        return shader.threads if shader else None
 
     def _launch(self, sizes: SizeRule) -> Any:
         launcher, views = self.launcher, self.views

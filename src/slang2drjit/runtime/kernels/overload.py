@@ -14,12 +14,14 @@ class Overload:
     def __init__(self, declaration: Declaration) -> None:
         self.declaration = declaration
         self._parameters = {p.name: p for p in declaration.kernel.parameters}
+        # So that one set of values can serve all the passes of an effect.
+        self._accepted = {*self._parameters, *(x.name for x in declaration.store.signature.globals)}
         self._launchers: dict[tuple[Any, ...], Launcher] = {}
 
     def bind(self, arguments: dict[str, Any]) -> Binding:
         declaration = self.declaration
-        if not arguments.keys() <= self._parameters.keys():
-            unknown = next(name for name in arguments if name not in self._parameters)
+        if not arguments.keys() <= self._accepted:
+            unknown = next(name for name in arguments if name not in self._accepted)
             raise ArgumentError(
                 f"{declaration.name}() ({declaration.place}) has no parameter '{unknown}'. "
                 f"{suggest(unknown, self._parameters)}"

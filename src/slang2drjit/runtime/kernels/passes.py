@@ -22,7 +22,7 @@ class Pass:
         checks: str,
     ) -> None:
         self.store = store
-        self.kernel = store.signature.functions[index]
+        self.kernel = store.kernel(index)
         self.layout = abi.Layout(self.kernel)
         self.facts: abi.Facts = sig.from_json(store.fetch("facts", index, mode, scalar_derivatives))
         self.primal: abi.Facts = sig.from_json(store.fetch("facts", index, "primal", False))
@@ -46,7 +46,7 @@ class Pass:
             code = self.store.fetch(device.product, variant, device.target)
             self._programs[device, variant] = (
                 device.load(code, self.kernel.name),
-                Mailbox(device, self.kernel, self.layout.views, self.facts, variant),
+                Mailbox(device, self.kernel, self.layout, self.facts, variant),
             )
         program, mailbox = self._programs[device, variant]
         if program.max_block_threads < block_threads and not variant.block_threads:

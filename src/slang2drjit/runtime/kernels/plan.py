@@ -9,7 +9,7 @@ from ...model import signature as sig
 from ...model.abi import Handle, values_of
 from ...model.errors import ArgumentError
 from ..devices.select import device_getter
-from ..values.dtypes import DTYPES, array_type_of, array_types, backend_of
+from ..values.dtypes import DTYPES, array_type_of, array_types, backend_of, dtype_of
 from ..values.foreign import is_foreign
 from ..values.scalars import ScalarPacker
 from ..values.views import Form, Shape, check_shape, form_of, wrapper_of
@@ -76,6 +76,14 @@ class Plan:
             and is_foreign(kind)
             and kind.__module__ != "numpy"
         ]
+        # A buffer of structs takes the bytes of any array, and only floats can hold a gradient.
+        self.without_gradients = {
+            handle.slot
+            for handle in self.forms
+            if getattr(self.leaves[handle.slot].type, "raw", False)
+            and backend_of(kind := type(values[handle]))
+            and dtype_of(kind) != DTYPES["float"]
+        }
         self.packs = any(form.packs for form in self.forms.values())
         self.records = self.is_ad and declaration.mode == "primal" and not self.has_pairs
         self._setups: dict[tuple[Any, ...], Setup] = {}
@@ -90,7 +98,9 @@ class Plan:
         for leaf, view in zip(self.leaves, views, strict=True):
             if not isinstance(view, tuple):
                 values += view, None
-            elif getattr(leaf.type, "differentiable", False) and len(view) in (1, 2):
+            elif len(view) in (1, 2) and (
+                leaf.differentiable or getattr(leaf.type, "differentiable", False)
+            ):
                 if view[0] is None:
                     raise ArgumentError(
                         f"{self.declaration.title(leaf)}, but the value of its (value, grad) pair "
@@ -100,7 +110,7 @@ class Plan:
             else:
                 raise ArgumentError(
                     f"{self.declaration.title(leaf)}, but got a tuple of {len(view)}. Only a "
-                    "DiffTensorView takes one, as (value, grad)."
+                    "DiffTensorView or a buffer of floats takes one, as (value, grad)."
                 )
         return values
 
@@ -224,8 +234,13 @@ class Plan:
 
     def check_sizes(self, shapes: tuple[Shape, ...], sizes: Sizes) -> None:
         for slot, shape in enumerate(shapes):
-            check_shape(
-                shape, abi.element_of(self.leaves[slot].type)[1], self._title(values_of(slot))
-            )
+            type_, title = self.leaves[slot].type, self._title(values_of(slot))
+            check_shape(shape, abi.element_of(type_)[1], title)
+            if getattr(type_, "dimensions", 0) not in (0, len(shape)):
+                raise ArgumentError(
+                    f"{title}, but would be allocated with shape {shape}. Pass it, or give its "
+                    "shape without the channels in outputShapes."
+                )
         geometry.check(*sizes[:2], self.name)
+        geometry.check_group(sizes[0], self.declaration.kernel)
         geometry.check_warps(sizes[0], self.pass_.facts, self.name)

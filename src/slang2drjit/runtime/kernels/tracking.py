@@ -48,8 +48,9 @@ class Tracking:
             or (slot in named and facts.values(slot).does(abi.ADDRESS))
         ]
         differentiable = plan.declaration.kernel.has_derivatives
-        self.outputs = [slot for slot in written if views[slot].differentiable and differentiable]
-        self.inputs = [slot for slot in tracked_views if views[slot].differentiable]
+        able = {slot for slot, x in enumerate(views) if x.differentiable} - plan.without_gradients
+        self.outputs = [slot for slot in written if slot in able and differentiable]
+        self.inputs = [slot for slot in tracked_views if slot in able]
         scalars = {place: plan.scalars.indirect[place] for place in tracked_places}
         self.scalar_places = [p for p, k in scalars.items() if layout.scalars[k].differentiable]
         self.scalar_numbers = [scalars[place] for place in self.scalar_places]
@@ -90,17 +91,28 @@ class Tracking:
                         f"{cause}. {_IF_MEANT}"
                     )
                     self._overwritten = [slot for slot in self._overwritten if views[slot] != leaf]
+        for slot in plan.without_gradients.intersection(written) if self.is_differentiated else ():
+            if views[slot].differentiable:
+                self._lost.append(
+                    f"{plan.declaration.title(views[slot])}. The floats that are stored to it may "
+                    f"have gradients, which only an array of float32 can carry. {_IF_MEANT}"
+                )
         self.may_warn = bool(self._lost or self._overwritten)
 
     def _cause_of_loss(self, leaf: abi.Leaf) -> str | None:
         if not self.plan.declaration.kernel.has_derivatives:
             return OLD_BUNDLE
         if not leaf.differentiable and isinstance(leaf.type, sig.View):
-            return "only a DiffTensorView has one"
+            return "only a DiffTensorView, a texture or a structured buffer of floats has one"
         if not leaf.differentiable:
             return OLD_BUNDLE
+        if any(self.plan.leaves[slot] == leaf for slot in self.plan.without_gradients):
+            return "a struct of several scalar types has one only in an array of float32"
         if not self.outputs:
-            return "the kernel stores to no DiffTensorView (if it does by address, use outputArgs)"
+            return (
+                "the kernel stores to no DiffTensorView, and to no buffer or texture of floats "
+                "(if it does by address, use outputArgs)"
+            )
         return None
 
     def warn(self, arrays: dict[Handle, Any], views: list[Any]) -> None:

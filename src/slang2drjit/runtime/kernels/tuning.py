@@ -16,7 +16,7 @@ from ..devices.base import Triple
 from ..values.dtypes import backend_of
 from ..values.views import components
 from . import geometry
-from .automatic import total_size, tuning_key
+from .automatic import default_sizes, total_size, tuning_key
 from .geometry import Sizes
 from .launchable import KernelCall
 
@@ -64,7 +64,7 @@ def tune(call: Any, totalSize: int | tuple[int, ...] | None = None) -> TuningRep
     plan, trial = call.launcher.plan, _Trial(call)
     shapes = plan.read(call.views, call.arguments)[1]
     total = total_size(plan, totalSize, shapes)
-    default = geometry.automatic(total, plan.pass_.primal, plan.name, not plan.device().waits)
+    default = default_sizes(plan, total)
     expected = trial.run(default)
     times: dict[Sizes, float | None] = {}
 
@@ -73,7 +73,8 @@ def tune(call: Any, totalSize: int | tuple[int, ...] | None = None) -> TuningRep
         times.update(dict.fromkeys(choices) | trial.time(right))
         return min(right, key=lambda sizes: times[sizes] or 0.0)
 
-    blocks = () if plan.pass_.primal.single_block else _blocks(total)
+    is_fixed = plan.pass_.primal.single_block or plan.declaration.kernel.shader
+    blocks = () if is_fixed else _blocks(total)
     # Along an axis that the default fits exactly, the kernel need not have tested its index.
     exact = [axis for axis in range(3) if total[axis] % default[0][axis] == 0]
     others = (block for block in blocks if all(total[axis] % block[axis] == 0 for axis in exact))

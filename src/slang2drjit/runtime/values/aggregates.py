@@ -9,14 +9,14 @@ from ...model import signature as sig
 from ...model.errors import ArgumentError, suggest
 from ..devices.core import unmasked
 from .dtypes import type_name
-from .resources import SAMPLER_FIELDS, sampler_fields
 from .structs import StructValue, accepted_names, enum_value
+from .textures import as_texture, is_sampler, sampler_fields
 
 
 def flatten(type_: sig.Type, value: Any, name: str, views: list[Any], scalars: list[Any]) -> None:
     """Append the leaves of `value`, in the order of `abi.Layout`. A view left out is None."""
     if isinstance(type_, sig.View):
-        views.append(value)
+        views.append(as_texture(type_, value))
     elif isinstance(type_, sig.Scalar):
         scalars.append(value)
     elif isinstance(type_, sig.Enum):
@@ -60,8 +60,8 @@ def _items(type_: sig.Type, length: int, value: Any, name: str) -> list[Any]:
 
 def _fields(type_: sig.Struct, value: Any, name: str) -> list[Any]:
     names = [field.name for field in type_.fields]
-    if names == SAMPLER_FIELDS:
-        value = sampler_fields(value, f"'{name}'")
+    if is_sampler(type_):
+        value = sampler_fields(type_, value, f"'{name}'")
     elif isinstance(value, StructValue):
         if (given := value._slang_type.name) not in accepted_names(type_):
             raise ArgumentError(f"'{name}' is {type_.name}, but got a {given}.")

@@ -10,7 +10,7 @@ from ...model import abi
 from ...model import signature as sig
 from ...model.errors import ArgumentError
 from ..devices.core import unmasked
-from . import resources
+from . import resources, textures
 from .dtypes import DTYPES, backend_of, dtype_of, is_texture, type_name
 from .foreign import import_array, is_foreign
 from .resources import Reader
@@ -75,7 +75,7 @@ def form_of(type_: type, leaf: abi.Leaf, types: Any, title: str) -> Form:
     scalar, length = abi.element_of(leaf.type)
     dtype, view = DTYPES[scalar.name], leaf.type
     if isinstance(view, sig.Holder) and view.kind == "texels":
-        return Form(resources.texture_reader(type_, view, types, title), None)
+        return Form(textures.texture_reader(type_, view, types, title), None)
     raw = isinstance(view, sig.Buffer) and view.raw
     if backend_of(type_) and not is_texture(type_):
         if (found := dtype_of(type_)) != dtype and not raw:
@@ -93,14 +93,16 @@ def form_of(type_: type, leaf: abi.Leaf, types: Any, title: str) -> Form:
     elif is_foreign(type_):
 
         def read(value: Any) -> tuple[Any, Shape]:
-            value = resources.as_words(value) if raw else value
+            value = resources.as_words(value, dtype.numpy) if raw else value
             flat, shape = import_array(value, dtype, types, title)
             return flat, shape or (1,)
 
         form = Form(read, None)
     else:
         raise ArgumentError(f"{title}, but got {type_name(type_)}. Pass a Dr.Jit array or tensor.")
-    if isinstance(view, sig.Buffer):
+    if isinstance(view, sig.Buffer) and view.dimensions:
+        return form._replace(read=textures.image_reader(form.read, view, title))
+    if isinstance(view, sig.Buffer) and (form is not FLAT or length > 1 or raw):
         return form._replace(read=resources.buffer_reader(form.read, view, title))
     if isinstance(view, sig.Holder):
         return form._replace(read=resources.weights_reader(form.read, view, title))
@@ -127,6 +129,8 @@ def wrapper_of(leaf: abi.Leaf, types: Any, like_tensor: bool) -> Callable[[Any, 
     tensor = getattr(types, f"TensorX{suffix}")
 
     def wrap(flat: Any, shape: Shape) -> Any:
+        if getattr(leaf.type, "dimensions", 0):
+            return tensor(flat, (*shape, length))
         if like_tensor or len(shape) > 1 or length > 4:
             return tensor(flat, shape if length == 1 else (*shape, length))
         if length == 1:

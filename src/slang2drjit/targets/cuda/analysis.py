@@ -45,7 +45,9 @@ class Analysis:
         self.code = Code(text := subscript_rows(text))
         self.arguments = Arguments(self.code, kernel)
         self.layout = self.arguments.layout
-        self.instances = Flow(self.code, ENTRY, self.arguments.value).reachable()
+        types = {int(abi.values_of(slot)): self.layout.views[slot].type for slot in self.layout.widths}
+        buffers = {handle: x for handle, x in types.items() if isinstance(x, sig.Buffer)}
+        self.instances = Flow(self.code, ENTRY, self.arguments.value, buffers).reachable()
         definitions = dict.fromkeys(instance.definition for instance in self.instances)
         self.accesses = {d: find_accesses(self.code, d) for d in definitions}
         self.array_sites = {
@@ -58,11 +60,20 @@ class Analysis:
         self.foreign_text = self._foreign_text(headers)
         reached = "\n".join(text[d.start : d.body.end] for d in definitions)
         self.live_text = f"{reached}\n{self.foreign_text}"
-        if "globalParams" in reached:
-            raise UnsupportedCapability(
-                f"{kernel.name}() ({kernel.location}) reads a global shader parameter, which "
-                "cannot be set. Make it a parameter of the kernel, or `static const`."
-            )
+        self._refuse_padding()
+
+    def _refuse_padding(self) -> None:
+        """C++ would take the elements of a padded buffer to lie further apart than they do."""
+        for instance in self.instances:
+            whole = (site.handles for site in instance.sites.values() if site.is_whole)
+            for handle in instance.escaped.union(*whole):
+                leaf = self.layout.views[abi.Handle(handle).slot]
+                if isinstance(leaf.type, sig.Buffer) and leaf.type.padded:
+                    raise UnsupportedCapability(
+                        f"{self.kernel.name}() ({self.kernel.location}): CUDA pads the elements "
+                        f"of '{leaf.name}', so they cannot be reached by address or from inline "
+                        "CUDA. Add fields to the struct until it has no gaps."
+                    )
 
     def _foreign_text(self, headers: Mapping[str, str]) -> str:
         """All but Slang's functions: globals, inline CUDA and what that includes, less comments."""
@@ -96,8 +107,9 @@ class Analysis:
         sites: dict[int, list[Site]] = defaultdict(list)
         escaped = frozenset().union(*(instance.escaped for instance in self.instances))
         for handle in escaped:
-            operations[handle].add(abi.ADDRESS)
-        for handle, operation in declared_operations(self.layout, self.live_text):
+            if abi.Handle(handle).slot not in self.layout.widths:
+                operations[handle].add(abi.ADDRESS)
+        for handle, operation in declared_operations(self.layout, self.live_text, escaped):
             operations[handle].add(operation)
         for instance in self.instances:
             summed = [id(site) for site in self.sums(instance).values()]
@@ -120,7 +132,9 @@ class Analysis:
             abi.Use(
                 tuple(sorted(operations[handle])),
                 tuple(sorted({len(site.index) for site in sites[handle] if site.index})),
-                None if abi.ADDRESS in operations[handle] else _ownership(sites[handle], axes),
+                None
+                if handle in escaped or abi.ADDRESS in operations[handle]
+                else _ownership(sites[handle], axes),
                 _least_sizes(sites[handle]),
                 _is_uniform(sites[handle]),
                 overwritten=handle in order.overwritten & order.stores,
@@ -198,7 +212,8 @@ def _is_uniform(sites: Sequence[Site]) -> bool:
 def _ownership(sites: Iterable[Site], axes: tuple[int, ...]) -> abi.Ownership | None:
     patterns, cells = set(), set()
     for site in sites:
-        if site.index is None or len(site.handles) != 1 or site.operation == ELEMENT:
+        is_by_pointer = site.operation == ELEMENT and not site.is_whole
+        if site.index is None or len(site.handles) != 1 or is_by_pointer:
             return None
         pattern = tuple(
             place.axis if isinstance(place, Position) and place.name == "global" else -1

@@ -33,7 +33,8 @@ class Arguments:
         return {
             path: frozenset([index])
             for path, scalar, index in self._parameter(number, type_)
-            if scalar is None and not self._buffer(index)
+            if scalar is None
+            and (not self._buffer(index) or abi.Handle(index).slot in self.layout.widths)
         }
 
     def leaves(self, number: int, type_: str) -> Iterator[tuple[str, sig.Scalar | None, int]]:
@@ -48,7 +49,8 @@ class Arguments:
             source = f"s2d_scalar<{cuda_type(scalar)}>" if scalar else "s2d_view"
             if not scalar and (buffer := self._buffer(index)):
                 size = abi.element_of(buffer)[0].size * buffer.width * (buffer.kind != "bytes")
-                source = f"s2d_memory<{size}>"
+                width = self.layout.widths.get(abi.Handle(index).slot, 1)
+                source = f"s2d_memory<{size}, {width}, {int(buffer.padded)}>"
             assignments.append(f"value{place} = {source}(s2d, {index});")
         return f"[&] {{ {type_} value; {' '.join(assignments)} return value; }}()"
 
@@ -60,16 +62,16 @@ class Arguments:
         self, number: int, type_: str
     ) -> Iterator[tuple[values.Path, sig.Scalar | None, int]]:
         parameter = self._kernel.parameters[number]
-        if not isinstance(parameter.type, sig.Array):
+        if not (isinstance(parameter.type, sig.Array) or parameter.is_global):
             return self._leaves((parameter.name,), parameter.type, (), type_)
-        ((array, field),) = self._code.structs[type_]  # the wrapper asks for it in a box
-        return self._leaves((parameter.name,), parameter.type, (field,), array)
+        boxed, field = self._code.structs[type_][-1]
+        return self._leaves((parameter.name,), parameter.type, (field,), boxed)
 
     def _leaves(
         self, path: abi.Path, type_: sig.Type, place: values.Path, cpp: str
     ) -> Iterator[tuple[values.Path, sig.Scalar | None, int]]:
         """Each leaf's place in C++, with its type and number, or with None and its handle."""
-        if isinstance(type_, sig.Holder):
+        if isinstance(type_, sig.Holder) or (isinstance(type_, sig.Buffer) and type_.dimensions):
             ((cpp, member),) = self._code.structs[cpp]
             place = (*place, member)
         if isinstance(type_, sig.View) and type_.differentiable:

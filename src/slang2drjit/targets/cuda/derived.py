@@ -13,8 +13,8 @@ from ...frontend.cuda.program import STATICS, Program
 from ...frontend.cuda.syntax import Definition
 from ...frontend.cuda.types import VOID
 from ...frontend.markers.fields import Fields
-from ...ir.nodes import Function, Value
-from ...ir.simplify import inline_calls
+from ...ir.nodes import Function, Value, is_structured
+from ...ir.simplify import inline_calls, with_local_statics
 from ...model import abi
 from ...model import signature as sig
 from .arguments import Arguments
@@ -48,9 +48,19 @@ def with_derivatives(
 ) -> str:
     """`text` is from marked source. `scalars` says whether the kernel's own have derivatives."""
     unit = _Unit(Program(text, users_files, fields), kernel)
-    if mode != "primal":
-        unit.derive_kernel(mode, scalars)
+    if mode != "primal" or has_padded_buffers(kernel):
+        unit.lower_kernel(mode, scalars)
     return unit.text()
+
+
+def has_padded_buffers(kernel: sig.Function) -> bool:
+    """Then even its values are computed from the IR, which reaches each scalar by its number."""
+    return any(isinstance(x.type, sig.Buffer) and x.type.padded for x in abi.Layout(kernel).views)
+
+
+class _Inlining(Lowering):
+    def inlines(self, definition: Definition) -> bool:
+        return True
 
 
 class _Unit:
@@ -66,9 +76,8 @@ class _Unit:
         function = with_guards(inline_calls(function))
         return Emitter(self._globals, inputs, leave).function(function)
 
-    def derive_kernel(self, mode: abi.Mode, has_scalars: bool) -> None:
-        assert mode != "primal"
-        entry, lowering = self._code.functions[ENTRY], Lowering(self._functions, True)
+    def lower_kernel(self, mode: abi.Mode, has_scalars: bool) -> None:
+        entry, lowering = self._code.functions[ENTRY], _Inlining(self._functions, mode != "primal")
         lowering.build.where = self._kernel.location
         lowering.run(entry, [])
         names: dict[Value, str] = {}
@@ -83,17 +92,22 @@ class _Unit:
             for path, scalar, index in arguments.leaves(number, type_.name):
                 if scalar and has_scalars and arguments.layout.scalars[index].differentiable:
                     slots[by_path[path]] = -1 - index
-                elif not scalar and (handle := abi.Handle(index)).is_gradient:
-                    slots[by_path[path]] = handle.slot
+                elif not scalar:
+                    leaf = arguments.layout.views[(handle := abi.Handle(index)).slot]
+                    if handle.is_gradient or (abi.is_structured(leaf.type) and leaf.differentiable):
+                        slots[by_path[path]] = handle.slot
         values = lowering.arguments.values()
         inputs = [leaf for value in values for leaf in value.leaves]
         wrt = [leaf for leaf, slot in slots.items() if slot < 0]
         views = views_among([value.type for value in values], inputs)
-        request = Request(mode, wrt, views, kernel=True, own_rule=lowering.own_rule)
-        function, refusals = derive(lowering.finish(inputs, [], entry, []), request)
-        self._refusals += (
-            abi.Refusal(tuple(slots[x] for x in sources), message) for sources, message in refusals
-        )
+        views |= {x: x for x in slots if is_structured(x.type)}
+        function = lowering.finish(inputs, [], entry, [])
+        if mode == "primal":
+            function = with_local_statics(function)
+        else:
+            request = Request(mode, wrt, views, kernel=True, own_rule=lowering.own_rule)
+            function, refusals = derive(function, request)
+            self._refusals += (abi.Refusal(tuple(map(slots.__getitem__, x)), m) for x, m in refusals)
         for tangent, scalar_ in zip(function.inputs[len(inputs) :], wrt, strict=False):
             number, kind = -1 - slots[scalar_], c_type(tangent.type)
             before.append(f"{kind} s2d_t{number} = s2d_scalar_tangent<{kind}>(s2d, {number});")

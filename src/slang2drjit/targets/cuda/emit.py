@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from ...autodiff.activity import ADD
 from ...frontend.cuda.types import C_NAMES
 from ...frontend.sources import disguise
-from ...ir.nodes import FLOATS, NO_VIEW, SCALARS, Function, If, Loop, Node, Value, indices
+from ...ir.nodes import FLOATS, NO_VIEW, SCALARS, Function, If, Loop, Node, Value, indices, is_structured
 from ...ir.operations import MATH
 from ...model.errors import GradientError
 from ...model.signature import Location
@@ -274,6 +274,8 @@ def _of_view(value: Value, args: list[str]) -> str:
     if op in ("view_load", "view_store"):
         return f"({args[0]}).{op[5:]}<{element}>({', '.join(args[2:])})"
     once = value.data
+    if is_structured(value.args[0].type):
+        args[0] = f"s2d_gradient({args[0]})"
     if op in ("set_tangent", "accumulate"):
         element, once = c_type(value.data[0]), value.data[1]
         args[-1] = f"{element}({args[-1]})" if once else args[-1]

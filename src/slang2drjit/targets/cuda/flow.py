@@ -5,15 +5,16 @@ tree of *instances*, in which nearly every access is to one known view.
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
 from ...frontend.cuda.expressions import Node
 from ...frontend.cuda.syntax import Code, Definition
 from ...model import abi
+from ...model import signature as sig
 from . import values
-from .pointers import Pointers
+from .pointers import ATOMIC_CALL, Pointers
 from .values import Path, Position, Value
 
 # Past this many instances, constants no longer tell instances apart. That bounds the work.
@@ -21,8 +22,8 @@ _DETAILED_INSTANCES = 20_000
 
 _INTEGER = re.compile(r"(\d+)[uUlL]*")
 _INTEGER_TYPE = re.compile(r"(?:make_)?u?(?:int|longlong|int64_t|int32_t)([1-4]?)")
+_INTEGER_CAST = re.compile(r"\(u?int\)")
 _NO_INDEX = re.compile(r"(?:const )?(?:float|double|__half|bool)[1-4]?")
-_ATOMIC = re.compile(r"atomic[A-Z]\w+|__slang_atomic_reduce_\w+")
 _METHODS = {"load": abi.LOAD, "store": abi.STORE, "data_ptr_at": abi.ADDRESS}
 # The calls of builtins/gradients.slang: what each does, and whether it ends with a value.
 _GRADIENT_CALLS = {
@@ -50,6 +51,7 @@ class Site:
     indices: Sequence[Node]
     value: Node | None
     index: tuple[values.Atom | None, ...] | None  # what is known of each place; None if no rank
+    is_whole: bool = False  # it names an element of a structured buffer, and not one of its scalars
 
     @property
     def is_gradient(self) -> bool:
@@ -69,8 +71,15 @@ class Instance:
 
 
 class Flow:
-    def __init__(self, code: Code, entry: str, argument: Callable[[int, str], Value]) -> None:
+    def __init__(
+        self,
+        code: Code,
+        entry: str,
+        argument: Callable[[int, str], Value],
+        buffers: Mapping[int, sig.Buffer],
+    ) -> None:
         self.code = code
+        self.buffers = buffers  # the structured ones, by handle
         self.argument = argument  # the value of a kernel's parameter, by number and C++ type
         self.pointers = cache(Pointers)  # by definition
         self._instances: dict[object, Instance] = {}
@@ -294,6 +303,10 @@ class _Interpreter:
             base = self._value(parts[0], ELEMENT if self.code.is_arrow(node) else wanted)
             if not isinstance(views := base.get(()), frozenset):
                 return values.part(base, (self._step(node),))
+            if kind == "index" and views <= self.flow.buffers.keys():
+                done = self.flow.pointers(self.instance.definition).operations(node, False)
+                operation = ELEMENT if len(done) > 1 else min(done, default=abi.LOAD)
+                return self._item(node, operation, *parts)
             if node.text in SHAPE_MEMBERS:
                 self.instance.shapes[node] = views
                 return {}
@@ -301,6 +314,8 @@ class _Interpreter:
             return self._value(parts[0], ELEMENT)
         elif kind == "assign":
             return self._assign(node)
+        elif kind == "cast" and _INTEGER_CAST.match(self.code.text, node.start):
+            return self._value(parts[0])
         elif kind == "choice":
             self._value(parts[0])
             return values.join(self._value(parts[1]), self._value(parts[2]))
@@ -323,18 +338,26 @@ class _Interpreter:
         name = callee.text
         if callee.kind == "member":
             views = self._value(callee.children[0]).get(())
+            if isinstance(views, frozenset) and views <= self.flow.buffers.keys():
+                if name == "Load":
+                    return self._item(node, abi.LOAD, callee.children[0], arguments[0])
+                if name == "GetDimensions":
+                    return self._escape(arguments)
             if not isinstance(views, frozenset) or name not in _METHODS:
                 return self._escape([callee.children[0], *arguments])
             operation = _METHODS[name]
             if (operation, wanted) in ((abi.LOAD, ELEMENT), (abi.ADDRESS, abi.ATOMIC)):
                 operation = wanted
             definition = self.instance.definition
-            if operation == ELEMENT and self.flow.pointers(definition).is_only_read(node):
+            if operation == ELEMENT and self.flow.pointers(definition).operations(node) <= {abi.LOAD}:
                 operation = READ_ELEMENT
             return self._site(node, operation, callee.children[0], arguments, name == "store")
         if name in _GRADIENT_CALLS:
             operation, has_value = _GRADIENT_CALLS[name]
             return self._site(node, operation, arguments[0], arguments[1:], has_value)
+        if name == "s2d_gradient":
+            buffers = map(abi.Handle, values.handles(self._value(arguments[0])))
+            return {(): frozenset(abi.gradient_of(handle.slot) for handle in buffers)}
         if name == "s2d_argument":
             number = self._value(arguments[0])[()]
             assert isinstance(number, int)
@@ -344,7 +367,7 @@ class _Interpreter:
         if cast := _INTEGER_TYPE.fullmatch(name):
             if len(arguments) == int(cast[1] or 1):
                 return self._aggregate(name, arguments) if cast[1] else self._value(arguments[0])
-        elif _ATOMIC.fullmatch(name) and arguments:
+        elif ATOMIC_CALL.fullmatch(name) and arguments:
             self.instance.atomics.add(node)
             self._value(arguments.pop(0), abi.ATOMIC)
         return self._escape(arguments)
@@ -379,6 +402,15 @@ class _Interpreter:
         handles = values.handles(self._value(view))
         known_index = tuple(index) if all(lengths) else None
         self.instance.sites[node] = Site(operation, handles, view, arguments, value, known_index)
+        return {}
+
+    def _item(self, node: Node, operation: str, buffer: Node, index: Node) -> Value:
+        self._site(node, operation, buffer, [index], False)
+        site = self.instance.sites[node]
+        buffers = [self.flow.buffers[handle] for handle in site.handles]
+        is_scalar = all(buffer.width == 1 for buffer in buffers)
+        site.operation = operation if any(buffer.writable for buffer in buffers) else abi.LOAD
+        site.is_whole, site.index = True, site.index and (*site.index, 0 if is_scalar else None)
         return {}
 
     def _length(self, node: Node) -> int:

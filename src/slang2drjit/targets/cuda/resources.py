@@ -1,7 +1,7 @@
 """What buffers and our networks add to a kernel's facts and to its translation unit."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from ...model import abi
@@ -14,9 +14,13 @@ _ATOMIC = re.compile(r"(\b(\w+) +\w+ = (?:\(\w[\w ]*\))?atomic[A-Z]\w+\((?:\(\w[
 _SHARED = re.compile(r"\b__shared__\b")
 
 
-def declared_operations(layout: abi.Layout, code: str) -> Iterator[tuple[int, str]]:
+def declared_operations(
+    layout: abi.Layout, code: str, escaped: Collection[int]
+) -> Iterator[tuple[int, str]]:
     """Handles, with what is done to them in code that the flow analysis does not follow."""
     for slot, leaf in enumerate(layout.views):
+        if slot in layout.widths and abi.values_of(slot) not in escaped:
+            continue
         if isinstance(leaf.type, sig.Buffer):
             yield abi.values_of(slot), abi.LOAD
             if leaf.type.writable:

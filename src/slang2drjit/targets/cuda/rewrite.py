@@ -107,6 +107,13 @@ class _Copy:
             names,
         )
         self.accesses = analysis.accesses[instance.definition] if variant.checks != "off" else {}
+        # The subscript of a buffer has its own check.
+        self.accesses = {
+            node: access._replace(subscripts=others)
+            for node, access in self.accesses.items()
+            if (others := [x for x in access.subscripts if x not in instance.sites])
+            or not access.subscripts
+        }
         self.sums = analysis.sums(instance)
         self.once = analysis.is_once(instance) and variant.mode == "primal"
         draws = analysis.draws(instance)
@@ -140,6 +147,8 @@ class _Copy:
     def _replacement(self, node: Node) -> str | None:
         if node in self.accesses:
             return self._checked(node, self.accesses[node])
+        if (site := self.instance.sites.get(node)) and site.is_whole:
+            return self._item(site)
         if node in self.instance.shapes:
             handle = self._handle(node.children[0], self.instance.shapes[node])
             return f"{_SHAPE_CALLS[node.text]}(s2d, {handle})"
@@ -176,6 +185,11 @@ class _Copy:
         if len(handles) == 1:
             return str(min(handles))
         return f"s2d_handle({self.text(view)}, {min(handles, default=0)})"
+
+    def _item(self, site: Site) -> str:
+        handle, writes = self._handle(site.view, site.handles), int(site.operation != abi.LOAD)
+        element = f"decltype(s2d_element_of({self.inside(site.view)}))"
+        return f"s2d_item<{element}, {writes}>(s2d, {handle}, {self.text(site.indices[0])})"
 
     def _access(self, name: str, type_: str, site: Site, value: Node | None) -> str:
         index = f"s2d_index({', '.join(map(self.text, site.indices))})"

@@ -68,6 +68,7 @@ def write_unit(
     rows = (f"slot == {slot} ? {length}u : " for slot, length in enumerate(variant.rows) if length)
     flags = (f"handle == {handle} ? {bits} : " for handle, bits in variant.flags)
     known = [handle for handle in uses if gradients or not handle.is_gradient]
+    textures = [s for s, x in enumerate(layout.views) if getattr(x.type, "dimensions", 0)]
     folds = (f"s2d_fold_copies<{types[h.slot]}>(args, {h});" for h in summed)
     lines = [
         *(
@@ -88,6 +89,7 @@ def write_unit(
         _predicate("PRESENT", (handle for handle in known if present[handle])),
         _predicate("ABSENT", (handle for handle in known if not present[handle])),
         _predicate("DROPPED", dropped),
+        _predicate("QUIET", (h for h in uses if h.slot in textures)),
         _predicate("OWNED", owned),
         _predicate("SUMMED", summed),
         _predicate("TAKEN_EARLY", taken_early),

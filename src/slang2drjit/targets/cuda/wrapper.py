@@ -1,8 +1,11 @@
 """The Slang kernel that calls a user's kernel."""
 
+from collections.abc import Iterator
+
 from ...frontend.markers.shells import RULES_HERE
 from ...frontend.sources import disguise
 from ...model import signature as sig
+from ...model.errors import UnsupportedCapability
 
 ENTRY = "s2d_kernel"
 
@@ -18,16 +21,46 @@ export void s2d_use_statics() {{ s2d_anchor++; }}
 """
 
 
+_THREAD = "cudaThreadIdx()"
+_SYSTEM_VALUES = {
+    "SV_DISPATCHTHREADID": f"({_THREAD} + cudaBlockIdx() * cudaBlockDim())",
+    "SV_GROUPID": "cudaBlockIdx()",
+    "SV_GROUPTHREADID": _THREAD,
+    "SV_GROUPINDEX": f"uint3(({_THREAD}.z * {{1}} + {_THREAD}.y) * {{0}} + {_THREAD}.x)",
+}
+
+
+def _supplied(kernel: sig.Function, names: dict[str, str]) -> Iterator[str]:
+    """Statements that set the parameters of a shader that Python does not pass."""
+    if not (shader := kernel.shader):
+        return
+    yield from (
+        f"{p.type.name} {names[p.name]};" for p in shader.parameters if p not in kernel.parameters
+    )
+    for path, semantic, type_ in shader.semantics:
+        length = type_.length if isinstance(type_, sig.Vector) else isinstance(type_, sig.Scalar)
+        if semantic.upper() not in _SYSTEM_VALUES or not 0 < length <= 3:
+            raise UnsupportedCapability(
+                f"{kernel.name}() ({kernel.location}): '{path}' is {type_.name} : {semantic}. A "
+                "compute shader can take SV_DispatchThreadID, SV_GroupID, SV_GroupThreadID and "
+                "SV_GroupIndex, as up to three numbers."
+            )
+        name, dot, fields = path.partition(".")
+        value = _SYSTEM_VALUES[semantic.upper()].format(*shader.threads)
+        yield f"{names[name]}{dot}{fields} = {type_.name}({value}.{'xyz'[:length]});"
+
+
 def write_wrapper(kernel: sig.Function, for_shader: bool = False) -> str:
     """It has no parameters: Slang would lay them out in its own way, and transposes matrices."""
-    names = [f"s2d_{number}_of_{kernel.name}" for number in range(len(kernel.parameters))]
-    statements = [RULES_HERE]
+    declared = kernel.shader.parameters if kernel.shader else kernel.parameters
+    names = {p.name: f"s2d_{number}_of_{kernel.name}" for number, p in enumerate(declared)}
+    statements = [RULES_HERE, *_supplied(kernel, names)]
     for number, parameter in enumerate(kernel.parameters):
         value = f"s2d_argument<{parameter.type.name} >({number})"
         if isinstance(parameter.type, sig.Array):
             value = f"s2d_argument<S2DBox<{parameter.type.name} > >({number}).value"
-        statements.append(f"let {names[number]} = {value};")
-    statements.append(f"{kernel.full_name}{kernel.suffix}({', '.join(names)});")
+        statements.append(f"let {names[parameter.name]} = {value};")
+    statements.append(f"{kernel.full_name}{kernel.suffix}({', '.join(names.values())});")
     head = "export void s2d_body" if for_shader else f"[CUDAKernel] __extern_cpp void {ENTRY}"
     path = kernel.location.path
     file = "" if path == kernel.module_path else f' "{disguise(path)}"'

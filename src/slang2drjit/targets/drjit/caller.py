@@ -11,10 +11,14 @@ from ..cuda.wrapper import ENTRY
 FIRST_OUTPUT = 2000  # a port that no shell or probe has
 
 
+def own_parameters(function: sig.Function) -> list[sig.Variable]:
+    return [p for p in function.parameters if not p.is_global]
+
+
 def call_of(function: sig.Function, use_defaults: bool = False) -> list[str]:
     """Statements that take each input by its number, and keep each output at a port."""
     names = {p.name: f"s2d_{k}_of_call" for k, p in enumerate(function.parameters)}
-    passed = [p for p in function.parameters if not (use_defaults and p.has_default)]
+    passed = [p for p in own_parameters(function) if not (use_defaults and p.has_default)]
     statements = []
     for p in passed:
         type_, value = p.type.name, ""

@@ -26,7 +26,6 @@ from .limits import Refusal
 from .tapes import derive_in_fixed_memory
 from .unrolling import unrolled
 
-_SHADER_PARAMETERS = "globalParams_"
 _SMALL = ("i8", "u8", "i16", "u16")
 
 
@@ -171,8 +170,6 @@ class Inlining(BufferReads):
         return super().element(base, index)
 
     def _global(self, name: str) -> Operand:
-        if name.startswith(_SHADER_PARAMETERS):
-            raise Refusal("it reads a shader parameter. Pass that as an argument", self.build.where)
         declared = self.code.globals.get(name)
         if declared and declared.children:
             return self._reader.constant(name)

@@ -1,157 +1,82 @@
 // Textures and samplers that filter as Dr.Jit's do, on any device, with derivatives. Source that
-// names one imports this unasked. The texels have shape (depth, height, width, channels).
+// names one imports this unasked.
 module textures;
 
-static const int NEAREST = 0, CLAMP = 1, MIRROR = 2;  // as in values/resources.py
+__exported import slang2drjit.texels;
 
 public struct SamplerState
 {
     internal int s2d_filter;
     internal int s2d_wrap;
+
+    S2DSampler modes() { return { s2d_filter, s2d_wrap }; }
 }
 
-public interface ITexel : IDifferentiable
-{
-    public static const int Channels;
-    [Differentiable] public static This fromChannels(float4 channels);
-}
-
-#define TEXEL(T) \
-    public extension T : ITexel \
-    { \
-        public static const int Channels = 1; \
-        [Differentiable] public static T fromChannels(float4 channels) { return T(channels.x); } \
-    } \
-    public extension<let N : int> vector<T, N> : ITexel \
-    { \
-        public static const int Channels = N; \
-        [Differentiable] public static vector<T, N> fromChannels(float4 channels) \
-        { \
-            vector<T, N> texel = T(0); \
-            [ForceUnroll] for (int c = 0; c < N; c++) texel[c] = T(channels[c]); \
-            return texel; \
-        } \
-    }
-TEXEL(float)
-TEXEL(half)
-
-int3 extent(DiffTensorView<float> texels)
-{
-    return int3(texels.size(2), texels.size(1), texels.size(0));
-}
-
-int wrapped(int at, int size, int mode)
-{
-    if (mode == CLAMP) return clamp(at, 0, size - 1);
-    let period = uint(mode == MIRROR ? 2 * size : size);
-    let place = int(at < 0 ? period - 1 - uint(~at) % period : uint(at) % period);
-    return place < size ? place : int(period) - 1 - place;
-}
-
-int3 wrapped<let D : int>(int3 at, int3 size, int mode)
-{
-    int3 result = 0;
-    [ForceUnroll] for (int k = 0; k < D; k++) result[k] = wrapped(at[k], size[k], mode);
-    return result;
-}
-
-[Differentiable]
-float4 fetch<let C : int>(DiffTensorView<float> texels, int3 at)
-{
-    float4 channels = 0;
-    [ForceUnroll] for (int c = 0; c < C; c++) channels[c] = texels.load(uint4(at.z, at.y, at.x, c));
-    return channels;
-}
-
-// As in HLSL, what lies outside reads as zero, and is no fault.
-[Differentiable]
-float4 loaded<let C : int>(DiffTensorView<float> texels, int3 at, int level)
-{
-    float4 channels = 0;
-    if (level == 0 && all(uint3(at) < uint3(extent(texels)))) channels = fetch<C>(texels, at);
-    return channels;
-}
-
-[Differentiable]
-float4 sampled<let D : int, let C : int>(
-    DiffTensorView<float> texels, SamplerState sampler, float3 position, int3 offset)
-{
-    let size = extent(texels);
-    let blends = sampler.s2d_filter != NEAREST;
-    let scaled = position * float3(size) - (blends ? 0.5 : 0.0);
-    let cell = no_diff floor(scaled);
-    let low = wrapped<D>(int3(cell) + offset, size, sampler.s2d_wrap);
-    let high = wrapped<D>(int3(cell) + offset + 1, size, sampler.s2d_wrap);
-    let fraction = (scaled - cell) * (blends ? 1.0 : 0.0);
-    float4 sum = 0;
-    [MaxIters(8)] for (int corner = 0; corner < 1 << D; corner++)
-    {
-        let upper = bool3((corner & 1) != 0, (corner & 2) != 0, (corner & 4) != 0);
-        float weight = 1;
-        [ForceUnroll] for (int k = 0; k < D; k++)
-            weight *= upper[k] ? fraction[k] : 1 - fraction[k];
-        if (blends || corner == 0) sum += weight * fetch<C>(texels, select(upper, high, low));
-    }
-    return sum;
-}
-
-[Differentiable] float3 padded(float p) { return float3(p, 0, 0); }
-[Differentiable] float3 padded(float2 p) { return float3(p, 0); }
-[Differentiable] float3 padded(float3 p) { return p; }
+float4 padded(float p) { return float4(p, 0, 0, 0); }
+float4 padded(float2 p) { return float4(p, 0, 0); }
+float4 padded(float3 p) { return float4(p, 0); }
+float4 padded(float4 p) { return p; }
 int3 padded(int p) { return int3(p, 0, 0); }
 int3 padded(int2 p) { return int3(p, 0); }
 int3 padded(int3 p) { return p; }
 
-// There is one level of detail, so whatever would choose among levels is ignored.
-#define SAMPLE(name, D, n, ...) \
-    [Differentiable] public T name(SamplerState s, float##n at __VA_ARGS__, int##n offset = 0) \
+// `given` declares the sampler where that is a parameter, and `n` and `m` are the lengths of a
+// position and of an offset. A compute shader has no neighbouring pixels to choose a level by.
+#define SAMPLES(given, n, m) \
+    public T Sample(given() float##n at, int##m offset = 0) \
+    { return texels().sample(sampler.modes(), padded(at), padded(offset)); } \
+    public T SampleLevel(given() float##n at, float level, int##m offset = 0) \
+    { return texels().sample(sampler.modes(), padded(at), padded(offset), level); } \
+    public T SampleBias(given() float##n at, float bias, int##m offset = 0) \
+    { return texels().sample(sampler.modes(), padded(at), padded(offset), bias); } \
+    public T SampleGrad(given() float##n at, float##m dx, float##m dy, int##m offset = 0) \
     { \
-        return T.fromChannels(sampled<D, T.Channels>(s2d_texels, s, padded(at), padded(offset))); \
+        let level = texels().detail(padded(at), padded(dx), padded(dy)); \
+        return texels().sample(sampler.modes(), padded(at), padded(offset), level); \
     }
-#define MEMBERS(D, n, WithLevel, place) \
-    internal DiffTensorView<float> s2d_texels; \
-    SAMPLE(Sample, D, n, ) \
-    SAMPLE(SampleLevel, D, n, , no_diff float level) \
-    SAMPLE(SampleBias, D, n, , no_diff float bias) \
-    SAMPLE(SampleGrad, D, n, , no_diff float##n dx, no_diff float##n dy) \
-    [Differentiable] public T Load(WithLevel at, int##n offset = 0) \
-    { \
-        return T.fromChannels(loaded<T.Channels>(s2d_texels, padded(at.place + offset), at[D])); \
-    } \
-    public __subscript(uint##n at) -> T \
-    { \
-        [Differentiable] get { return Load(WithLevel(int##n(at), 0)); } \
-    }
-#define DIMENSIONS(U, assign, ...) \
-    public void GetDimensions(__VA_ARGS__) \
-    { \
-        let size = vector<U, 3>(extent(s2d_texels)); \
-        assign; \
-    } \
-    public void GetDimensions(uint level, __VA_ARGS__, out U levels) \
-    { \
-        let size = vector<U, 3>(extent(s2d_texels)); \
-        assign; \
-        levels = U(1); \
-    }
-#define DIMENSIONS_1(U) DIMENSIONS(U, w = size.x, out U w)
-#define DIMENSIONS_2(U) DIMENSIONS(U, w = size.x; h = size.y, out U w, out U h)
-#define DIMENSIONS_3(U) DIMENSIONS(U, w = size.x; h = size.y; d = size.z, out U w, out U h, out U d)
+#define CORNER(c, offset, corner) texels().gather(sampler.modes(), padded(at), offset, c, corner)
+#define GATHER(given, n, name, c) \
+    public T.Four name(given() float##n at, int2 o = 0) \
+    { return T.fromCorners({ CORNER(c, o, 0), CORNER(c, o, 1), CORNER(c, o, 2), CORNER(c, o, 3) }); }
+#define GATHERS(given, n) \
+    GATHER(given, n, Gather, 0) GATHER(given, n, GatherRed, 0) GATHER(given, n, GatherGreen, 1) \
+    GATHER(given, n, GatherBlue, 2) GATHER(given, n, GatherAlpha, 3)
+#define LOADS(n, m, WithLevel, place, level) \
+    public T Load(WithLevel at, int##m offset = 0) \
+    { return texels().load(padded(at.place) + padded(offset), at.level); } \
+    public __subscript(uint##n at) -> T { get { return texels().load(uint3(padded(int##n(at)))); } }
+#define DIMENSIONS(assign, ...) \
+    public void GetDimensions<U : __BuiltinArithmeticType>(__VA_ARGS__) \
+    { let size = texels().size(0); assign; } \
+    public void GetDimensions<U : __BuiltinArithmeticType>(uint level, __VA_ARGS__, out U levels) \
+    { let size = texels().size(int(level)); assign; levels = U(texels().levels()); }
+#define DIMENSIONS_1 DIMENSIONS(w = U(size.x), out U w)
+#define DIMENSIONS_2 DIMENSIONS(w = U(size.x); h = U(size.y), out U w, out U h)
+#define DIMENSIONS_3(faces) \
+    DIMENSIONS(w = U(size.x); h = U(size.y); d = U(size.z / faces), out U w, out U h, out U d)
 
-public struct Texture1D<T : ITexel = float4>
-{
-    MEMBERS(1, , int2, x)
-    DIMENSIONS_1(uint) DIMENSIONS_1(int) DIMENSIONS_1(float)
-}
+#define PASSED() SamplerState sampler,
+#define OWN()
+#define NONE(...)
+#define TEXTURE(shape, D, IsCube, n, m, gathers, others) \
+    public struct Texture##shape<T : IS2DTexel = float4> \
+    { \
+        internal DiffTensorView<float> s2d_texels; \
+        S2DTexels<T, D, IsCube> texels() { return S2DTexels<T, D, IsCube>(s2d_texels); } \
+        SAMPLES(PASSED, n, m) gathers(PASSED, n) others \
+    }; \
+    public struct Sampler##shape<T : IS2DTexel = float4> \
+    { \
+        internal Texture##shape<T> texture; \
+        internal SamplerState sampler; \
+        S2DTexels<T, D, IsCube> texels() { return texture.texels(); } \
+        SAMPLES(OWN, n, m) gathers(OWN, n) others \
+    };
 
-public struct Texture2D<T : ITexel = float4>
-{
-    MEMBERS(2, 2, int3, xy)
-    DIMENSIONS_2(uint) DIMENSIONS_2(int) DIMENSIONS_2(float)
-}
-
-public struct Texture3D<T : ITexel = float4>
-{
-    MEMBERS(3, 3, int4, xyz)
-    DIMENSIONS_3(uint) DIMENSIONS_3(int) DIMENSIONS_3(float)
-}
+TEXTURE(1D, 1, false, , , NONE, LOADS(, , int2, x, y) DIMENSIONS_1)
+TEXTURE(2D, 2, false, 2, 2, GATHERS, LOADS(2, 2, int3, xy, z) DIMENSIONS_2)
+TEXTURE(3D, 3, false, 3, 3, NONE, LOADS(3, 3, int4, xyz, w) DIMENSIONS_3(1))
+TEXTURE(1DArray, 1, false, 2, , NONE, LOADS(2, , int3, xy, z) DIMENSIONS_2)
+TEXTURE(2DArray, 2, false, 3, 2, GATHERS, LOADS(3, 2, int4, xyz, w) DIMENSIONS_3(1))
+TEXTURE(Cube, 2, true, 3, 3, GATHERS, DIMENSIONS_2)
+TEXTURE(CubeArray, 2, true, 4, 3, GATHERS, DIMENSIONS_3(6))

@@ -254,9 +254,10 @@ S2D_FUNCTION S2DOffset s2d_offset(const S2DThread& s2d, int handle, S2DIndex<N> 
 
 // Whether an access may go ahead. One with too few indices does, at index 0 of the other axes.
 template <int N> S2D_FUNCTION bool s2d_check(S2DThread& s2d, int handle, S2DIndex<N> index) {
-    if (!S2D_CHECKS) return s2d_present(s2d, handle);
+    if (!S2D_CHECKS && !S2D_QUIET(handle)) return s2d_present(s2d, handle);
     if (s2d_plainly(s2d, handle, index)) return true;
     const bool inside = s2d_contains(s2d, handle, index);
+    if (S2D_QUIET(handle)) return inside && s2d_present(s2d, handle);  // a texture: it is no fault
     const bool whole = s2d_known_places(s2d, handle) || s2d_step(s2d, handle, N - 1) == 1;
     s2d_note(s2d, !(inside & whole), inside ? S2D_TOO_FEW_INDICES : S2D_OUT_OF_RANGE, handle / 2, index);
     return inside && s2d_present(s2d, handle);

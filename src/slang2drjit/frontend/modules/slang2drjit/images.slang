@@ -1,0 +1,44 @@
+// Textures that a shader writes to, and typed buffers. Source that names one imports this unasked.
+// The texels are a structured buffer with an index for each axis, the slowest first.
+module images;
+
+#define CUDA(code) { __target_switch { default: __intrinsic_asm code; } }
+
+Ptr<T> texel<T, I>(RWStructuredBuffer<T> texels, I at) CUDA("&($0)[$1]")
+[__readNone] uint extent<T>(RWStructuredBuffer<T> texels, uint axis) CUDA("($0).sizes[$1]")
+
+#define SIZE(name, axis) name = U(int(extent(s2d_image, axis)));
+#define IMAGE(name, n, reversed, assign, ...) \
+    public struct name<T = float4> \
+    { \
+        internal RWStructuredBuffer<T> s2d_image; \
+        public __subscript(uint##n at) -> T \
+        { \
+            get { return *texel(s2d_image, reversed); } \
+            [nonmutating] set { *texel(s2d_image, reversed) = newValue; } \
+            [nonmutating] [ForceInline] ref { return *texel(s2d_image, reversed); } \
+        } \
+        public T Load(int##n at) { return this[uint##n(at)]; } \
+        public void Store(uint##n at, T value) { this[at] = value; } \
+        public void GetDimensions<U : __BuiltinArithmeticType>(__VA_ARGS__) { assign } \
+    }
+#define IMAGE_2(name) IMAGE(name, 2, at.yx, SIZE(w, 1) SIZE(h, 0), out U w, out U h)
+#define IMAGE_3(name) \
+    IMAGE(name, 3, at.zyx, SIZE(w, 2) SIZE(h, 1) SIZE(d, 0), out U w, out U h, out U d)
+
+IMAGE(RWTexture1D, , at, SIZE(w, 0), out U w)
+IMAGE_2(RWTexture2D)
+IMAGE_3(RWTexture3D)
+IMAGE_2(RWTexture1DArray)
+IMAGE_3(RWTexture2DArray)
+
+public typealias Buffer<T = float4> = StructuredBuffer<T>;
+public typealias RWBuffer<T = float4> = RWStructuredBuffer<T>;
+
+#define COUNTED(Kind) \
+    public extension<T> Kind<T> \
+    { \
+        public void GetDimensions(out uint count) { uint stride; GetDimensions(count, stride); } \
+    }
+COUNTED(StructuredBuffer)
+COUNTED(RWStructuredBuffer)
