@@ -11,6 +11,8 @@ STAGE, THREADS = "S2DStage", "S2DThreads"  # see builtins/attributes.slang
 # These act in the bodies of macros too, where engines often keep their attributes.
 _STAGE = re.compile(r'(?<=[\[,])(\s*)[sS]hader(?=\s*\(\s*"\w+"\s*\)\s*[\],])')
 _THREADS = re.compile(r"((?<![\w)])\[\s*|\"\s*\)\s*,\s*)(?:numthreads|NumThreads)(?=\s*\()")
+# These describe a texture's format, and crash Slang as the argument of a struct of ours.
+_NORMALISED = re.compile(r"\b[us]norm(?=\s+(?:float|half|min16float|vector))")
 _SPECIALISED = re.compile(
     r"\[\[?(?:vk::constant_id\(\w+\)|vk::specialization_constant|SpecializationConstant)\]\]?"
     r"(\s*)(?:const\b)?"
@@ -19,7 +21,7 @@ _SPECIALISED = re.compile(
 
 def without_entry_points(text: str) -> str:
     """Slang would compile each one in every build. A specialisation constant keeps its value."""
-    text = _THREADS.sub(rf"\1{THREADS}", text)
+    text = _THREADS.sub(rf"\1{THREADS}", _NORMALISED.sub(lambda found: " " * len(found[0]), text))
     return _SPECIALISED.sub(r"\1static const ", _STAGE.sub(rf"\1{STAGE}", text))
 
 

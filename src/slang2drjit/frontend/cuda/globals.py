@@ -6,6 +6,7 @@ stage treats them as it does any variable.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 
@@ -21,6 +22,7 @@ _CBUFFER = "SLANG_ParameterGroup_"
 _CBUFFER_ALIAS = re.compile(rf"\b{_CBUFFER}\w+ \* (\w+) = (\w+->\w+);")
 _ARRAY = re.compile(r"FixedArray<(.*), ?(\d+)>")
 _BY_COLUMNS = re.compile(r"_MatrixStorage_\w*ColMajor\w*")
+_RENAMED = sig.Opaque("global whose name Slang changes. Give it a name in plain ASCII")
 _OWN_CONTEXT = "KernelContext_0"
 
 
@@ -35,10 +37,13 @@ class ShaderParameters:
         for alias, access in _CBUFFER_ALIAS.findall(text):
             text = re.sub(rf"\b{alias}->", f"{access}->", text)
         self._code = Code(text := _CBUFFER_ALIAS.sub("", text))
-        self.text, waiting = text, iter(declared)
+        self.text, named = text, defaultdict(list)
+        for variable in declared:
+            named[plain_name(variable.name.rpartition(".")[2])].append(variable)
         for access, type_, name in self._fields(block[1], block[2]):
-            own = (x for x in waiting if plain_name(x.name.split(".")[-1]) == plain_name(stem(name)))
-            if (variable := next(own)) and re.search(rf"\b{access}\b", text):
+            own = named[plain_name(stem(name))]
+            variable = own.pop(0) if own else sig.Variable(name, _RENAMED, is_global=True)
+            if re.search(rf"\b{access}\b", text):
                 self._members[access] = type_, name, variable
 
     def _fields(self, struct: str, pointer: str) -> Iterator[tuple[str, str, str]]:

@@ -11,7 +11,6 @@ _MEMORY = re.compile(
     r"(?:<(?P<element>.*?)(?:, Access\.(?P<access>\w+), AddressSpace\.Device)?"
     r", DefaultDataLayout>)?>?"
 )
-_WRAPPED = re.compile(r"^Atomic<(.*)>$|^[us]norm (.*)")
 _TEXTURE = re.compile(r"(?:RW)?Texture(?:(?P<dimensions>[123])D|Cube)(?P<layers>Array)?<")
 _KINDS = {"Ptr": "pointer", "StructuredBuffer": "structured", "ByteAddressBuffer": "bytes"}
 _WORD, _FLOAT = sig.Scalar("uint"), sig.Scalar("float")
@@ -25,7 +24,7 @@ def buffer_named(name: str, find: Callable[[str], sig.Type | None]) -> sig.Type 
     writable = bool(found["writable"]) or found["access"] == "ReadWrite"
     if kind == "bytes":
         return sig.Buffer(_WORD, False, name, kind, writable, 1, True, True)
-    element = found["element"] and find(_WRAPPED.sub(r"\1\2", found["element"]))
+    element = found["element"] and find(re.sub(r"^Atomic<(.*)>$", r"\1", found["element"]))
     if not element:
         return None
     name = re.sub(r"(, Access.ReadWrite, AddressSpace.Device)?, DefaultDataLayout", "", name)

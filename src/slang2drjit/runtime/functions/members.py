@@ -9,7 +9,7 @@ from typing import Any
 from ...build.options import CallOptions
 from ...build.store.base import Store
 from ...model import signature as sig
-from ...model.errors import ArgumentError
+from ...model.errors import ArgumentError, UnsupportedCapability
 from ...model.leaves import leaves, with_this
 from .function import SlangFunction, instantiate
 from .library import Library
@@ -83,6 +83,11 @@ class Members(Library):
         if found.types:
             assert isinstance(found.types[0].type, sig.Struct)
             return self.struct_class(found.types[0].type)
+        for function in (f for f in found.functions if f.kind in ("kernel", "stage")):
+            raise UnsupportedCapability(
+                f"{function.name}() ({function.location}) is a generic kernel, which cannot be "
+                "launched. Write one that is not generic, and calls it with these arguments."
+            )
         declared = [
             f if f.kind == "function" else with_this(f, self.struct_named(f.scope[0]))
             for f in found.functions

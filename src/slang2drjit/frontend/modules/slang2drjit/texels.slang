@@ -177,7 +177,7 @@ public struct S2DTexels<T : IS2DTexel, let D : int, let IsCube : bool>
         int face;
         let seen = onFace(at.xyz, face);
         layer = 6 * layer + face;
-        return float3(0.5 + 0.5 * seen.xy / seen.z, 0);
+        return float3(0.5 + 0.5 * seen.xy / (seen.z == 0 ? 1 : seen.z), 0);
     }
 
     int3 inside(Level level, S2DSampler sampler, int3 at, int layer)
