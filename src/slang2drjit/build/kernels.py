@@ -17,7 +17,7 @@ from ..model.errors import CompileError, UnsupportedCapability
 from ..model.signature import Function, from_json, to_json
 from ..targets.cpu.host_source import PRELUDE
 from ..targets.cuda.analysis import Analysis
-from ..targets.cuda.derived import has_padded_buffers, with_derivatives
+from ..targets.cuda.derived import MAY_BE_MISWRITTEN, has_padded_buffers, with_derivatives
 from ..targets.cuda.unit import write_unit
 from ..targets.cuda.wrapper import ENTRY, NEEDS_SHADER, SHADER, write_wrapper
 from .store.base import Source
@@ -57,7 +57,7 @@ def build_generated(source: Source, kernel: int, mode: abi.Mode, scalars: bool) 
     function = source.kernel(kernel)
     with deep_recursion(function, mode):
         text, fields = kernel_cuda(source, kernel, mode != "primal")
-        if fields or has_padded_buffers(function):
+        if fields or has_padded_buffers(function) or MAY_BE_MISWRITTEN.search(text):
             fields = fields or Fields({})
             text = with_derivatives(text, source.files.keys(), fields, function, mode, scalars)
     return text.encode(errors="surrogateescape")

@@ -13,6 +13,7 @@ from itertools import product
 from ...model import signature as sig
 from ..markers.fields import plain_name
 from ..tokens import Edit, apply_edits
+from .dialect import with_plain_accesses
 from .survey import CONTEXT
 from .syntax import Code, Definition
 from .types import stem
@@ -30,7 +31,7 @@ class ShaderParameters:
     """`declared` are all of the module's, of which Slang has left out any that are empty."""
 
     def __init__(self, code: bytes, declared: Sequence[sig.Variable]) -> None:
-        self.text = text = _with_plain_loads(code.decode(errors="surrogateescape"))
+        self.text = text = with_plain_accesses(code.decode(errors="surrogateescape"))
         self._members: dict[str, tuple[str, str, sig.Variable]] = {}  # type and name, by access
         if not (block := _BLOCK.search(text)):
             return
@@ -170,10 +171,3 @@ class ShaderParameters:
         else:
             for member, name in self._code.structs[type_]:
                 yield from self._copy(f"{target}.{name}", f"{source}.{name}", member)
-
-
-def _with_plain_loads(text: str) -> str:
-    """Slang reads shader parameters and buffers with `__ldg`, which takes only global memory."""
-    if "SLANG_globalParams" not in text and "StructuredBuffer" not in text:
-        return text
-    return re.sub(r"(\w = )(?:__ldg|slang_ldg_\d+)\(", r"\1*(", text)

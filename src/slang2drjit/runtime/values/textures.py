@@ -15,7 +15,7 @@ from .dtypes import DTYPES, array_type_of, backend_of, dtype_of, is_texture, typ
 from .foreign import import_array, is_foreign
 from .resources import Reader, Shape
 
-_SAMPLER_FIELDS = ["s2d_filter", "s2d_wrap"]
+SAMPLER_FIELDS = ["s2d_filter", "s2d_wrap"]
 _FILTERS = {dr.FilterMode.Nearest: 0, dr.FilterMode.Linear: 1}  # as in texels.slang
 _WRAPS = {dr.WrapMode.Repeat: 0, dr.WrapMode.Clamp: 1, dr.WrapMode.Mirror: 2}
 _COMBINED = re.compile(r"Sampler(?:[123]D|Cube)(?:Array)?<")
@@ -26,7 +26,7 @@ def is_sampler(type_: sig.Struct) -> bool:
     """Or a texture that is combined with one."""
     names = [field.name for field in type_.fields]
     is_combined = names == ["texture", "sampler"] and _COMBINED.match(type_.name)
-    return names == _SAMPLER_FIELDS or bool(is_combined)
+    return names == SAMPLER_FIELDS or bool(is_combined)
 
 
 def sampler_fields(type_: sig.Struct, value: Any, subject: str) -> dict[str, Any]:
@@ -38,6 +38,10 @@ def sampler_fields(type_: sig.Struct, value: Any, subject: str) -> dict[str, Any
                 "texture, or a tuple of what a texture takes and what a SamplerState takes."
             )
         return {"texture": pair[0], "sampler": pair[1]}
+    return dict(zip(SAMPLER_FIELDS, sampler_modes(value, subject), strict=True))
+
+
+def sampler_modes(value: Any, subject: str) -> list[int]:
     modes = (value.filter_mode(), value.wrap_mode()) if is_texture(type(value)) else value
     modes = modes if isinstance(modes, tuple) else (modes,)
     filters = [_FILTERS[mode] for mode in modes if isinstance(mode, dr.FilterMode)]
@@ -49,7 +53,7 @@ def sampler_fields(type_: sig.Struct, value: Any, subject: str) -> dict[str, Any
         )
     filters.append(_FILTERS[dr.FilterMode.Linear])
     wraps.append(_WRAPS[dr.WrapMode.Clamp])
-    return dict(zip(_SAMPLER_FIELDS, (filters[0], wraps[0]), strict=True))
+    return [filters[0], wraps[0]]
 
 
 def as_texture(type_: sig.Type, value: Any) -> Any:

@@ -4,7 +4,8 @@ module images;
 
 #define CUDA(code) { __target_switch { default: __intrinsic_asm code; } }
 
-Ptr<T> texel<T, I>(RWStructuredBuffer<T> texels, I at) CUDA("&($0)[$1]")
+// Slang takes only a number as an index. cuda/dialect.py gives this one the type of its argument.
+uint texel<I>(I at) CUDA("s2d_texel<$T0>($0)")
 [__readNone] uint extent<T>(RWStructuredBuffer<T> texels, uint axis) CUDA("($0).sizes[$1]")
 
 #define SIZE(name, axis) name = U(int(extent(s2d_image, axis)));
@@ -14,9 +15,9 @@ Ptr<T> texel<T, I>(RWStructuredBuffer<T> texels, I at) CUDA("&($0)[$1]")
         internal RWStructuredBuffer<T> s2d_image; \
         public __subscript(uint##n at) -> T \
         { \
-            get { return *texel(s2d_image, reversed); } \
-            [nonmutating] set { *texel(s2d_image, reversed) = newValue; } \
-            [nonmutating] [ForceInline] ref { return *texel(s2d_image, reversed); } \
+            get { return s2d_image[texel(reversed)]; } \
+            [nonmutating] set { s2d_image[texel(reversed)] = newValue; } \
+            [nonmutating] [ForceInline] ref { return s2d_image[texel(reversed)]; } \
         } \
         public T Load(int##n at) { return this[uint##n(at)]; } \
         public void Store(uint##n at, T value) { this[at] = value; } \
