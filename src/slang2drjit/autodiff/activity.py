@@ -175,6 +175,11 @@ class Activity:
                 self._link(stored, gradient)
         if op == "foreign":
             self._foreign_result(value, value)
+        if op in ("view_load", "view_store", "view_add") and is_structured(value.args[0].type):
+            # Nothing is known of a buffer that comes out of an interface value.
+            self._needs[value].append(value.args[0])
+            if op != "view_load" and not self.roots.of(value.args[0]):
+                self._cut(stored, None, value, refusals.BUFFER_BY_ADDRESS)
         if op == "read":
             buffers = [x for x in reads if self._is_tracked_buffer(x)]
             self._cut(buffers, value, value, refusals.BUFFER_BY_ADDRESS)

@@ -18,8 +18,8 @@ BY_ADDRESS = (
     "InterlockedAdd on its .primal. If no derivative is wanted there, write to a TensorView."
 )
 BUFFER_BY_ADDRESS = (
-    "this reads a buffer through a pointer, which its gradient cannot follow. Index the buffer "
-    f"itself. {_IF_MEANT}"
+    "this reaches a buffer through a pointer or a cast, which its gradient cannot follow. Index "
+    f"the buffer itself. {_IF_MEANT}"
 )
 REPLACED = (
     "of the atomic operations on a DiffTensorView, only InterlockedAdd on its .primal has a "

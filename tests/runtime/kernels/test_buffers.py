@@ -15,7 +15,7 @@ SOURCE = f"""
 struct Light : IDifferentiable {{ float3 position; float power; }};
 struct Mixed {{ float weight; uint id; }};
 struct Plain {{ float a; }};
-struct Padded {{ float a; float4 b; }};
+struct Padded {{ half a; float4 b; }};
 struct Node {{ float value; Node* next; }};
 struct Scene {{ float* scale; StructuredBuffer<float>.Handle tables[3]; }};
 
@@ -132,9 +132,10 @@ def test_a_buffer_lives_until_the_backward_pass(module, ad):
     assert_close(dr.grad(x), np.arange(64) + 1)
 
 
-def test_a_tracked_buffer_in_a_kernel_warns(module, ad):
-    with pytest.warns(slang2drjit.GradientWarning, match="'scales'.*only a DiffTensorView"):
-        module.scaled(input=dr.ones(ad.Float, 4), scales=tracked(dr.ones(ad.Float, 4))).autoLaunch()
+def test_a_tracked_byte_address_buffer_in_a_kernel_warns(module, ad):
+    call = module.bytes(input=tracked(dr.ones(ad.Float, 4)), output=dr.zeros(ad.UInt, 6))
+    with pytest.warns(slang2drjit.GradientWarning, match="'input'.*only a DiffTensorView"):
+        call.launchRaw(**threads(4))
 
 
 def test_what_cannot_be_passed_says_why(module, cpu):

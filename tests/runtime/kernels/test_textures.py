@@ -159,8 +159,8 @@ def test_wrong_arguments_are_named(module, cpu):
 
 def test_a_library_that_wants_more_of_textures_still_loads(cpu):
     module = load("""
-        float4 gathered(Texture2D t, SamplerState s, float2 p) { return t.Gather(s, p); }
+        float4 mipped(Texture2D t, uint2 p) { return t.mips[1][p]; }
         float twice(float x) { return 2 * x; }""")
     assert module.twice(cpu.Float(3))[0] == 6
     with pytest.raises(slang2drjit.UnsupportedCapability, match="docs/resources.md"):
-        module.gathered(None, None, cpu.Array2f(0))
+        module.mipped(None, cpu.Array2u(0))

@@ -53,6 +53,16 @@ RWStructuredBuffer<float> onlyRead;
 void backward(StructuredBuffer<float> from, inout DifferentialPair<float> x, float d) {{}}
 [BackwardDerivative(backward)] float ruled(StructuredBuffer<float> from, float x) {{ return from[0] * x; }}
 [numthreads(1, 1, 1)] void hidden() {{ result[0] = ruled(weights, 2); }}
+
+interface IField {{ float at(uint i); }}
+struct Table : IField {{ StructuredBuffer<float> values; float at(uint i) {{ return values[i]; }} }};
+struct Ramp : IField {{ float slope; float at(uint i) {{ return slope * i; }} }};
+[numthreads(2, 1, 1)] void chosen(uint i : SV_DispatchThreadID)
+{{
+    IField field = Ramp(5);
+    if (i == 0) field = Table(weights);
+    result[i] = field.at(i);
+}}
 """
 RNG = np.random.default_rng(0)
 
@@ -118,6 +128,13 @@ def test_many_threads_share_a_gradient_and_no_diff_opts_out(ad):
     assert_close(dr.grad(weights), 5 * np.float64(x * stored).reshape(-1, 2).sum(0), 1e-6)
     assert_close(dr.grad(only_read), np.tile([10, 15], count // 2) * stored)
     assert dr.grad(fixed)[0] == 0
+
+
+def test_a_buffer_in_an_interface_value_is_read_and_never_loses_its_gradient_silently(module, ad):
+    result = module.chosen(weights=tracked(ad.Float(3, 4)), result=ad.Float(0, 0)).autoLaunch()
+    assert list(result) == [3, 5]
+    with pytest.raises(slang2drjit.GradientError, match="source.slang"):
+        dr.backward(result)
 
 
 def test_a_custom_derivative_cannot_hide_a_tracked_buffer(module, ad):

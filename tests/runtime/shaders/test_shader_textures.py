@@ -4,6 +4,8 @@ import drjit as dr
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from runtime.shaders import filters
 from support import assert_close, check, load
 
@@ -58,6 +60,7 @@ float4 sampled(float4 p)
 }
 [numthreads(16, 1, 1)] void main(uint i : SV_DispatchThreadID) { result[i] = sampled(positions[i]); }
 
+float loaded(Texture3D<float> t, int4 at) { return t.Load(at); }
 float4 levels(Texture3D<float> t, int level, float3 step)
 {
     uint w, h, d, count;
@@ -72,8 +75,9 @@ REPEAT = dr.WrapMode.Repeat
 
 def test_rw_textures_and_what_lies_outside(ad):
     def run(source, line, image, volume):
-        given = {"source": source, "line": line, "image": image, "volume": ad.TensorXf16(volume)}
-        return image, load(IMAGES).paint(**given, layers=dr.zeros(ad.TensorXf, (2, 2, 3))).autoLaunch()
+        passed = {"source": source, "line": line, "image": image, "volume": ad.TensorXf16(volume)}
+        call = load(IMAGES).paint(**passed, layers=dr.zeros(ad.TensorXf, (2, 2, 3)))
+        return image, call.autoLaunch((3, 2))
 
     def oracle(source, line, image, volume):
         image = image * np.pad(source[:, 1:], [(0, 0), (0, 1), (0, 0)])
@@ -87,8 +91,8 @@ def test_rw_textures_and_what_lies_outside(ad):
 def test_integer_texels_and_typed_buffers(ad):
     signed = np.int32([[[1, -1], [2, 2**31 - 1]], [[4, -(2**31)], [8, 3]]])
     counts, gathered = dr.zeros(ad.TensorXu, (2, 3, 1)), dr.zeros(ad.Int, 4)
-    given = {"bins": ad.UInt(2, 7), "nearest": dr.FilterMode.Nearest, "gathered": gathered}
-    load(IMAGES).count(signed=ad.TensorXi(signed), counts=counts, **given).autoLaunch(1)
+    passed = {"bins": ad.UInt(2, 7), "nearest": dr.FilterMode.Nearest, "gathered": gathered}
+    load(IMAGES).count(signed=ad.TensorXi(signed), counts=counts, **passed).autoLaunch(1)
     assert counts.numpy()[..., 0].tolist() == [[0, 0, 5], [232, 0, 0]]
     assert list(gathered) == [-(2**31), 3, 2**31 - 1, -1]
 
@@ -97,11 +101,11 @@ def test_integer_texels_and_typed_buffers(ad):
 def test_mip_levels_layers_cubes_and_gather(ad, route):
     def run(p, lines, layers, cubes, *levels):
         module = load(SAMPLED)
-        given = {"mipped": ([*levels], REPEAT), "lines": lines, "layers": layers, "cubes": cubes}
+        passed = {"mipped": ([*levels], REPEAT), "lines": lines, "layers": layers, "cubes": cubes}
         if route == "function":
-            found = module.sampled(dr.unravel(ad.Array4f, p.array), wrap=REPEAT, **given)
+            found = module.sampled(dr.unravel(ad.Array4f, p.array), wrap=REPEAT, **passed)
             return ad.TensorXf(dr.ravel(found), p.shape)
-        return module.main(positions=p, result=p * 0, wrap=REPEAT, **given).autoLaunch(16)
+        return module.main(positions=p, result=p * 0, wrap=REPEAT, **passed).autoLaunch(16)
 
     def oracle(positions, lines, layers, cubes, *levels):
         def layer(x):
@@ -130,6 +134,16 @@ def test_loads_sizes_and_gradients_choose_a_level(ad):
     assert_close(found, [[1, 2, 3, 0], [424, 212, 111, 111], [3] * 4, [1, 2, 2.5, 3]])
 
 
+@settings(max_examples=25)
+@given(sizes=st.tuples(*[st.integers(1, 9)] * 3), most=st.integers(1, 4))
+def test_each_texel_of_each_mip_level_is_found(cpu, sizes, most):
+    count, rng = min(most, max(sizes).bit_length()), np.random.default_rng(0)
+    levels = [rng.random([max(n >> k, 1) for n in sizes], "f4") for k in range(count)]
+    at = np.array([(*at[::-1], k) for k, x in enumerate(levels) for at in np.ndindex(x.shape)], "i4")
+    found = load(SAMPLED).loaded(levels, cpu.Array4i(at.T))
+    assert_close(found, np.concatenate([level.ravel() for level in levels]), 0)
+
+
 def test_wrong_textures_are_named(cpu):
     def zeros(*shape):
         return dr.zeros(cpu.TensorXf, shape)
@@ -148,7 +162,7 @@ def test_wrong_textures_are_named(cpu):
     ):
         with pytest.raises(slang2drjit.ArgumentError, match=message):
             load(SAMPLED).sampled(cpu.Array4f(1), **good | wrong)
-    given = {"source": zeros(1, 1, 2), "line": zeros(1), "layers": zeros(1, 1, 1)}
-    given["volume"] = dr.zeros(cpu.TensorXf16, (1, 1, 1))
+    passed = {"source": zeros(1, 1, 2), "line": zeros(1), "layers": zeros(1, 1, 1)}
+    passed["volume"] = dr.zeros(cpu.TensorXf16, (1, 1, 1))
     with pytest.raises(slang2drjit.ArgumentError, match=r"'image'.*\(height, width, 2\)"):
-        load(IMAGES).paint(**given, image=zeros(1, 1, 3)).autoLaunch()
+        load(IMAGES).paint(**passed, image=zeros(1, 1, 3)).autoLaunch()

@@ -9,10 +9,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
+from ...autodiff.refusals import BUFFER_BY_ADDRESS
 from ...frontend.cuda.expressions import Node
 from ...frontend.cuda.syntax import Code, Definition
 from ...model import abi
 from ...model import signature as sig
+from ...model.errors import GradientError
 from . import values
 from .pointers import ATOMIC_CALL, Pointers
 from .values import Path, Position, Value
@@ -356,7 +358,8 @@ class _Interpreter:
             operation, has_value = _GRADIENT_CALLS[name]
             return self._site(node, operation, arguments[0], arguments[1:], has_value)
         if name == "s2d_gradient":
-            buffers = map(abi.Handle, values.handles(self._value(arguments[0])))
+            if not (buffers := [*map(abi.Handle, values.handles(self._value(arguments[0])))]):
+                raise GradientError(f"{self.code.location(node.start)}: {BUFFER_BY_ADDRESS}")
             return {(): frozenset(abi.gradient_of(handle.slot) for handle in buffers)}
         if name == "s2d_argument":
             number = self._value(arguments[0])[()]

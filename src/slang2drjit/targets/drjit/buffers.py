@@ -50,8 +50,6 @@ class BufferReads(Lowering):
 
     def intrinsic(self, node: Node, wanted: Type | None) -> Operand:
         head, *nodes = node.children
-        if head.kind == "name" and head.text == "__ldg":
-            return self.load(self.dereference(self.evaluate(nodes[0])))
         if head.kind != "member" or self.code.is_arrow(head):
             return super().intrinsic(node, wanted)
         base = self.evaluate(head.children[0])

@@ -13,7 +13,7 @@ from ...frontend.cuda.operands import Address, Operand, Place, Values
 from ...frontend.cuda.program import Program
 from ...frontend.cuda.survey import CONTEXT
 from ...frontend.cuda.syntax import Definition
-from ...frontend.cuda.types import VOID, Type, stem
+from ...frontend.cuda.types import VOID, Type
 from ...frontend.markers.fields import Fields
 from ...ir.builder import Builder
 from ...ir.nodes import Function, Memory, Value, constant
@@ -144,8 +144,6 @@ class Inlining(BufferReads):
         return self.convert(result, type_) if type_ and is_small else result
 
     def special_call(self, definition: Definition, args: Sequence[Operand]) -> Operand | None:
-        if stem(definition.name) == "slang_ldg":  # a load from a buffer, by way of pointer casts
-            return self.load(self.dereference(args[0]))
         if shape := networks.shape_of(self.program, definition):
             weights, x = (self.load(self._passed_value(x)) for x in args[:2])
             leaves = networks.evaluate(self.build, shape, weights.leaves, x.leaves)

@@ -7,6 +7,8 @@ module images;
 // Slang takes only a number as an index. cuda/dialect.py gives this one the type of its argument.
 uint texel<I>(I at) CUDA("s2d_texel<$T0>($0)")
 [__readNone] uint extent<T>(RWStructuredBuffer<T> texels, uint axis) CUDA("($0).sizes[$1]")
+// Slang takes whatever a `ref` accessor returns for an address.
+__intrinsic_op(0) T addressOf<T>(__ref T place);
 
 #define SIZE(name, axis) name = U(int(extent(s2d_image, axis)));
 #define IMAGE(name, n, reversed, assign, ...) \
@@ -17,7 +19,8 @@ uint texel<I>(I at) CUDA("s2d_texel<$T0>($0)")
         { \
             get { return s2d_image[texel(reversed)]; } \
             [nonmutating] set { s2d_image[texel(reversed)] = newValue; } \
-            [nonmutating] [ForceInline] ref { return s2d_image[texel(reversed)]; } \
+            [nonmutating] [__unsafeForceInlineEarly] \
+            ref { return addressOf(s2d_image[texel(reversed)]); } \
         } \
         public T Load(int##n at) { return this[uint##n(at)]; } \
         public void Store(uint##n at, T value) { this[at] = value; } \

@@ -24,7 +24,7 @@ public interface IS2DTexel
 #define TEXEL(T, blends, convert) \
     public static const bool Blends = blends; \
     public typealias Four = vector<T, 4>; \
-    public static vector<T, 4> fromCorners(float4 corners) { return vector<T, 4>(convert(corners)); }
+    public static vector<T, 4> fromCorners(float4 four) { return vector<T, 4>(convert(four)); }
 #define TEXELS(T, blends, convert) \
     public extension T : IS2DTexel \
     { \
@@ -59,6 +59,12 @@ public extension<let N : int> Array<float, N> : IS2DTexel
         [ForceUnroll] for (int c = 0; c < N; c++) texel[c] = given[c];
         return texel;
     }
+}
+
+bool within(uint3 at, int3 size)
+{
+    let inside = at < uint3(size);
+    return inside.x && inside.y && inside.z;
 }
 
 int wrapped(int at, int size, int mode)
@@ -153,7 +159,7 @@ public struct S2DTexels<T : IS2DTexel, let D : int, let IsCube : bool>
     public T load(uint3 at)
     {
         float[T.Channels] texel = {};
-        if (all(at < uint3(largest().size)))
+        if (within(at, largest().size))
             [ForceUnroll] for (int c = 0; c < T.Channels; c++)
                 texel[c] = view.load(uint4(at.z, at.y, at.x, c));
         return T.fromChannels(texel);
@@ -163,7 +169,7 @@ public struct S2DTexels<T : IS2DTexel, let D : int, let IsCube : bool>
     {
         if (number == 0) return load(uint3(at));
         float[T.Channels] texel = {};
-        if (uint(number) < uint(levels()) && all(uint3(at) < uint3(size(number))))
+        if (uint(number) < uint(levels()) && within(uint3(at), size(number)))
             texel = fetch(level(number), at);
         return T.fromChannels(texel);
     }
@@ -191,9 +197,9 @@ public struct S2DTexels<T : IS2DTexel, let D : int, let IsCube : bool>
     // A cube is filtered across its edges. There is no fourth texel at one of its corners.
     int3 onCube(Level level, int2 at, int layer)
     {
-        let within = clamp(at, 0, level.size.x - 1);
-        if (all(at == within)) return int3(at, layer);
-        return overEdge(int3(at.y == within.y ? at.x : within.x, at.y, layer), level.size.x);
+        let nearest = clamp(at, 0, level.size.x - 1);
+        if (at.x == nearest.x && at.y == nearest.y) return int3(at, layer);
+        return overEdge(int3(at.y == nearest.y ? at.x : nearest.x, at.y, layer), level.size.x);
     }
 
     float[T.Channels] filtered(Level level, S2DSampler sampler, float4 at, int3 offset)
@@ -207,7 +213,8 @@ public struct S2DTexels<T : IS2DTexel, let D : int, let IsCube : bool>
         let high = inside(level, sampler, cell + offset + 1, layer);
         let fraction = (scaled - floor(scaled)) * (blends ? 1.0 : 0.0);
         // At a corner of a cube, the three texels that meet share the weight of the fourth.
-        let outer = select(cell.xy < 0, 1 - fraction.xy, select(cell.xy + 1 < level.size.x, 0, fraction.xy));
+        let beyond = select(cell.xy + 1 < level.size.x, 0, fraction.xy);
+        let outer = select(cell.xy < 0, 1 - fraction.xy, beyond);
         float[T.Channels] sum = {};
         [MaxIters(8)] for (int corner = 0; corner < 1 << D; corner++)
         {
@@ -219,7 +226,8 @@ public struct S2DTexels<T : IS2DTexel, let D : int, let IsCube : bool>
             if (IsCube && blends)
             {
                 let beside = cell.xy + int2(upper.xy);
-                weight = all(beside != texel.xy) ? 0 : weight + outer.x * outer.y / 3;
+                let isMissing = beside.x != texel.x && beside.y != texel.y;
+                weight = isMissing ? 0 : weight + outer.x * outer.y / 3;
                 texel = onCube(level, beside, layer);
             }
             if (blends || corner == 0)

@@ -81,6 +81,14 @@ template <class V, class T> S2D_FUNCTION S2DBuffer<V, true> s2d_of(S2DBuffer<T, 
 }
 template <class V, class T> S2D_FUNCTION T& s2d_of(T& other) { return other; }
 
+// From its address and length. It still checks its accesses, but has no name to report them by.
+template <class Buffer> S2D_FUNCTION Buffer s2d_unpacked(uint4 words) {
+    Buffer buffer = {};
+    memcpy(&buffer, &words, sizeof(words));
+    buffer.stride = sizeof(*buffer.data);
+    return buffer;
+}
+
 template <class T, bool writable> __device__ T s2d_element_of(const S2DBuffer<T, writable>&);
 
 template <class T, bool writable>
