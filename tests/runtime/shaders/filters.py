@@ -6,7 +6,9 @@ import numpy as np
 
 # For each face of a cube: the directions of its right, of its down and of its centre.
 _X, _Y, _Z = np.eye(3)
-FACES = np.array([(-_Z, -_Y, _X), (_Z, -_Y, -_X), (_X, _Z, _Y), (_X, -_Z, -_Y), (_X, -_Y, _Z), (-_X, -_Y, -_Z)])
+FACES = np.array(
+    [(-_Z, -_Y, _X), (_Z, -_Y, -_X), (_X, _Z, _Y), (_X, -_Z, -_Y), (_X, -_Y, _Z), (-_X, -_Y, -_Z)]
+)
 
 
 def corners(position, sizes):
@@ -20,11 +22,16 @@ def corners(position, sizes):
 def linear(texels, position):
     """With repetition."""
     sizes = texels.shape[-2::-1]
-    return sum(weight * texels[tuple((at % sizes)[::-1])] for at, weight in corners(position, sizes))
+    return sum(
+        weight * texels[tuple((at % sizes)[::-1])] for at, weight in corners(position, sizes)
+    )
 
 
 def gathered(texels, position, channel):
-    a, b, c, d = (texels[y % len(texels), x % texels.shape[1], channel] for (x, y), _ in corners(position, texels.shape[1::-1]))
+    a, b, c, d = (
+        texels[y % len(texels), x % texels.shape[1], channel]
+        for (x, y), _ in corners(position, texels.shape[1::-1])
+    )
     return np.array([b, d, c, a])
 
 

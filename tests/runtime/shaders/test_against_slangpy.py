@@ -71,7 +71,12 @@ void filter(uint i : SV_DispatchThreadID)
 }
 """
 RNG = np.random.default_rng(0)
-FORMATS = {("f", 1): "r32_float", ("f", 4): "rgba32_float", ("i", 1): "r32_sint", ("u", 1): "r32_uint"}
+FORMATS = {
+    ("f", 1): "r32_float",
+    ("f", 4): "rgba32_float",
+    ("i", 1): "r32_sint",
+    ("u", 1): "r32_uint",
+}
 BOTH = spy.BufferUsage.shader_resource | spy.BufferUsage.unordered_access
 
 
@@ -124,7 +129,9 @@ def test_buffers_constants_and_system_values(sides, cpu):
     theirs = sides.buffer(particles)
     given = {"Frame": frame, "words": sides.buffer(words), "particles": theirs, **blocks}
     sides.dispatch("simulate", (8, 4, 1), given, lift=2.0)
-    ours = sides.module.simulate(particles=cpu.TensorXf(particles), words=words, lift=2, **frame, **blocks)
+    ours = sides.module.simulate(
+        particles=cpu.TensorXf(particles), words=words, lift=2, **frame, **blocks
+    )
     assert_close(ours.autoLaunch((8, 4)), theirs.to_numpy().view("f4").reshape(32, 8))
 
 
@@ -157,13 +164,21 @@ def test_filtering(sides, cpu, mode, wrap, address):
         ours[name] = [random(*layers, *(max(n >> k, 1) for n in sizes), channels) for k in range(3)]
         theirs[name] = sides.texture(kind, ours[name], len(sizes))
     # A driver rounds to 1/256 of a texel, so none of these lies that near an edge of one.
-    positions = np.float32(RNG.integers(-28, 44, (256, 4)) / 16 + 1 / np.array([256, 300, 350, 256]))
-    filters = dict.fromkeys(("min_filter", "mag_filter", "mip_filter"), getattr(spy.TextureFilteringMode, mode))
+    positions = np.float32(
+        RNG.integers(-28, 44, (256, 4)) / 16 + 1 / np.array([256, 300, 350, 256])
+    )
+    filters = dict.fromkeys(
+        ("min_filter", "mag_filter", "mip_filter"), getattr(spy.TextureFilteringMode, mode)
+    )
     addresses = {f"address_{axis}": getattr(spy.TextureAddressingMode, address) for axis in "uvw"}
     theirs["sampler"] = sides.device.create_sampler(**filters, **addresses)
     theirs |= {"positions": sides.buffer(positions), "samples": sides.buffer(random(256, 6, 4))}
     sides.dispatch("filter", (256, 1, 1), theirs)
     filter_ = dr.FilterMode.Nearest if mode == "point" else dr.FilterMode.Linear
     ours["sampler"] = filter_, getattr(dr.WrapMode, wrap)
-    call = sides.module.filter(**ours, positions=positions, samples=dr.zeros(cpu.TensorXf, (256, 6, 4)))
-    assert_close(call.autoLaunch(256), theirs["samples"].to_numpy().view("f4").reshape(256, 6, 4), 1e-4)
+    call = sides.module.filter(
+        **ours, positions=positions, samples=dr.zeros(cpu.TensorXf, (256, 6, 4))
+    )
+    assert_close(
+        call.autoLaunch(256), theirs["samples"].to_numpy().view("f4").reshape(256, 6, 4), 1e-4
+    )

@@ -1,7 +1,6 @@
 """RW textures, integer texels, layers, cubes, mip levels and Gather."""
 
 import drjit as dr
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -139,7 +138,9 @@ def test_loads_sizes_and_gradients_choose_a_level(ad):
 def test_each_texel_of_each_mip_level_is_found(cpu, sizes, most):
     count, rng = min(most, max(sizes).bit_length()), np.random.default_rng(0)
     levels = [rng.random([max(n >> k, 1) for n in sizes], "f4") for k in range(count)]
-    at = np.array([(*at[::-1], k) for k, x in enumerate(levels) for at in np.ndindex(x.shape)], "i4")
+    at = np.array(
+        [(*at[::-1], k) for k, x in enumerate(levels) for at in np.ndindex(x.shape)], "i4"
+    )
     found = load(SAMPLED).loaded(levels, cpu.Array4i(at.T))
     assert_close(found, np.concatenate([level.ravel() for level in levels]), 0)
 

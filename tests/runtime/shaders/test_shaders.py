@@ -37,8 +37,8 @@ void where(int3 id : SV_DispatchThreadID, Group group, uint2 local : SV_GroupThr
 struct Camera { float3 eye; column_major float2x3 lens; bool flips; };
 struct Scene { StructuredBuffer<float> heights; float weights[2]; };
 cbuffer Frame : register(b0) { float gain : packoffset(c0); float2x2 turn : packoffset(c1); };
-[[vk::binding(1, 0)]] ConstantBuffer<Camera> camera;
-ParameterBlock<Scene> scene;
+[[vk::push_constant]] ConstantBuffer<Camera> camera;
+[[vk::binding(1, 0)]] ParameterBlock<Scene> scene;
 RWStructuredBuffer<float> result;
 Texture2D unbounded[];
 static float doubled = 2 * gain;
@@ -67,6 +67,9 @@ KERNEL(8, 1) void squares(uint i : SV_DispatchThreadID, uint lane : SV_GroupInde
 }
 
 [shader("compute")] void bindless() { result[0] = unbounded[0][uint2(0)].x; }
+Texture2D<float> depths;
+SamplerComparisonState lessEqual;
+[shader("compute")] void shadow() { result[0] = depths.SampleCmpLevelZero(lessEqual, 0.5, 1); }
 [numthreads(1, 1, 1)] void misplaced(uint id : SV_VertexID) { result[id] = 1; }
 
 [shader("vertex")] float4 place(float3 p : POSITION) : SV_Position { return float4(p, gain); }
@@ -176,6 +179,7 @@ def test_bad_input_is_named(module, cpu):
         ("paint", "fragment shader"),
         ("trace", "raygeneration shader"),
         ("bindless", "'unbounded'"),
+        ("shadow", "'lessEqual'"),
         ("misplaced", "SV_VertexID"),
     ):
         with pytest.raises(slang2drjit.UnsupportedCapability, match=message):

@@ -5,7 +5,9 @@ import re
 # These take only global memory, and hide a load behind pointer casts.
 _CACHED_LOAD = re.compile(r"(\w = )(?:__ldg|slang_ldg_\d+)\(")
 # A buffer in an interface value keeps only what Slang's own buffers have. See buffer.h.
-_UNPACKED = re.compile(r"slang_bit_cast(?=<(?:RW)?(?:Structured|ByteAddress)Buffer\b[^(*]*\(make_uint4)")
+_UNPACKED = re.compile(
+    r"slang_bit_cast(?=<(?:RW)?(?:Structured|ByteAddress)Buffer\b[^(*]*\(make_uint4)"
+)
 _TEXEL_INDEX = re.compile(r"\buint (\w+) = \(s2d_texel<(\w+) *>")  # see images.slang
 
 

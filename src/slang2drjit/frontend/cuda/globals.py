@@ -12,6 +12,7 @@ from itertools import product
 
 from ...model import signature as sig
 from ..markers.fields import plain_name
+from ..shaders import CBUFFER
 from ..tokens import Edit, apply_edits
 from .dialect import with_plain_accesses
 from .survey import CONTEXT
@@ -19,11 +20,10 @@ from .syntax import Code, Definition
 from .types import stem
 
 _BLOCK = re.compile(r'extern "C" __constant__ (\w+) SLANG_globalParams;\n#define (\w+) .*')
-_CBUFFER = "SLANG_ParameterGroup_"
-_CBUFFER_ALIAS = re.compile(rf"\b{_CBUFFER}\w+ \* (\w+) = (\w+->\w+);")
+_CBUFFER_ALIAS = re.compile(rf"\b{CBUFFER}\w+ \* (\w+) = (\w+->\w+);")
 _ARRAY = re.compile(r"FixedArray<(.*), ?(\d+)>")
 _BY_COLUMNS = re.compile(r"_MatrixStorage_\w*ColMajor\w*")
-_RENAMED = sig.Opaque("global whose name Slang changes. Give it a name in plain ASCII")
+_RENAMED = sig.Opaque("global whose name Slang changes. Give it a plainer one")
 _OWN_CONTEXT = "KernelContext_0"
 
 
@@ -49,7 +49,7 @@ class ShaderParameters:
 
     def _fields(self, struct: str, pointer: str) -> Iterator[tuple[str, str, str]]:
         for type_, name in self._code.structs[struct]:
-            if type_.startswith(_CBUFFER):
+            if type_.startswith(CBUFFER):
                 yield from self._fields(type_.rstrip(" *"), f"{pointer}->{name}")
             else:
                 yield f"{pointer}->{name}", type_, name

@@ -3,7 +3,17 @@
 import re
 from collections.abc import Sequence
 
-from ...ir.nodes import FLOATS, NO_VIEW, NUMBERS, SCALARS, VIEW, Foreign, Value, constant, is_structured
+from ...ir.nodes import (
+    FLOATS,
+    NO_VIEW,
+    NUMBERS,
+    SCALARS,
+    VIEW,
+    Foreign,
+    Value,
+    constant,
+    is_structured,
+)
 from ...ir.operations import MATH
 from .expressions import Node
 from .foreign import ForeignCode

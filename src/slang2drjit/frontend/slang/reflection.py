@@ -4,21 +4,22 @@ import ctypes
 import functools
 import os
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from ...model import signature as sig
 from ...model.errors import CompileError
 from ...model.limits import MAX_TYPE_DEPTH, MAX_TYPE_FIELDS
+from ..comments import description
 from ..declarations import Declarations, Declared, declarations_of
 from ..expansion import COPY, PREPARED
 from ..markers.shells import GENERATED
 from ..prepare import OVERLOAD_MARK, prepare
-from ..shaders import STAGE, THREADS, supplied_values
+from ..shaders import CBUFFER, STAGE, THREADS, supplied_values
 from ..sources import Snapshot, reveal
 from .binding import Binding, SourceLocation, decode, method, release, take_blob
 from .booleans import Booleans
+from .parameters import read_globals, stage_and_threads
 from .resources import buffer_named, holder_named
 
 # Enumerations and virtual table slots from slang.h.
@@ -30,7 +31,6 @@ _SCALARS = dict(enumerate(("bool", "int", "uint", "int64_t", "uint64_t", "half",
 _SCALARS |= dict(enumerate(("double", "int8_t", "uint8_t", "int16_t", "uint16_t"), 9))
 _MODULE_COUNT, _MODULE_AT, _DECL_LOCATION = 17, 18, 23
 _MODULE_PATH, _MODULE_DECL = 23, 28
-_CBUFFER = "SLANG_ParameterGroup_"  # starts the name of the struct that Slang makes of one
 
 
 def _holds_view(type_: sig.Type) -> bool:
@@ -68,6 +68,8 @@ class Reflection:
         self._constants: list[sig.Constant] = []
         self._generics: list[tuple[str, ...]] = []
         self._homes: dict[int, str] = {}  # of each global: its namespace, or else its module
+        self._comments: list[tuple[tuple[str, ...], int, str]] = []
+        self._has_comments = self._mentions("///")
         self._extensions: list[tuple[int, tuple[str, ...], str]] = []  # with scope and module
 
     def module(self) -> sig.ModuleSignature:
@@ -87,28 +89,8 @@ class Reflection:
             tuple(self._types),
             tuple(self._constants),
             tuple(self._generics),
-            globals=self._globals(),
-        )
-
-    def _globals(self) -> tuple[sig.Variable, ...]:
-        """Each field of a cbuffer is one. Those that share a name get their home before it."""
-        slang, found = self._slang, list[tuple[str, sig.Variable]]()
-        for i in range(slang.integer("spReflection_GetParameterCount", self._layout)):
-            layout = slang.pointer("spReflection_GetParameterByIndex", self._layout, i)
-            variable = slang.pointer("spReflectionVariableLayout_GetVariable", layout)
-            home, own = self._homes.get(variable, ""), [variable]
-            type_ = slang.pointer("spReflectionVariable_GetType", variable)
-            if group := re.search(rf"{_CBUFFER}(\w+)", self._type(type_).name):
-                struct = slang.pointer("spReflectionType_GetElementType", type_)
-                home, own = group[1], list(self._fields(struct or type_))
-            for handle in own:
-                no_diff = slang.pointer("spReflectionVariable_FindModifier", handle, _NO_DIFF)
-                given = self._variable(handle)
-                one = sig.Variable(given.name, given.type, bool(no_diff), is_global=True)
-                found.append((home, one))
-        names = Counter(x.name for _, x in found)
-        return tuple(
-            replace(x, name=f"{home}.{x.name}") if names[x.name] > 1 else x for home, x in found
+            comments=tuple(self._comments),
+            globals=read_globals(self._slang, self._layout, self._homes, self._variable),
         )
 
     def _children(self, decl: int) -> Iterator[int]:
@@ -120,8 +102,10 @@ class Reflection:
         for decl in self._children(parent):
             kind = slang.integer("spReflectionDecl_getKind", decl)
             name = slang.text("spReflectionDecl_getName", decl)
-            if GENERATED.search(name) or name.startswith(_CBUFFER):
+            if GENERATED.search(name) or name.startswith(CBUFFER):
                 continue
+            if self._has_comments:
+                self._note_comments(decl, scope)
             if kind == _DECL_FUNCTION and name.isidentifier():
                 self._functions.append(self._function(decl, name, scope, in_struct))
             elif kind == _DECL_NAMESPACE:
@@ -149,6 +133,21 @@ class Reflection:
                 self._walk(decl, scope, in_struct)
             elif kind == _DECL_OTHER and not in_struct and not name:
                 self._extensions.append((decl, scope, self._path))
+
+    def _note_comments(self, decl: int, scope: tuple[str, ...]) -> None:
+        """With those of an enum's cases and a generic struct's members, which are not walked."""
+        slang = self._slang
+        name = slang.text("spReflectionDecl_getName", decl).partition(OVERLOAD_MARK)[0]
+        kind = slang.integer("spReflectionDecl_getKind", decl)
+        if kind == DECL_GENERIC:
+            generic = slang.pointer("spReflectionDecl_castToGeneric", decl)
+            decl = slang.pointer("spReflectionGeneric_GetInnerDecl", generic)
+        place = self._location(decl)
+        if text := description(self._files.get(COPY.sub("", place.path)) or "", name, place.line):
+            self._comments.append(((*scope, name), place.line, text))
+        if kind == _DECL_ENUM or (kind == DECL_GENERIC and not self._is_function(decl)):
+            for member in self._children(decl):
+                self._note_comments(member, (*scope, name))
 
     def _walk_extensions(self) -> None:
         """Last, since the struct may be declared further on, or in another file."""
@@ -296,18 +295,8 @@ class Reflection:
     ) -> sig.Shader | None:
         if STAGE not in attributes and THREADS not in attributes:
             return None
-        slang, stage, threads = self._slang, "compute", [ctypes.c_int(1) for _ in range(3)]
-        if STAGE in attributes:
-            get = "spReflectionUserAttribute_GetArgumentValueString"
-            stage = slang.text(get, attributes[STAGE], 0, None).strip('"').lower()
-        for axis, size in enumerate(threads if THREADS in attributes else ()):
-            get = "spReflectionUserAttribute_GetArgumentValueInt"
-            count = slang.integer("spReflectionUserAttribute_GetArgumentCount", attributes[THREADS])
-            if axis < count and slang.integer(get, attributes[THREADS], axis, ctypes.byref(size)):
-                size.value = 0
         semantics = supplied_values(parameters, self._as_written(decl), self._semantic)
-        x, y, z = (size.value for size in threads)
-        return sig.Shader(stage, (x, y, z), parameters, tuple(semantics))
+        return sig.Shader(*stage_and_threads(self._slang, attributes), parameters, tuple(semantics))
 
     def _semantic(self, struct: sig.Struct, field: str) -> str:
         scopes = (scope for path in self._files for scope in self._declarations(path).scopes)

@@ -53,7 +53,10 @@ class Setup:
         self._leaves = [*pass_.layout.views, _SCALAR_DERIVATIVES]
         self._shapes = [*given.shapes, (len(pass_.layout.scalars),)]
         for slot, width in pass_.layout.widths.items():
-            shape, is_texture = given.shapes[slot], getattr(self._leaves[slot].type, "dimensions", 0)
+            shape, is_texture = (
+                given.shapes[slot],
+                getattr(self._leaves[slot].type, "dimensions", 0),
+            )
             self._shapes[slot] = (*(shape if is_texture else [math.prod(shape)]), width)
         self._block, self._grid, self._max_copies = unpack(given.sizes)
         self._extent = [b * g for b, g in zip(self._block, self._grid, strict=True)]

@@ -45,7 +45,9 @@ class Analysis:
         self.code = Code(text := subscript_rows(text))
         self.arguments = Arguments(self.code, kernel)
         self.layout = self.arguments.layout
-        types = {int(abi.values_of(slot)): self.layout.views[slot].type for slot in self.layout.widths}
+        types = {
+            int(abi.values_of(slot)): self.layout.views[slot].type for slot in self.layout.widths
+        }
         buffers = {handle: x for handle, x in types.items() if isinstance(x, sig.Buffer)}
         self.instances = Flow(self.code, ENTRY, self.arguments.value, buffers).reachable()
         definitions = dict.fromkeys(instance.definition for instance in self.instances)

@@ -108,7 +108,9 @@ class _Unit:
         else:
             request = Request(mode, wrt, views, kernel=True, own_rule=lowering.own_rule)
             function, refusals = derive(function, request)
-            self._refusals += (abi.Refusal(tuple(map(slots.__getitem__, x)), m) for x, m in refusals)
+            self._refusals += (
+                abi.Refusal(tuple(map(slots.__getitem__, x)), m) for x, m in refusals
+            )
         for tangent, scalar_ in zip(function.inputs[len(inputs) :], wrt, strict=False):
             number, kind = -1 - slots[scalar_], c_type(tangent.type)
             before.append(f"{kind} s2d_t{number} = s2d_scalar_tangent<{kind}>(s2d, {number});")

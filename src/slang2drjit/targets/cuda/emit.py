@@ -11,7 +11,18 @@ from dataclasses import dataclass, field
 from ...autodiff.activity import ADD
 from ...frontend.cuda.types import C_NAMES
 from ...frontend.sources import disguise
-from ...ir.nodes import FLOATS, NO_VIEW, SCALARS, Function, If, Loop, Node, Value, indices, is_structured
+from ...ir.nodes import (
+    FLOATS,
+    NO_VIEW,
+    SCALARS,
+    Function,
+    If,
+    Loop,
+    Node,
+    Value,
+    indices,
+    is_structured,
+)
 from ...ir.operations import MATH
 from ...model.errors import GradientError
 from ...model.signature import Location

@@ -351,7 +351,9 @@ class _Interpreter:
             if (operation, wanted) in ((abi.LOAD, ELEMENT), (abi.ADDRESS, abi.ATOMIC)):
                 operation = wanted
             definition = self.instance.definition
-            if operation == ELEMENT and self.flow.pointers(definition).operations(node) <= {abi.LOAD}:
+            if operation == ELEMENT and self.flow.pointers(definition).operations(node) <= {
+                abi.LOAD
+            }:
                 operation = READ_ELEMENT
             return self._site(node, operation, callee.children[0], arguments, name == "store")
         if name in _GRADIENT_CALLS:

@@ -34,6 +34,11 @@ def _supplied(kernel: sig.Function, names: dict[str, str]) -> Iterator[str]:
     """Statements that set the parameters of a shader that Python does not pass."""
     if not (shader := kernel.shader):
         return
+    if min(shader.threads) < 1:
+        raise UnsupportedCapability(
+            f"{kernel.name}() ({kernel.location}): numthreads must be positive constants that are "
+            "known when the file is loaded."
+        )
     yield from (
         f"{p.type.name} {names[p.name]};" for p in shader.parameters if p not in kernel.parameters
     )

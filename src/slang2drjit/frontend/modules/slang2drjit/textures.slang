@@ -41,6 +41,15 @@ int3 padded(int3 p) { return p; }
 #define GATHERS(given, n) \
     GATHER(given, n, Gather, 0) GATHER(given, n, GatherRed, 0) GATHER(given, n, GatherGreen, 1) \
     GATHER(given, n, GatherBlue, 2) GATHER(given, n, GatherAlpha, 3)
+// So that a header with shadow maps loads. Code that reaches one needs a sampler that nothing can pass.
+float compared(SamplerComparisonState s) { __target_switch { default: __intrinsic_asm "float($0)"; } }
+#define COMPARE(Result, name, n, m) \
+    public Result name(SamplerComparisonState s, float##n at, float depth, int##m offset = 0) \
+    { return compared(s); }
+#define FOR_PIXELS(n, m) \
+    COMPARE(float, SampleCmp, n, m) COMPARE(float, SampleCmpLevelZero, n, m) \
+    COMPARE(float4, GatherCmp, n, m) \
+    public float CalculateLevelOfDetail(SamplerState s, float##m at) { return 0; }
 #define LOADS(n, m, WithLevel, place, level) \
     public T Load(WithLevel at, int##m offset = 0) \
     { return texels().load(padded(at.place) + padded(offset), at.level); } \
@@ -63,7 +72,7 @@ int3 padded(int3 p) { return p; }
     { \
         internal DiffTensorView<float> s2d_texels; \
         S2DTexels<T, D, IsCube> texels() { return S2DTexels<T, D, IsCube>(s2d_texels); } \
-        SAMPLES(PASSED, n, m) gathers(PASSED, n) others \
+        SAMPLES(PASSED, n, m) gathers(PASSED, n) FOR_PIXELS(n, m) others \
     }; \
     public struct Sampler##shape<T : IS2DTexel = float4> \
     { \
