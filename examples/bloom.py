@@ -52,7 +52,7 @@ def render(frame, settings):
 
 def fit(ad, frame, target, steps):
     """Returns the settings, and the mean squared error before each step."""
-    optimiser = Adam(lr=0.08, params={name: ad.Float(value) for name, value in START.items()})
+    optimiser = Adam(lr=0.08, beta_2=0.95, params={k: ad.Float(x) for k, x in START.items()})
     losses = []
     for step in (progress := trange(steps, desc="Fitting", unit="step")):
         optimiser.set_learning_rate(0.08 * 0.1 ** (step / steps))

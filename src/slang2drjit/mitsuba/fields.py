@@ -15,7 +15,7 @@ from ..model import signature as sig
 from ..model.errors import ArgumentError, suggest
 from ..model.leaves import KINDS, TYPE_NAMES, parts
 from ..runtime.functions.library import Library
-from ..runtime.values import textures
+from ..runtime.values import resources, textures
 from ..runtime.values.dtypes import is_texture
 from ..runtime.values.structs import drjit_type
 from . import files

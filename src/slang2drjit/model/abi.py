@@ -105,10 +105,9 @@ class Layout:
                         f"{where} takes the parameters past {MAX_PARAMETER_BYTES} bytes (8 for "
                         "each scalar, 64 for each view). Pass large arrays as views."
                     )
-        # Code sees a structured buffer as a view with one more axis, for the scalars of an element.
-        # This has its size, by slot.
-        self.widths = {
-            slot: leaf.type.width
+        # By slot. Code sees each as a view with one more axis, for the scalars of an element.
+        self.buffers = {
+            slot: leaf.type
             for slot, leaf in enumerate(self.views)
             if is_structured(leaf.type) and kernel.needs_no_marks
         }
@@ -170,6 +169,11 @@ def _leaves(
 
 def is_structured(type_: sig.Type) -> TypeGuard[sig.Buffer]:
     return isinstance(type_, sig.Buffer) and type_.kind == "structured"
+
+
+def texture_rank(type_: sig.Type) -> int:
+    """Of an RW texture, without its channels. It is 0 for any other type."""
+    return type_.dimensions if isinstance(type_, sig.Buffer) else 0
 
 
 def advice_for(type_: sig.Type) -> str:

@@ -219,6 +219,8 @@ class Library(ForeignCode):
         if name == "__slang_atomic_reduce_add" and type_.leaf in FLOATS:
             name, values = "atomicAdd", values[:1]  # the same, but for the order of memory
         data = Foreign(name, "an atomic", line=line)
+        if isinstance(target, Lvalue) and target.cell and values and values[0].type == type_.leaf:
+            pointer = Address(target._replace(cell=target.cell._replace(is_whole=False)))
         if isinstance(target, Place) and type_.leaf in SCALARS:
             args = (*target.columns, *target.at, *values)
             made = self.build("update", *args, type=result.leaf or "void", data=data)

@@ -46,6 +46,7 @@ class Cell(NamedTuple):
     buffer: Value
     at: tuple[Value, ...]
     offset: Value  # among the scalars of the element
+    # Its address is left to C++, as a byte-address buffer may be passing for this type.
     is_whole: bool = True
 
     def access(self, type_: str) -> tuple[Value, ...]:
@@ -161,8 +162,8 @@ class Operands:
             return base._replace(type=member.type, path=f"{base.path}.{member.name}")
         else:
             assert isinstance(base, Lvalue)
-            start = constant("u32", sum(m.type.size for m in members[:number]))
-            found = Lvalue(member.type, (*base.pieces, f".{member.name}"), self._past(base, start))
+            cell = self._past(base, constant("u32", sum(m.type.size for m in members[:number])))
+            found = Lvalue(member.type, (*base.pieces, f".{member.name}"), cell)
         return self.stop(found) if member.no_diff else found
 
     def _past(self, base: Lvalue, count: Value) -> Cell | None:

@@ -29,7 +29,7 @@ class Fields:
             for name, no_diff, line in _globals(declared.outline):
                 self._globals[plain_name(name)][no_diff] = Location(COPY.sub("", path), line)
             for scope in declared.scopes:
-                names = frozenset(map(_plain, scope.no_diff))
+                names = frozenset(map(plain_name, scope.no_diff))
                 for name in () if scope.is_type else scope.semantics:  # with shader parameters
                     place = Location(COPY.sub("", path), scope.line)
                     self._globals[plain_name(name)].setdefault(name in scope.no_diff, place)

@@ -13,7 +13,7 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 from ...model import signature as sig
-from ...model.errors import ArgumentError, UnsupportedCapability, suggest
+from ...model.errors import ArgumentError, Error, UnsupportedCapability, suggest
 from ...model.leaves import KINDS, inputs, leaves, outputs, with_this
 from ..introspection import docstring, python_signature
 from ..values.structs import StructValue
@@ -64,7 +64,10 @@ class SlangFunction:
     def __signature__(self) -> inspect.Signature:
         if not self._declared:
             raise AttributeError("__signature__")  # a generic's parameters are not known yet
-        return python_signature(map(inputs, self._declared), True)
+        declared = self._declared
+        with suppress(Error):  # which a call then raises
+            declared = list(map(self._library.store.with_globals, declared))
+        return python_signature(map(inputs, declared), True)
 
     def __repr__(self) -> str:
         declared = "; ".join(map(str, self._declared)) or "::".join(self._path)

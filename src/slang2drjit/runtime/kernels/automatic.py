@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ...model import abi
 from ...model import signature as sig
 from ..devices.base import Triple
 from ..values.views import Shape
@@ -31,7 +32,7 @@ def default_sizes(plan: Plan, total: Triple) -> Sizes:
 
 
 def total_size(plan: Plan, total: Any, shapes: tuple[Shape, ...]) -> Triple:
-    textures = {shapes[s] for s in plan.returned if getattr(plan.leaves[s].type, "dimensions", 0)}
+    textures = {shapes[s] for s in plan.returned if abi.texture_rank(plan.leaves[s].type)}
     if total is None and len(textures) == 1:
         total = min(textures)[::-1]
     if total is None:

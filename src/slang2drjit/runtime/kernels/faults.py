@@ -51,7 +51,7 @@ class Mailbox:
             place = self._sites[subject]
             return f"index {index[0]} is out of range for an array of {index[1]}, at {place}."
         name, shape = self._layout.views[subject].name, numbers[6 : 6 + numbers[5]]
-        if subject in self._layout.widths and (count == 1 or 0 <= index[1] < shape[1]):
+        if subject in self._layout.buffers and (count == 1 or 0 <= index[1] < shape[1]):
             index, shape = index[:1], shape[:1]  # the user does not count a buffer's scalars
         if kind == abi.TOO_FEW_INDICES:
             return (

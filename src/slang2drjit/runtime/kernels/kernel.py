@@ -1,15 +1,17 @@
 """A kernel as a method of its module: pick the overload, and describe the signature."""
 
 import functools
+import inspect
 import numbers
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from ...build.options import CallOptions
 from ...build.store.base import Store
 from ...model import abi
 from ...model import signature as sig
-from ...model.errors import ArgumentError
+from ...model.errors import ArgumentError, Error
 from ..introspection import docstring, python_signature
 from ..reduction import pickles_as
 from .declaration import Declaration
@@ -60,7 +62,9 @@ class Kernel:
 
     @property
     def __signature__(self) -> inspect.Signature:
-        return python_signature((f.parameters for f in self._functions), False)
+        with suppress(Error):  # which a call then raises
+            return python_signature((f.parameters for f in self._functions), False)
+        return python_signature((f.parameters for f in self._declared), False)
 
     @functools.cached_property
     def _overloads(self) -> list[Overload]:
@@ -166,7 +170,7 @@ def _misfit(binding: Binding, arguments: dict[str, Any]) -> str | None:
         return str(error)
     for slot, shape in enumerate(shapes):
         ranks = plan.pass_.primal.values(slot).ranks
-        is_view = views[slot] is not None and slot not in plan.declaration.layout.widths
+        is_view = views[slot] is not None and slot not in plan.declaration.layout.buffers
         if is_view and ranks and len(shape) not in ranks:
             return f"it indexes '{plan.leaves[slot].name}' with rank {ranks[0]}, not {len(shape)}"
     return None

@@ -236,7 +236,7 @@ class Plan:
         for slot, shape in enumerate(shapes):
             type_, title = self.leaves[slot].type, self._title(values_of(slot))
             check_shape(shape, abi.element_of(type_)[1], title)
-            if getattr(type_, "dimensions", 0) not in (0, len(shape)):
+            if abi.texture_rank(type_) not in (0, len(shape)):
                 raise ArgumentError(
                     f"{title}, but would be allocated with shape {shape}. Pass it, or give its "
                     "shape without the channels in outputShapes."

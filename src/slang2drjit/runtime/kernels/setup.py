@@ -52,12 +52,9 @@ class Setup:
         self._name, self._device = pass_.kernel.name, given.device
         self._leaves = [*pass_.layout.views, _SCALAR_DERIVATIVES]
         self._shapes = [*given.shapes, (len(pass_.layout.scalars),)]
-        for slot, width in pass_.layout.widths.items():
-            shape, is_texture = (
-                given.shapes[slot],
-                getattr(self._leaves[slot].type, "dimensions", 0),
-            )
-            self._shapes[slot] = (*(shape if is_texture else [math.prod(shape)]), width)
+        for slot, buffer in pass_.layout.buffers.items():
+            shape = given.shapes[slot] if buffer.dimensions else [math.prod(given.shapes[slot])]
+            self._shapes[slot] = (*shape, buffer.width)
         self._block, self._grid, self._max_copies = unpack(given.sizes)
         self._extent = [b * g for b, g in zip(self._block, self._grid, strict=True)]
         self.threads = math.prod(self._extent)
@@ -106,7 +103,7 @@ class Setup:
         role, use = self.circumstances.roles[handle], self._pass.facts.uses[handle]
         scalar, length = abi.element_of(self._leaves[handle.slot].type)
         dtype, shape = DTYPES[scalar.name], self._shapes[handle.slot]
-        length = 1 if handle.slot in self._pass.layout.widths else length
+        length = 1 if handle.slot in self._pass.layout.buffers else length
         cells = use.cell_operation if self._owned and handle not in self._pass.dropped else None
         changes = use.may_change and handle not in self._pass.dropped
         if self._pass.variant.replay and use.operations and use.only(abi.TAKE, abi.TAKE_ONCE):
@@ -228,7 +225,7 @@ class Setup:
     def _row(self, slot: int) -> int:
         """The size of a last axis of channels. As a constant, it lets the CPU vectorise."""
         facts, shape = self._pass.facts, self._shapes[slot]
-        if slot in self._pass.layout.widths:
+        if slot in self._pass.layout.buffers:
             return shape[-1]
         uses = facts.values(slot), facts.gradient(slot)
         patterns = [use.ownership.axes for use in uses if use.ownership]

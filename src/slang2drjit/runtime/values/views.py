@@ -129,7 +129,7 @@ def wrapper_of(leaf: abi.Leaf, types: Any, like_tensor: bool) -> Callable[[Any, 
     tensor = getattr(types, f"TensorX{suffix}")
 
     def wrap(flat: Any, shape: Shape) -> Any:
-        if getattr(leaf.type, "dimensions", 0):
+        if abi.texture_rank(leaf.type):
             return tensor(flat, (*shape, length))
         if like_tensor or len(shape) > 1 or length > 4:
             return tensor(flat, shape if length == 1 else (*shape, length))

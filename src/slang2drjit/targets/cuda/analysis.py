@@ -45,10 +45,7 @@ class Analysis:
         self.code = Code(text := subscript_rows(text))
         self.arguments = Arguments(self.code, kernel)
         self.layout = self.arguments.layout
-        types = {
-            int(abi.values_of(slot)): self.layout.views[slot].type for slot in self.layout.widths
-        }
-        buffers = {handle: x for handle, x in types.items() if isinstance(x, sig.Buffer)}
+        buffers = {int(abi.values_of(slot)): x for slot, x in self.layout.buffers.items()}
         self.instances = Flow(self.code, ENTRY, self.arguments.value, buffers).reachable()
         definitions = dict.fromkeys(instance.definition for instance in self.instances)
         self.accesses = {d: find_accesses(self.code, d) for d in definitions}
@@ -70,7 +67,7 @@ class Analysis:
             whole = (site.handles for site in instance.sites.values() if site.is_whole)
             for handle in instance.escaped.union(*whole):
                 leaf = self.layout.views[abi.Handle(handle).slot]
-                if isinstance(leaf.type, sig.Buffer) and leaf.type.padded:
+                if abi.is_structured(leaf.type) and leaf.type.padded:
                     raise UnsupportedCapability(
                         f"{self.kernel.name}() ({self.kernel.location}): CUDA pads the elements "
                         f"of '{leaf.name}', so they cannot be reached by address or from inline "
@@ -109,7 +106,7 @@ class Analysis:
         sites: dict[int, list[Site]] = defaultdict(list)
         escaped = frozenset().union(*(instance.escaped for instance in self.instances))
         for handle in escaped:
-            if abi.Handle(handle).slot not in self.layout.widths:
+            if abi.Handle(handle).slot not in self.layout.buffers:
                 operations[handle].add(abi.ADDRESS)
         for handle, operation in declared_operations(self.layout, self.live_text, escaped):
             operations[handle].add(operation)

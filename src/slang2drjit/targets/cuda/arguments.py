@@ -34,7 +34,7 @@ class Arguments:
             path: frozenset([index])
             for path, scalar, index in self._parameter(number, type_)
             if scalar is None
-            and (not self._buffer(index) or abi.Handle(index).slot in self.layout.widths)
+            and (not self._buffer(index) or abi.Handle(index).slot in self.layout.buffers)
         }
 
     def leaves(self, number: int, type_: str) -> Iterator[tuple[str, sig.Scalar | None, int]]:
@@ -49,7 +49,7 @@ class Arguments:
             source = f"s2d_scalar<{cuda_type(scalar)}>" if scalar else "s2d_view"
             if not scalar and (buffer := self._buffer(index)):
                 size = abi.element_of(buffer)[0].size * buffer.width * (buffer.kind != "bytes")
-                width = self.layout.widths.get(abi.Handle(index).slot, 1)
+                width = buffer.width if abi.Handle(index).slot in self.layout.buffers else 1
                 source = f"s2d_memory<{size}, {width}, {int(buffer.padded)}>"
             assignments.append(f"value{place} = {source}(s2d, {index});")
         return f"[&] {{ {type_} value; {' '.join(assignments)} return value; }}()"
@@ -71,7 +71,7 @@ class Arguments:
         self, path: abi.Path, type_: sig.Type, place: values.Path, cpp: str
     ) -> Iterator[tuple[values.Path, sig.Scalar | None, int]]:
         """Each leaf's place in C++, with its type and number, or with None and its handle."""
-        if isinstance(type_, sig.Holder) or (isinstance(type_, sig.Buffer) and type_.dimensions):
+        if isinstance(type_, sig.Holder) or abi.texture_rank(type_):
             ((cpp, member),) = self._code.structs[cpp]
             place = (*place, member)
         if isinstance(type_, sig.View) and type_.differentiable:

@@ -56,7 +56,7 @@ def with_derivatives(
 
 def has_padded_buffers(kernel: sig.Function) -> bool:
     """Then even its values are computed from the IR, which reaches each scalar by its number."""
-    return any(isinstance(x.type, sig.Buffer) and x.type.padded for x in abi.Layout(kernel).views)
+    return any(buffer.padded for buffer in abi.Layout(kernel).buffers.values())
 
 
 class _Inlining(Lowering):
@@ -108,9 +108,8 @@ class _Unit:
         else:
             request = Request(mode, wrt, views, kernel=True, own_rule=lowering.own_rule)
             function, refusals = derive(function, request)
-            self._refusals += (
-                abi.Refusal(tuple(map(slots.__getitem__, x)), m) for x, m in refusals
-            )
+            for sources, message in refusals:
+                self._refusals.append(abi.Refusal(tuple(slots[x] for x in sources), message))
         for tangent, scalar_ in zip(function.inputs[len(inputs) :], wrt, strict=False):
             number, kind = -1 - slots[scalar_], c_type(tangent.type)
             before.append(f"{kind} s2d_t{number} = s2d_scalar_tangent<{kind}>(s2d, {number});")

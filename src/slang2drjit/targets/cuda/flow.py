@@ -306,7 +306,7 @@ class _Interpreter:
             if not isinstance(views := base.get(()), frozenset):
                 return values.part(base, (self._step(node),))
             if kind == "index" and views <= self.flow.buffers.keys():
-                done = self.flow.pointers(self.instance.definition).operations(node, False)
+                done = self._operations(node, is_pointer=False)
                 operation = ELEMENT if len(done) > 1 else min(done, default=abi.LOAD)
                 return self._item(node, operation, *parts)
             if node.text in SHAPE_MEMBERS:
@@ -350,10 +350,7 @@ class _Interpreter:
             operation = _METHODS[name]
             if (operation, wanted) in ((abi.LOAD, ELEMENT), (abi.ADDRESS, abi.ATOMIC)):
                 operation = wanted
-            definition = self.instance.definition
-            if operation == ELEMENT and self.flow.pointers(definition).operations(node) <= {
-                abi.LOAD
-            }:
+            if operation == ELEMENT and self._operations(node, is_pointer=True) <= {abi.LOAD}:
                 operation = READ_ELEMENT
             return self._site(node, operation, callee.children[0], arguments, name == "store")
         if name in _GRADIENT_CALLS:
@@ -408,6 +405,9 @@ class _Interpreter:
         known_index = tuple(index) if all(lengths) else None
         self.instance.sites[node] = Site(operation, handles, view, arguments, value, known_index)
         return {}
+
+    def _operations(self, node: Node, is_pointer: bool) -> set[str]:
+        return self.flow.pointers(self.instance.definition).operations(node, is_pointer)
 
     def _item(self, node: Node, operation: str, buffer: Node, index: Node) -> Value:
         self._site(node, operation, buffer, [index], False)

@@ -19,7 +19,7 @@ def declared_operations(
 ) -> Iterator[tuple[int, str]]:
     """Handles, with what is done to them in code that the flow analysis does not follow."""
     for slot, leaf in enumerate(layout.views):
-        if slot in layout.widths and abi.values_of(slot) not in escaped:
+        if slot in layout.buffers and abi.values_of(slot) not in escaped:
             continue
         if isinstance(leaf.type, sig.Buffer):
             yield abi.values_of(slot), abi.LOAD

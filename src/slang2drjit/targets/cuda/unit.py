@@ -68,7 +68,7 @@ def write_unit(
     rows = (f"slot == {slot} ? {length}u : " for slot, length in enumerate(variant.rows) if length)
     flags = (f"handle == {handle} ? {bits} : " for handle, bits in variant.flags)
     known = [handle for handle in uses if gradients or not handle.is_gradient]
-    textures = [s for s, x in enumerate(layout.views) if getattr(x.type, "dimensions", 0)]
+    textures = [slot for slot, buffer in layout.buffers.items() if buffer.dimensions]
     folds = (f"s2d_fold_copies<{types[h.slot]}>(args, {h});" for h in summed)
     lines = [
         *(
