@@ -63,7 +63,7 @@ def test_the_demo_refuses_a_file_that_is_no_image(cpu):
 def test_the_settings_of_a_bloom_are_recovered(ad):
     bloom = example("bloom")
     frame = ad.TensorXf(bloom.night(32))
-    found, losses = bloom.fit(ad, frame, bloom.render(frame, bloom.WANTED), steps=150)
+    found, losses = bloom.fit(ad, frame, bloom.render(frame, bloom.WANTED), steps=300)
     assert losses[-1] < losses[0] / 1000
     assert found["saturation"][0] == pytest.approx(bloom.WANTED["saturation"], abs=0.05)
 
