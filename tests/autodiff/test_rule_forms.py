@@ -101,5 +101,5 @@ def test_a_rule_that_writes_to_a_shader_parameter_is_not_skipped(cpu):
         void gainBack(float d) { sums[0] += d; }
         float twice() { return 2 * gain(); }
         float f(float x) { bwd_diff(twice)(x); return x; }""")
-    with pytest.raises(UnsupportedCapability, match=r":3: .* shader parameter"):
-        module.f(cpu.Float(1))
+    with pytest.raises(UnsupportedCapability, match=r":3: .* writes to a view or a buffer"):
+        module.f(cpu.Float(1), sums=cpu.Float(0))

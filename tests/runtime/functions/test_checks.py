@@ -222,7 +222,7 @@ def test_a_struct_needs_no_interface_for_its_derivative(ad):
 
 
 REFUSED = """groupshared float tile[4];
-uniform float gain;
+RWStructuredBuffer<float> sums;
 float shared(float x) { return tile[0] + x; }
 float barrier(float x) { GroupMemoryBarrierWithGroupSync(); return x; }
 float wave(float x) { return WaveActiveSum(x); }
@@ -230,7 +230,7 @@ float recursive(float x) { return x > 1 ? recursive(x / 2) : x; }
 float cuda(float x) { __intrinsic_asm "__expf($0)"; }
 float onlyCuda(float x) { __target_switch { case cuda: __intrinsic_asm "__expf($0)"; } }
 float thread(float x) { return x * cudaThreadIdx().x; }
-float global(float x) { return x * gain; }
+float writes(float x) { sums[0] = x; return x; }
 float pointer(float *p) { return *p; }
 float printing(float x) { printf("%f", x); return x; }
 float indirect(float x) { return barrier(x); }
@@ -248,7 +248,7 @@ float fine(float x) { return x + 1; }
         ("cuda", 7, "CUDA"),
         ("onlyCuda", 8, "CUDA"),
         ("thread", 9, "kernel"),
-        ("global", 10, "shader parameter"),
+        ("writes", 10, "writes to"),
         ("pointer", 11, "'p' is"),
         ("printing", 12, "printf"),
         ("indirect", 4, "barrier"),
@@ -259,7 +259,7 @@ def test_what_cannot_be_inlined_says_so(cpu, name, line, reason):
     with pytest.raises(
         UnsupportedCapability, match=rf"(?s)source\.slang:{line}: .*{name}.*{reason}"
     ):
-        getattr(module, name)(cpu.Float(1))
+        getattr(module, name)(cpu.Float(1), sums=cpu.Float(0))
     assert list(module.fine(cpu.Float(1))) == [2]
 
 

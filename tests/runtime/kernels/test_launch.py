@@ -309,7 +309,7 @@ def test_a_call_that_is_dropped_warns(module, cpu):
 
 
 def test_what_a_kernel_cannot_have_is_named(module, cpu):
-    with pytest.raises(slang2drjit.UnsupportedCapability, match="global shader parameter"):
+    with pytest.raises(slang2drjit.ArgumentError, match="missing the argument 'unset'"):
         getattr(module, "global")(y=cpu.Float(0))
     with pytest.raises(slang2drjit.UnsupportedCapability, match=r"'y' .* is `out`"):
         module.returns(y=1.0)

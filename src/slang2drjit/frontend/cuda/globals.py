@@ -7,7 +7,7 @@ stage treats them as it does any variable.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from itertools import product
 
 from ...model import signature as sig
@@ -21,6 +21,8 @@ from .types import stem
 
 _BLOCK = re.compile(r'extern "C" __constant__ (\w+) SLANG_globalParams;\n#define (\w+) .*')
 _CBUFFER_ALIAS = re.compile(rf"\b{CBUFFER}\w+ \* (\w+) = (\w+->\w+);")
+_STRUCT = re.compile(r"\bstruct (\w+)\s*\{[^}]*\};")
+_LINES, _WORD = re.compile(r"^#line.*\n|\n", re.M), re.compile(r"\w+")
 _ARRAY = re.compile(r"FixedArray<(.*), ?(\d+)>")
 _BY_COLUMNS = re.compile(r"_MatrixStorage_\w*ColMajor\w*")
 _RENAMED = sig.Opaque("global whose name Slang changes. Give it a plainer one")
@@ -33,7 +35,8 @@ class ShaderParameters:
     def __init__(self, code: bytes, declared: Sequence[sig.Variable]) -> None:
         self.text = text = with_plain_accesses(code.decode(errors="surrogateescape"))
         self._members: dict[str, tuple[str, str, sig.Variable]] = {}  # type and name, by access
-        if not (block := _BLOCK.search(text)):
+        self._block = _BLOCK.search(text)
+        if not (block := self._block):
             return
         for alias, access in _CBUFFER_ALIAS.findall(text):
             text = re.sub(rf"\b{alias}->", f"{access}->", text)
@@ -61,7 +64,7 @@ class ShaderParameters:
     def bound(self, entry: str, numbers: Mapping[str, int]) -> str:
         """The code, with each one set from the argument that `numbers` gives for its name."""
         if not self._members:
-            return _BLOCK.sub("\n", self.text)
+            return self._without_block(self.text)
         code = self._code
         context = next(filter(CONTEXT.fullmatch, code.structs), _OWN_CONTEXT)
         structs: dict[str, str] = {}
@@ -76,7 +79,7 @@ class ShaderParameters:
         members = [*code.structs.get(context, ()), *(x[:2] for x in self._members.values())]
         structs[context] = " ".join(f"{type_} {name};" for type_, name in members)
         edits = [*self._threaded(code.functions[entry], context, " ".join(starts))]
-        return self._with_structs(apply_edits(self.text, edits), structs)
+        return self._without_block(self._with_structs(apply_edits(self.text, edits), structs))
 
     def _threaded(self, entry: Definition, context: str, starts: str) -> Iterator[Edit]:
         """Give the context to every function that leads to a use, and send the uses there."""
@@ -115,23 +118,27 @@ class ShaderParameters:
 
     def _with_structs(self, text: str, structs: dict[str, str]) -> str:
         """They come after those that they hold, and before any function that names them."""
-        *_, context = structs
-        lines = re.compile(r"^#line.*\n|\n", re.M)
-        if old := re.search(rf"\bstruct {context}\s*\{{[^}}]*\}};", text):
-            text = text[: old.start()] + "".join(lines.findall(old[0])) + text[old.end() :]
-        block = _BLOCK.search(text)
-        assert block
-        definitions = " ".join(f"struct {name} {{ {body} }};" for name, body in structs.items())
+        assert self._block
+        start, *_, context = text.index(self._block[0]), *structs
+        before, after = (_without(x, {context}) for x in (text[:start], text[start:]))
         # Slang declares a type just before its first use, so those of statics may come later.
-        later = re.compile(r"\bstruct \w+\s*\{[^}]*\};")
-        rest = text[block.end() :]
-        moved = "".join(
-            self._code.line_directive(self._code.struct_starts[found[0].split()[1]]) + found[0]
-            for found in later.finditer(rest)
-        )
-        rest = later.sub(lambda found: "".join(lines.findall(found[0])), rest)
-        resume = self._code.line_directive(block.start())
-        return f"{text[: block.start()]}{moved}{resume}{definitions}\n{rest}"
+        later = {found[1]: found[0] for found in _STRUCT.finditer(after)}
+        lines = self._code.line_directive
+        moved = "".join(lines(self._code.struct_starts[name]) + x for name, x in later.items())
+        added = " ".join(f"struct {name} {{ {body} }};" for name, body in structs.items())
+        return f"{before}{moved}{lines(self._block.start())}{added}{_without(after, later)}"
+
+    def _without_block(self, text: str) -> str:
+        """And without the types of unused globals, which C++ may not know."""
+        if not self._block:
+            return text
+        text, pending = _BLOCK.sub("\n", text), [self._block[1]]
+        while pending:
+            name = pending.pop()
+            if name in self._code.structs and len(re.findall(rf"\b{name}\b", text)) == 1:
+                text = _without(text, {name})
+                pending += (x for type_, _ in self._code.structs[name] for x in _WORD.findall(type_))
+        return text
 
     def _is_by_columns(self, type_: str) -> bool:
         if array := _ARRAY.fullmatch(type_):
@@ -171,3 +178,8 @@ class ShaderParameters:
         else:
             for member, name in self._code.structs[type_]:
                 yield from self._copy(f"{target}.{name}", f"{source}.{name}", member)
+
+
+def _without(text: str, structs: Container[str]) -> str:
+    """What follows each keeps its line."""
+    return _STRUCT.sub(lambda x: "".join(_LINES.findall(x[0])) if x[1] in structs else x[0], text)

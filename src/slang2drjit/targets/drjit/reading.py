@@ -13,7 +13,7 @@ from ...frontend.cuda.operands import Address, Operand, Place, Values
 from ...frontend.cuda.program import Program
 from ...frontend.cuda.survey import CONTEXT
 from ...frontend.cuda.syntax import Definition
-from ...frontend.cuda.types import VOID, Type
+from ...frontend.cuda.types import VOID, Type, stem
 from ...frontend.markers.fields import Fields
 from ...ir.builder import Builder
 from ...ir.nodes import Function, Memory, Value, constant
