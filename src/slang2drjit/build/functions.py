@@ -147,6 +147,8 @@ def _slangs_code(
 
 
 def build_function_globals(source: Source, function: sig.Function) -> bytes:
+    for parameter in function.parameters:
+        leaves(function, parameter)  # it names a bad one better than Slang
     with refusing_by_name(function):
         return sig.to_json(_slangs_code(source, function, caller.call_of(function))[0].used)
 

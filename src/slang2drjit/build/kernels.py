@@ -46,6 +46,7 @@ def build_slang_cuda(source: Source, kernel: int, derivative: bool) -> bytes:
 
 def build_kernel_globals(source: Source, kernel: int) -> bytes:
     """Those that it uses, or that a custom derivative does."""
+    abi.Layout(source.signature.functions[kernel])  # it names a bad parameter better than Slang
     has_rules = any(HAS_RULE.search(text) for text in source.files.values() if text)
     code, _ = pickle.loads(source.fetch("slang_cuda", kernel, has_rules))
     with deep_recursion(source.signature.functions[kernel], "primal"):

@@ -137,7 +137,7 @@ class ShaderParameters:
             name = pending.pop()
             if name in self._code.structs and len(re.findall(rf"\b{name}\b", text)) == 1:
                 text = _without(text, {name})
-                pending += (x for type_, _ in self._code.structs[name] for x in _WORD.findall(type_))
+                pending += _WORD.findall(" ".join(x for x, _ in self._code.structs[name]))
         return text
 
     def _is_by_columns(self, type_: str) -> bool:

@@ -149,7 +149,7 @@ template <size_t size, uint width, bool padded> struct S2DMemory {
                 {shape.sizes[0], shape.sizes[1], shape.sizes[2]}};
     }
 };
-template <size_t size, uint width, bool padded>
+template <size_t size, uint width = 1, bool padded = false>
 S2D_FUNCTION S2DMemory<size, width, padded> s2d_memory(S2DThread& s2d, int handle) {
     return {s2d, handle};
 }
