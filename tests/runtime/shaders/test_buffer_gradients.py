@@ -54,6 +54,14 @@ void backward(StructuredBuffer<float> from, inout DifferentialPair<float> x, flo
 [BackwardDerivative(backward)] float ruled(StructuredBuffer<float> from, float x) {{ return from[0] * x; }}
 [numthreads(1, 1, 1)] void hidden() {{ result[0] = ruled(weights, 2); }}
 
+struct Pair
+{{
+    StructuredBuffer<float> free; no_diff StructuredBuffer<float> held;
+    [NoDiffThis] float product() {{ return free[0] * held[0]; }}
+}};
+float product(Pair pair) {{ return pair.product(); }}
+[shader("compute")] void multiply(uniform Pair pair) {{ result[0] = product(pair); }}
+
 interface IField {{ float at(uint i); }}
 struct Table : IField {{ StructuredBuffer<float> values; float at(uint i) {{ return values[i]; }} }};
 struct Ramp : IField {{ float slope; float at(uint i) {{ return slope * i; }} }};
@@ -128,6 +136,13 @@ def test_many_threads_share_a_gradient_and_no_diff_opts_out(ad):
     assert_close(dr.grad(weights), 5 * np.float64(x * stored).reshape(-1, 2).sum(0), 1e-6)
     assert_close(dr.grad(only_read), np.tile([10, 15], count // 2) * stored)
     assert dr.grad(fixed)[0] == 0
+
+
+def test_no_diff_stops_the_same_buffers_in_a_kernel_and_a_function(module, ad):
+    for run in (module.product, lambda x: module.multiply(pair=x, result=ad.Float(0)).autoLaunch()):
+        pair = {"free": tracked(ad.Float(2)), "held": tracked(ad.Float(3))}
+        dr.backward(run(pair))
+        assert [dr.grad(x)[0] for x in pair.values()] == [3, 0]
 
 
 def test_a_buffer_in_an_interface_value_is_read_and_never_loses_its_gradient_silently(module, ad):

@@ -37,6 +37,7 @@ class Place(NamedTuple):
     at: tuple[Value, ...] = ()
     depth: int = 0  # of the call that declared it
     stopped: bool = False  # it holds no derivative
+    is_stopped_buffer: bool = False
     is_element: bool = False  # of an array, so that a pointer to it can move along that
 
 
@@ -133,8 +134,11 @@ class Operands:
         return self.build(op, *args, type=type_, data=text)
 
     def stop(self, operand: Operand, kinds: frozenset[str] = FLOATS) -> Operand:
+        """Like a view, a buffer keeps its gradient unless it is stopped by itself."""
         if isinstance(operand, Place):
-            return operand._replace(stopped=True)
+            return operand._replace(
+                stopped=True, is_stopped_buffer=is_structured(operand.type.leaf)
+            )
         if isinstance(operand, Lvalue) and (cell := operand.cell):
             return operand._replace(cell=cell._replace(buffer=self.build("stop", cell.buffer)))
         if not isinstance(operand, Values):
@@ -245,7 +249,7 @@ class Operands:
                 value = build("select", build("eq", operand.index, k), component, value)
         elif isinstance(operand, Place) and type_.leaf:
             value = build.load(operand.columns[0], *operand.at)
-            if operand.stopped and (value.type in FLOATS or is_structured(value.type)):
+            if operand.is_stopped_buffer or (operand.stopped and value.type in FLOATS):
                 value = build("stop", value)
         elif isinstance(operand, Lvalue) and operand.cell:
             if not type_.leaf:
@@ -312,7 +316,7 @@ class Operands:
         elif isinstance(target, Place) and type_.leaf:
             is_muted = any(target.depth <= depth < self.depth for depth in self.mutes)
             kinds = NUMBERS if is_muted else FLOATS if target.stopped else frozenset()
-            stopped = self.stop(value, kinds) if kinds else value
+            stopped = self.stop(value, kinds) if kinds and type_.leaf in NUMBERS else value
             build.store(target.columns[0], *target.at, *self.load(stopped).leaves)
         elif isinstance(target, Lvalue) and (cell := target.cell):
             if not type_.leaf:

@@ -11,7 +11,7 @@ from ...model import signature as sig
 from ...model.errors import CompileError
 from ...model.limits import MAX_TYPE_DEPTH, MAX_TYPE_FIELDS
 from ..comments import description
-from ..declarations import Declarations, Declared, declarations_of
+from ..declarations import Declarations, Declared, Scope, declarations_of
 from ..expansion import COPY, PREPARED
 from ..markers.shells import GENERATED
 from ..prepare import OVERLOAD_MARK, prepare
@@ -299,9 +299,14 @@ class Reflection:
         return sig.Shader(*stage_and_threads(self._slang, attributes), parameters, tuple(semantics))
 
     def _semantic(self, struct: sig.Struct, field: str) -> str:
-        scopes = (scope for path in self._files for scope in self._declarations(path).scopes)
-        own = (scope for scope in scopes if ".".join(scope.path) == struct.name)
-        return next((scope.semantics.get(field, "") for scope in own), "")
+        return self._scope_of(struct.name).semantics.get(field, "")
+
+    def _scope_of(self, struct: str) -> Scope:
+        """As it is written. It is empty for a struct that is not the user's."""
+        path = tuple(re.sub("<.*>", "", struct).split("."))
+        scopes = (scope for file in self._files for scope in self._declarations(file).scopes)
+        own = (scope for scope in scopes if scope.path == path and scope.keyword == "struct")
+        return next(own, Scope("struct", path))
 
     def _variable(self, variable: int) -> sig.Variable:
         slang = self._slang
@@ -424,6 +429,9 @@ class Reflection:
         fields = [self._variable(field) for field in self._fields(handle)]
         if holder := holder_named(name, fields):
             return holder
+        if any(isinstance(f.type, sig.Buffer) for f in fields) and self._says_no_diff:
+            marked = self._scope_of(name).no_diff
+            fields = [replace(f, no_diff=f.no_diff or f.name in marked) for f in fields]
         if not self._slang.flag(
             "spReflection_isSubType", self._layout, handle, self._differentiable
         ):
@@ -439,7 +447,7 @@ class Reflection:
         # A field's `no_diff` shows only in its absence from the differential type.
         varying |= {ours for ours, theirs in self._members if theirs in varying}
         fields = [
-            replace(f, no_diff=sig.is_differentiable(f.type) and f.name not in varying)
+            replace(f, no_diff=f.name not in varying) if sig.is_differentiable(f.type) else f
             for f in fields
         ]
         return sig.Struct(name, tuple(fields), differentiable=True)

@@ -102,7 +102,7 @@ def form_of(type_: type, leaf: abi.Leaf, types: Any, title: str) -> Form:
         raise ArgumentError(f"{title}, but got {type_name(type_)}. Pass a Dr.Jit array or tensor.")
     if isinstance(view, sig.Buffer) and view.dimensions:
         return form._replace(read=textures.image_reader(form.read, view, title))
-    if isinstance(view, sig.Buffer) and (form is not FLAT or length > 1 or raw):
+    if isinstance(view, sig.Buffer):
         return form._replace(read=resources.buffer_reader(form.read, view, title))
     if isinstance(view, sig.Holder):
         return form._replace(read=resources.weights_reader(form.read, view, title))
