@@ -24,7 +24,7 @@ def texels(size: int) -> np.ndarray:
 
 def ours(shader: str, source: str, result: str, context: Context, data: np.ndarray) -> Trial:
     kernel = getattr(peers.load_ours(context, SOURCE), shader)
-    arrays = {name: peers.to_drjit(context, data) for name in (source, result)}
+    arrays = {source: peers.to_drjit(context, data), result: peers.to_drjit(context, data * 0)}
     return Trial(lambda _: {"output": kernel(gain=GAIN, **arrays).autoLaunch()})
 
 

@@ -87,6 +87,15 @@ def test_rw_textures_and_what_lies_outside(ad):
     check(run, oracle, *(ad.TensorXf(RNG.integers(1, 32, s) / 16) for s in shapes), tolerance=1e-3)
 
 
+def test_an_rw_texture_that_is_left_out_is_as_large_as_the_source(ad):
+    module = load("""Texture2D<float2> source; RWTexture2D<float> result;
+        [numthreads(4, 4, 1)] void main(uint2 p : SV_DispatchThreadID)
+        { if (p.x != 1) result[p] = source[p].y; }""")
+    texels = RNG.random((3, 5, 2))
+    result = module.main(source=ad.TensorXf(texels)).autoLaunch()
+    assert_close(result, texels[..., 1:] * [[1], [0], [1], [1], [1]])
+
+
 def test_integer_texels_and_typed_buffers(ad):
     signed = np.int32([[[1, -1], [2, 2**31 - 1]], [[4, -(2**31)], [8, 3]]])
     counts, gathered = dr.zeros(ad.TensorXu, (2, 3, 1)), dr.zeros(ad.Int, 4)

@@ -48,6 +48,14 @@ class Plan:
         # The shapes of textures and weights say nothing of an output's.
         models = (s for _, s, _ in self._readers if not isinstance(self.leaves[s].type, sig.Holder))
         self.model = next(models, None)
+        # But an RW texture is as large as the first texture with as many axes.
+        self._first_textures: dict[int, int] = {}
+        for _, slot, _ in self._readers:
+            type_ = self.leaves[slot].type
+            if isinstance(type_, sig.Holder) and type_.kind == "texels":
+                self._first_textures.setdefault(type_.sizes[0], slot)
+            elif rank := abi.texture_rank(type_):
+                self._first_textures.setdefault(rank, slot)
         self._check_views(values)
         like_tensor = self.model is not None and self.forms[values_of(self.model)].is_tensor
         self.allocated = {
@@ -166,7 +174,10 @@ class Plan:
                 raise ArgumentError(
                     f"{self._title(values_of(slot))}, and Dr.Jit has no such array to return."
                 )
-            if self.model is None and leaf.name not in (*options.shapes, *options.allocators):
+            has_model = (
+                self.model is not None or abi.texture_rank(leaf.type) in self._first_textures
+            )
+            if not has_model and leaf.name not in (*options.shapes, *options.allocators):
                 raise self.declaration.missing(
                     leaf.name, "Pass it, or give its shape in outputShapes or hostAlloc."
                 )
@@ -220,6 +231,8 @@ class Plan:
                 return as_shape(shape, title)
             if name in options.shapes:
                 return options.shapes[name]
+        if (rank := abi.texture_rank(self.leaves[slot].type)) in self._first_textures:
+            return shapes[self._first_textures[rank]][:3][-rank:]  # without a texture's channels
         assert self.model is not None
         return shapes[self.model]
 

@@ -1,7 +1,7 @@
 // How the texels of a texture are found and filtered. textures.slang gives this Slang's own names.
 //
-// They have shape (depth or layers, height, width, channels). With mip levels the last axis is twice
-// as long: its second half has all the smaller levels in a row, and at the very end their number.
+// They have shape (depth or layers, height, width, channels). With mip levels the last axis is
+// twice as long. Its second half has all the smaller levels in a row, and their number at the end.
 module texels;
 
 static const int NEAREST = 0, CLAMP = 1, MIRROR = 2;  // as in values/textures.py

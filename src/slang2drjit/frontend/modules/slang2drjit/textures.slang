@@ -37,12 +37,19 @@ int3 padded(int3 p) { return p; }
 #define CORNER(c, offset, corner) texels().gather(sampler.modes(), padded(at), offset, c, corner)
 #define GATHER(given, n, name, c) \
     public T.Four name(given() float##n at, int2 o = 0) \
-    { return T.fromCorners({ CORNER(c, o, 0), CORNER(c, o, 1), CORNER(c, o, 2), CORNER(c, o, 3) }); }
+    { \
+        return T.fromCorners( \
+            { CORNER(c, o, 0), CORNER(c, o, 1), CORNER(c, o, 2), CORNER(c, o, 3) }); \
+    }
 #define GATHERS(given, n) \
     GATHER(given, n, Gather, 0) GATHER(given, n, GatherRed, 0) GATHER(given, n, GatherGreen, 1) \
     GATHER(given, n, GatherBlue, 2) GATHER(given, n, GatherAlpha, 3)
-// So that a header with shadow maps loads. Code that reaches one needs a sampler that nothing can pass.
-float compared(SamplerComparisonState s) { __target_switch { default: __intrinsic_asm "float($0)"; } }
+
+// So that a header with shadow maps loads. Code that reaches this is refused for its sampler.
+float compared(SamplerComparisonState s)
+{
+    __target_switch { default: __intrinsic_asm "float($0)"; }
+}
 #define COMPARE(Result, name, n, m) \
     public Result name(SamplerComparisonState s, float##n at, float depth, int##m offset = 0) \
     { return compared(s); }

@@ -37,9 +37,13 @@ template <class T, bool writable> struct S2DBuffer : StockRWStructuredBuffer<T> 
 
     // Scalar `k` of an element, as derivatives name it. Where the buffer is known to be an
     // argument, cuda/rewrite.py replaces these.
-    template <class S> S2D_METHOD S* data_ptr_at(size_t i, uint k) const { return (S*)&(*this)[i] + k; }
+    template <class S> S2D_METHOD S* data_ptr_at(size_t i, uint k) const {
+        return (S*)&(*this)[i] + k;
+    }
     template <class S> S2D_METHOD S load(size_t i, uint k) const { return *data_ptr_at<S>(i, k); }
-    template <class S> S2D_METHOD void store(size_t i, uint k, S x) const { *data_ptr_at<S>(i, k) = x; }
+    template <class S> S2D_METHOD void store(size_t i, uint k, S x) const {
+        *data_ptr_at<S>(i, k) = x;
+    }
 
     // By byte. A report counts in words, as the buffer's shape does.
     S2D_METHOD size_t bytes() const { return this->count * sizeof(T); }
@@ -141,7 +145,7 @@ template <size_t size, uint width, bool padded> struct S2DMemory {
         return (T*)s2d.args.buffers[handle];
     }
     template <class T, bool writable> S2D_METHOD operator S2DBuffer<T, writable>() const {
-        static_assert(!size || padded || sizeof(T) == size, "CUDA pads the elements of this buffer");
+        static_assert(!size || padded || sizeof(T) == size, "CUDA pads this buffer's elements");
         const S2DShape& shape = s2d.args.shapes[handle / 2];
         const size_t count = size ? shape.count / width : size_t(shape.count) * 4 / sizeof(T);
         const uint stride = size ? size : sizeof(T);
