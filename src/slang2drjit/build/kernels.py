@@ -61,12 +61,12 @@ def kernel_cuda(source: Source, kernel: int, derivative: bool) -> tuple[str, Fie
 
 
 def build_generated(source: Source, kernel: int, mode: abi.Mode, scalars: bool) -> bytes:
-    function = source.kernel(kernel)
+    function, nan_check = source.kernel(kernel), source.unit.nan_check
     with deep_recursion(function, mode):
         text, fields = kernel_cuda(source, kernel, mode != "primal")
-        if fields or has_padded_buffers(function) or MAY_BE_MISWRITTEN.search(text):
-            fields = fields or Fields({})
-            text = with_derivatives(text, source.files.keys(), fields, function, mode, scalars)
+        if fields or nan_check or has_padded_buffers(function) or MAY_BE_MISWRITTEN.search(text):
+            fields, files = fields or Fields({}), source.files.keys()
+            text = with_derivatives(text, files, fields, function, mode, scalars, nan_check)
     return text.encode(errors="surrogateescape")
 
 

@@ -211,6 +211,13 @@ def test_a_custom_derivative_may_read_a_global_but_not_hide_one(ad):
         dr.backward(module.main(x=x * 1, gain=gain, slope=ad.Float(5)).autoLaunch())
 
 
+def test_a_nan_is_traced_to_its_line(ad):
+    points = dr.full(ad.TensorXf, 3e38, (8, 2))
+    with pytest.raises(slang2drjit.NaNError, match=r"source\.slang:5"):
+        small_call(load(SMALL, nanCheck=True), ad, points).autoLaunch(8)
+        slang2drjit.synchronize()
+
+
 def test_pickling_tuning_and_freezing(ad):
     module, expected = load(SMALL), np.arange(1, 16, 2) * 2
     assert_close(small_call(pickle.loads(pickle.dumps(module)), ad).autoLaunch(8), expected)
