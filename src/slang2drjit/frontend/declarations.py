@@ -33,6 +33,7 @@ class Parameter(NamedTuple):
     direction: str = "in"
     no_diff: bool = False
     default: str = ""
+    semantic: str = ""
 
     @property
     def is_pointer(self) -> bool:
@@ -62,6 +63,8 @@ class Scope:
     generics: list[list[str]] = field(default_factory=list)  # the words of each parameter
     bases: list[str] = field(default_factory=list)
     attributes: list[Attribute] = field(default_factory=list)
+    no_diff: set[str] = field(default_factory=set)  # its variables that are marked so
+    semantics: dict[str, str] = field(default_factory=dict)  # of its variables
     members: dict[str, str] = field(default_factory=dict)  # from [DerivativeMember]
     visibility: str = ""
     # From its type to its `;`, each declaration of fields that has an initial value.
@@ -327,7 +330,8 @@ class Declarations:
             del plain[0]
         words = [self.words[k] for k in plain[:-1]]
         if words[1:2] == [":"]:
-            name, type_ = words[0], self.text(plain[2], plain[-1])
+            end = words.index(":", 2) if ":" in words[2:] else -1
+            name, type_ = words[0], self.text(plain[2], plain[end])
         else:
             at = words.index(":") - 1 if ":" in words else len(words) - 1
             suffix = ""
@@ -339,11 +343,14 @@ class Declarations:
         is_both = modifiers & {"inout", "__ref", "ref"} or {"in", "out"} <= modifiers
         direction = "inout" if is_both else "out" if "out" in modifiers else "in"
         type_ = re.sub(r"\b(?:const|no_diff) ", "", type_)
-        return Parameter(name, type_, direction, "no_diff" in modifiers, default)
+        return Parameter(name, type_, direction, "no_diff" in modifiers, default, _semantic(words))
 
     def _variables(self, header: list[int], rest: list[int], found: Declared, scope: Scope) -> None:
         spelled, member = [self.words[k] for k in rest], ""
         no_diff = "no_diff" in (*found.modifiers, *spelled[: [*spelled, "="].index("=")])
+        for item in declarators(spelled):
+            scope.semantics[name := declared_name(item)] = _semantic(item)
+            scope.no_diff.update([name] * no_diff)
         for attribute in (x for x in found.attributes if x.name == "DerivativeMember"):
             member = re.findall(r"\w+", attribute.argument or "_")[-1]
             scope.members[declared_name(next(declarators(spelled)))] = member
@@ -351,6 +358,11 @@ class Declarations:
         if (no_diff or member) and is_field and scope.keyword in ("struct", "class"):
             start = next(k for k in header if self.words[k] != "[")
             self.marked_fields.append(MarkedField(start, rest, no_diff, member))
+
+
+def _semantic(words: list[str]) -> str:
+    """The `SV_GroupID` of `uint3 id : SV_GroupID`."""
+    return words[-1] if words[-2:-1] == [":"] and words[-1].upper().startswith("SV_") else ""
 
 
 @functools.lru_cache(maxsize=64)

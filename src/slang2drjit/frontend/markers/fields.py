@@ -34,7 +34,9 @@ def _names(declared: Declarations) -> Iterator[Edit]:
             own = [k for k in first if words[k] == name]
             prefix = declared.text(field.start, own[0])
         for k in (field.tokens[0], *commas):
-            new = f"{_NO_DIFF}{k}" if field.no_diff else f"{_MEMBER}{k}_{_plain(field.member)}_0"
+            new = (
+                f"{_NO_DIFF}{k}" if field.no_diff else f"{_MEMBER}{k}_{plain_name(field.member)}_0"
+            )
             mark = f'__target_intrinsic(cuda, "{new}") '
             if k in commas:
                 yield tokens[k].start, tokens[k].end, f"; {mark}{prefix} "
@@ -60,13 +62,17 @@ class Fields:
         self._globals: dict[str, dict[bool, Location]] = defaultdict(dict)
         for path, declared in files.items():
             for name, no_diff, line in _globals(declared.outline):
-                self._globals[_plain(name)][no_diff] = Location(COPY.sub("", path), line)
+                self._globals[plain_name(name)][no_diff] = Location(COPY.sub("", path), line)
+            for scope in (x for x in declared.scopes if not x.is_type):  # with shader parameters
+                for name in scope.semantics:
+                    place = Location(COPY.sub("", path), scope.line)
+                    self._globals[plain_name(name)].setdefault(name in scope.no_diff, place)
 
     def is_no_diff_global(self, name: str) -> bool:
-        return True in self._globals.get(_plain(name), ())
+        return True in self._globals.get(plain_name(name), ())
 
     def check_global(self, name: str) -> None:
-        if len(found := self._globals.get(_plain(name), {})) > 1:
+        if len(found := self._globals.get(plain_name(name), {})) > 1:
             raise GradientError(
                 f"{found[True]}: the no_diff variable '{name}' cannot be told from the one of that "
                 f"name at {found[False]}. Rename either."
@@ -85,7 +91,7 @@ def _globals(outline: Outline) -> Iterator[tuple[str, bool, int]]:
                 yield declared_name(item), "no_diff" in items[0], outline.line(index)
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     """Slang drops an underscore at the end of a name, and one of two in a row. It writes what is
     not ASCII by its bytes."""
     name = "".join(chr(byte) if byte < 128 else f"x{byte:02X}" for byte in name.encode())

@@ -13,7 +13,7 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 from ...model import signature as sig
-from ...model.errors import ArgumentError, UnsupportedCapability, suggest
+from ...model.errors import ArgumentError, Error, UnsupportedCapability, suggest
 from ...model.leaves import KINDS, inputs, leaves, outputs, with_this
 from ..introspection import docstring, python_signature
 from ..values.structs import StructValue, as_given
@@ -51,7 +51,7 @@ class SlangFunction:
             gradients, errors = (*self._gradients, wrt), []
             for function in self._declared:
                 try:
-                    with_gradients(function, gradients)
+                    with_gradients(self._library.store.with_globals(function), gradients)
                 except ArgumentError as error:
                     errors.append(error)
             if len(errors) == len(self._declared) and not self._generic:
@@ -78,7 +78,10 @@ class SlangFunction:
     def __signature__(self) -> inspect.Signature:
         if not self._declared:
             raise AttributeError("__signature__")  # a generic's parameters are not known yet
-        return python_signature(map(inputs, self._declared), True)
+        declared = self._declared
+        with suppress(Error):  # which a call then raises
+            declared = list(map(self._library.store.with_globals, declared))
+        return python_signature(map(inputs, declared), True)
 
     def __repr__(self) -> str:
         declared = "; ".join(map(str, self._declared)) or "::".join(self._path)
@@ -134,6 +137,9 @@ class SlangFunction:
             )
         return fitting[ranks.index(max(ranks))]
 
+    def _completed(self, function: sig.Function) -> sig.Function:
+        return with_gradients(self._library.store.with_globals(function), self._gradients)
+
     def _generic_may_win(self, fitting: list[Overload], positional: Sequence[Any]) -> bool:
         """It does in Slang, over overloads that all need a conversion."""
         return not any(
@@ -164,9 +170,7 @@ class SlangFunction:
         if key not in self._overloads:
             if concrete:
                 function = with_structs(function, concrete, self._library)
-            self._overloads[key] = Overload(
-                self._library, with_gradients(function, self._gradients)
-            )
+            self._overloads[key] = Overload(self._library, self._completed(function))
             if len(self._declared) == 1 and not concrete and not self._generic:
                 self._only = self._overloads[key]
         return self._overloads[key]
@@ -199,9 +203,7 @@ class SlangFunction:
                 self._misfits[key] = str(error)
                 raise
             function = with_this(function, owner) if owner else function
-            self._overloads[key] = Overload(
-                self._library, with_gradients(function, self._gradients)
-            )
+            self._overloads[key] = Overload(self._library, self._completed(function))
         return self._overloads[key], *self._overloads[key].bind(positional, named)
 
 

@@ -9,7 +9,7 @@ from ...model import signature as sig
 from ...model.abi import Handle, values_of
 from ...model.errors import ArgumentError
 from ..devices.select import device_getter
-from ..values.dtypes import DTYPES, array_type_of, array_types, backend_of
+from ..values.dtypes import DTYPES, array_type_of, array_types, backend_of, dtype_of
 from ..values.foreign import is_foreign
 from ..values.scalars import ScalarPacker
 from ..values.views import Form, Shape, check_shape, form_of, wrapper_of
@@ -48,6 +48,14 @@ class Plan:
         # The shapes of textures and weights say nothing of an output's.
         models = (s for _, s, _ in self._readers if not isinstance(self.leaves[s].type, sig.Holder))
         self.model = next(models, None)
+        # But an RW texture is as large as the first texture with as many axes.
+        self._first_textures: dict[int, int] = {}
+        for _, slot, _ in self._readers:
+            type_ = self.leaves[slot].type
+            if isinstance(type_, sig.Holder) and type_.kind == "texels":
+                self._first_textures.setdefault(type_.sizes[0], slot)
+            elif rank := abi.texture_rank(type_):
+                self._first_textures.setdefault(rank, slot)
         self._check_views(values)
         like_tensor = self.model is not None and self.forms[values_of(self.model)].is_tensor
         self.allocated = {
@@ -76,6 +84,14 @@ class Plan:
             and is_foreign(kind)
             and kind.__module__ != "numpy"
         ]
+        # A buffer of structs takes the bytes of any array, and only floats can hold a gradient.
+        self.without_gradients = {
+            handle.slot
+            for handle in self.forms
+            if getattr(self.leaves[handle.slot].type, "raw", False)
+            and backend_of(kind := type(values[handle]))
+            and dtype_of(kind) != DTYPES["float"]
+        }
         self.packs = any(form.packs for form in self.forms.values())
         self.records = self.is_ad and declaration.mode == "primal" and not self.has_pairs
         self._setups: dict[tuple[Any, ...], Setup] = {}
@@ -90,7 +106,9 @@ class Plan:
         for leaf, view in zip(self.leaves, views, strict=True):
             if not isinstance(view, tuple):
                 values += view, None
-            elif getattr(leaf.type, "differentiable", False) and len(view) in (1, 2):
+            elif len(view) in (1, 2) and (
+                leaf.differentiable or getattr(leaf.type, "differentiable", False)
+            ):
                 if view[0] is None:
                     raise ArgumentError(
                         f"{self.declaration.title(leaf)}, but the value of its (value, grad) pair "
@@ -100,7 +118,7 @@ class Plan:
             else:
                 raise ArgumentError(
                     f"{self.declaration.title(leaf)}, but got a tuple of {len(view)}. Only a "
-                    "DiffTensorView takes one, as (value, grad)."
+                    "DiffTensorView or a buffer of floats takes one, as (value, grad)."
                 )
         return values
 
@@ -156,7 +174,10 @@ class Plan:
                 raise ArgumentError(
                     f"{self._title(values_of(slot))}, and Dr.Jit has no such array to return."
                 )
-            if self.model is None and leaf.name not in (*options.shapes, *options.allocators):
+            has_model = (
+                self.model is not None or abi.texture_rank(leaf.type) in self._first_textures
+            )
+            if not has_model and leaf.name not in (*options.shapes, *options.allocators):
                 raise self.declaration.missing(
                     leaf.name, "Pass it, or give its shape in outputShapes or hostAlloc."
                 )
@@ -210,6 +231,8 @@ class Plan:
                 return as_shape(shape, title)
             if name in options.shapes:
                 return options.shapes[name]
+        if (rank := abi.texture_rank(self.leaves[slot].type)) in self._first_textures:
+            return shapes[self._first_textures[rank]][:3][-rank:]  # without a texture's channels
         assert self.model is not None
         return shapes[self.model]
 
@@ -224,8 +247,13 @@ class Plan:
 
     def check_sizes(self, shapes: tuple[Shape, ...], sizes: Sizes) -> None:
         for slot, shape in enumerate(shapes):
-            check_shape(
-                shape, abi.element_of(self.leaves[slot].type)[1], self._title(values_of(slot))
-            )
+            type_, title = self.leaves[slot].type, self._title(values_of(slot))
+            check_shape(shape, abi.element_of(type_)[1], title)
+            if abi.texture_rank(type_) not in (0, len(shape)):
+                raise ArgumentError(
+                    f"{title}, but would be allocated with shape {shape}. Pass it, or give its "
+                    "shape without the channels in outputShapes."
+                )
         geometry.check(*sizes[:2], self.name)
+        geometry.check_group(sizes[0], self.declaration.kernel)
         geometry.check_warps(sizes[0], self.pass_.facts, self.name)

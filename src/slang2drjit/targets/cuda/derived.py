@@ -18,8 +18,8 @@ from ...frontend.markers.fields import Fields
 from ...ir.blame import Site, with_nan_checks
 from ...ir.builder import Builder
 from ...ir.effects import Roots
-from ...ir.nodes import Value
-from ...ir.simplify import inline_calls
+from ...ir.nodes import Value, is_structured
+from ...ir.simplify import inline_calls, with_local_statics
 from ...model import abi
 from ...model import signature as sig
 from .arguments import Arguments
@@ -27,7 +27,7 @@ from .emit import Emitter, Globals, c_type
 from .wrapper import ENTRY
 
 _NOTES = "// s2d: "
-MAY_BE_MISWRITTEN = re.compile(rb"__ballot_sync\(|switch\(|" + SMALL_INTEGER.pattern.encode())
+MAY_BE_MISWRITTEN = re.compile(r"__ballot_sync\(|switch\(|" + SMALL_INTEGER.pattern)
 
 
 @sig.record
@@ -56,9 +56,14 @@ def with_derivatives(
 ) -> str:
     """`text` is from marked source. `scalars` says whether the kernel's own have derivatives."""
     unit = _Unit(Program(text, users_files, fields), kernel)
-    if mode != "primal" or nan_check:
+    if mode != "primal" or nan_check or has_padded_buffers(kernel):
         unit.write_kernel(mode, scalars, nan_check)
     return unit.text()
+
+
+def has_padded_buffers(kernel: sig.Function) -> bool:
+    """Then even its values are computed from the IR, which reaches each scalar by its number."""
+    return any(buffer.padded for buffer in abi.Layout(kernel).buffers.values())
 
 
 class _Inlining(Lowering):
@@ -102,19 +107,23 @@ class _Unit:
             for path, scalar, index in arguments.leaves(number, type_.name):
                 if scalar and has_scalars and arguments.layout.scalars[index].differentiable:
                     slots[by_path[path]] = -1 - index
-                elif not scalar and (handle := abi.Handle(index)).is_gradient:
-                    slots[by_path[path]] = handle.slot
+                elif not scalar:
+                    leaf = arguments.layout.views[(handle := abi.Handle(index)).slot]
+                    if handle.is_gradient or (abi.is_structured(leaf.type) and leaf.differentiable):
+                        slots[by_path[path]] = handle.slot
         values = lowering.arguments.values()
         inputs = [leaf for value in values for leaf in value.leaves]
         wrt = [leaf for leaf, slot in slots.items() if slot < 0]
         views = views_among([value.type for value in values], inputs)
+        views |= {x: x for x in slots if is_structured(x.type)}
         function = lowering.finish(inputs, [], entry, [])
-        if mode != "primal":
+        if mode == "primal":
+            function = with_local_statics(function)
+        else:
             request = Request(mode, wrt, views, kernel=True, own_rule=lowering.own_rule)
             function, refusals = derive(function, request)
-            self._refusals += (
-                abi.Refusal(tuple(slots[x] for x in sources), text) for sources, text in refusals
-            )
+            for sources, message in refusals:
+                self._refusals.append(abi.Refusal(tuple(slots[x] for x in sources), message))
         for tangent, scalar_ in zip(function.inputs[len(inputs) :], wrt, strict=False):
             number, kind = -1 - slots[scalar_], c_type(tangent.type)
             before.append(f"{kind} s2d_t{number} = s2d_scalar_tangent<{kind}>(s2d, {number});")

@@ -26,8 +26,6 @@ from .limits import Refusal
 from .tapes import derive_in_fixed_memory
 from .unrolling import unrolled
 
-_SHADER_PARAMETERS = "globalParams_"
-
 
 class _LimitedBuilder(Builder):
     def __init__(self) -> None:
@@ -137,8 +135,6 @@ class Inlining(BufferReads):
         return super().invoke(definition, args)
 
     def special_call(self, definition: Definition, args: Sequence[Operand]) -> Operand | None:
-        if stem(definition.name) == "slang_ldg":  # a load from a buffer, by way of pointer casts
-            return self.load(self.dereference(args[0]))
         if shape := networks.shape_of(self.program, definition):
             weights, x = (self.load(self._passed_value(x)) for x in args[:2])
             leaves = networks.evaluate(self.build, shape, weights.leaves, x.leaves)
@@ -173,8 +169,6 @@ class Inlining(BufferReads):
         return super().element(base, index)
 
     def _global(self, name: str) -> Operand:
-        if name.startswith(_SHADER_PARAMETERS):
-            raise Refusal("it reads a shader parameter. Pass that as an argument", self.build.where)
         declared = self.code.globals.get(name)
         if declared and declared.children:
             return self._reader.constant(name)
