@@ -28,7 +28,7 @@ def build(unit, target, modes):
             pass_ = Pass(store, index, mode, mode != "primal", False, "warn")
             if mode == "primal" or any(view.differentiable for view in pass_.layout.views):
                 cubin = store.fetch("cubin", pass_.variant, target)
-                assert cubin.startswith(b"\x7fELF") and f"-arch {target} ".encode() in cubin
+                assert cubin.startswith(b"\x7fELF") and int(target[3:]) in cubin[48:50]  # e_flags
     return sum(request[0] == "kernel" for request in store.answers)
 
 

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import itertools
+import math
 import signal
 import subprocess
 import sys
@@ -411,6 +412,29 @@ faulthandler._read_null() if os.name == "nt" else ctypes.string_at(8)
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)
     crashed = 0xC0000005 if WINDOWS else -signal.SIGSEGV
     assert (result.stdout.split(), result.returncode) == ([b"3", b"3"], crashed)
+
+
+@pytest.mark.parametrize(("real", "dtype"), [("float", np.float32), ("double", np.float64)])
+def test_the_systems_library_has_every_function_and_constants_are_set_up(real, dtype):
+    unary = "tan asin acos atan sinh cosh asinh atanh expm1 log1p log10 erf erfc lgamma".split()
+    x, y = 0.625, 1.75
+    expected = {f"{name}(x)": getattr(math, name)(x) for name in unary}
+    expected |= {f"{f}(y, x)": getattr(math, f)(y, x) for f in ("fmod", "remainder", "atan2", "hypot")}
+    expected |= {
+        "acosh(y) + tgamma(y) + cbrt(y)": math.acosh(y) + math.gamma(y) + y ** (1 / 3),
+        "ldexp(x, int(y)) + frexp(y, &power) + modf(y, &whole)": 1.25 + 0.875 + 0.75,
+        "round(y) + logb(y) + fdim(y, x) + nextafter(x, y)": 2 + 0 + 1.125 + x,
+        "sin(x * 1e9f) + cos(x * 1e9f) + exp10(x)": math.sin(x * 1e9) + math.cos(x * 1e9) + 10**x,
+        "start": math.erf(0.5),
+    }
+    stores = "".join(f"b[{k}] = {code};" for k, code in enumerate(expected))
+    source = f"""
+    static volatile float seed = 0.5f;
+    static const float start = erff(seed);
+    KERNEL(k, {real}, {real}, int) {{ {real} x = a[0], y = a[1], whole; int power; {stores} }}"""
+    out = zeros(len(expected), dtype=dtype)
+    assert run(load(build(source, portable=True)).k, dtype([x, y]), out, grid=(1, 1, 1)) == OK
+    np.testing.assert_allclose(out, [*expected.values()], rtol=2e-6)
 
 
 def test_headers_flags_and_printf(tmp_path, capfd):

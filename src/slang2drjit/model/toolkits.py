@@ -112,7 +112,7 @@ def installed() -> list[Toolkit]:
         folders = [home / name for name in _LIBRARY_FOLDERS]
         builtins = find_library("nvrtc-builtins", *folders)
         nvrtc = builtins and find_library("nvrtc", builtins.parent)
-        if builtins and nvrtc and (digits := re.search(r"(?:so\.|_)(\d\d)\.?(\d)", builtins.name)):
+        if builtins and nvrtc and (digits := re.search(r"(?:so\.|_)(\d\d)\.?(\d+)", builtins.name)):
             includes = (root / name for root in (home, *others) for name in _INCLUDE_FOLDERS)
             version = int(digits[1]), int(digits[2])
             found.append(Toolkit(version, nvrtc, builtins, tuple(filter(Path.is_dir, includes))))
