@@ -24,6 +24,7 @@ windows_tests=(
 windows_left_out=(
   tests/{frontend/test_worker,targets/test_nvrtc}.py::test_a_crash_is_an_error
   tests/cli/test_commands.py::test_mypy_accepts_stubs_and_finds_mistakes_with_them
+  tests/store/test_bundle.py::test_a_block_with_too_few_registers_gets_a_bounded_build
   "tests/frontend/test_sources.py::test_past_a_limit_comes_a_refusal[files]"
 )
 

@@ -9,16 +9,19 @@ import functools
 import uuid
 import weakref
 from collections import deque
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from .api.namespace import build_module
 from .build.options import CallOptions
 from .build.store.base import Store
 from .build.store.bundle import BundleStore
+from .build.store.bundle_paths import with_folders
 from .build.store.source import SourceStore
-from .frontend.sources import Unit
+from .frontend.shipped import STOCK_TEXTURES
+from .frontend.sources import Snapshot, Unit
 from .model import signature as sig
+from .model.platforms import WINDOWS
 from .runtime.functions.function import SlangFunction
 from .runtime.functions.members import Members
 from .runtime.reduction import pickles_as
@@ -72,15 +75,25 @@ class Origin(Members):
 
 def restore_origin(token: str, code: dict[str, Any], options: dict[str, Any]) -> Origin:
     if (origin := _by_token.get(token)) is None:
-        store = (
-            SourceStore(Unit(**code["unit"]), snapshot=code["files"])
-            if "unit" in code
-            else BundleStore(**code)
-        )
+        store = _source_store(**code) if "unit" in code else BundleStore(**code)
         origin = Origin(store, CallOptions(**options), token)
         _by_token[token] = origin
         _arrived.append(origin)
     return origin
+
+
+def _source_store(unit: dict[str, Any], files: Snapshot) -> SourceStore:
+    moved = replace(with_folders(Unit(**unit), _native), path=_native(unit["path"]))
+    return SourceStore(moved, snapshot={_native(path): text for path, text in files.items()})
+
+
+def _native(path: str) -> str:
+    """A snapshot from Windows may arrive on Linux, or the reverse. Its paths are only names."""
+    if path[1:] == STOCK_TEXTURES[1:]:
+        return STOCK_TEXTURES
+    if path.startswith("/") != WINDOWS:
+        return path
+    return "C:" + path.replace("/", "\\") if WINDOWS else "/" + path.replace("\\", "/").lstrip("/")
 
 
 def restore_member(origin: Origin, path: tuple[str, ...]) -> Any:

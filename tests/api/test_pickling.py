@@ -10,6 +10,7 @@ from support import THREAD
 
 import slang2drjit
 from slang2drjit.cli.main import main
+from slang2drjit.pickling import restore_origin
 
 FILES = {
     "app/model.slang": f"""
@@ -116,3 +117,14 @@ def test_a_method_of_a_generic_struct(module, cpu):
     box = module["Box<float>"]
     assert list(box(cpu.Float(3)).get()) == [3]
     assert pickle.loads(pickle.dumps(box.get)) is box.get
+
+
+@pytest.mark.parametrize("root", ["C:\\Users\\é\\", "\\\\server\\share\\", "/home/é/"])
+def test_a_module_from_another_system_arrives(cpu, root):
+    main, lib = f"{root}m.slang", f"{root}lib"
+    files = {
+        main: "import gain; float f(float x) { return GAIN * x; }\n",
+        f"{lib}{root[-1]}gain.slang": "static const float GAIN = 3;\n",
+    }
+    code = {"unit": {"path": main, "include_paths": (lib,)}, "files": files}
+    assert restore_origin(root, code, {}).module.f(cpu.Float(2))[0] == 6

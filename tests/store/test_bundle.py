@@ -80,7 +80,7 @@ def test_a_bundle_of_format_1_still_opens(backend, tmp_path):
     if backend == "cuda" and dr.detail.cuda_compute_capability() < 90:
         pytest.skip("the stored bundle is for sm_90 and later")
     if backend == "llvm" and bundle.this_machine() != "linux-x86_64":
-        pytest.skip("the stored bundle's CPU code is for x86-64")
+        pytest.skip("the stored bundle's CPU code is for Linux on x86-64")
     (tmp_path / "old.s2d").write_bytes(gzip.decompress((HERE / "format1.s2d.gz").read_bytes()))
     run_strictly(tmp_path / "old.s2d", backend)
 
@@ -162,7 +162,7 @@ def test_the_same_input_gives_the_same_bytes_anywhere(cpu, tmp_path):
         assert os.fsencode(folder) not in contents[0]
     module = slang2drjit.loadBundle(root / "app/model.s2d")
     assert_close(module.all(cpu.Float(0, 1)), [1, 13])
-    with pytest.warns(slang2drjit.BoundsWarning, match=" at app/model.slang:"):
+    with pytest.warns(slang2drjit.BoundsWarning, match=r" at app[/\\]model.slang:"):
         module.all(cpu.Float(2, 2))
         slang2drjit.synchronize()
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import drjit as dr
 import numpy as np
+import numpy.testing  # now, since on Windows its import starts a process
 import pytest
 from support import assert_close, check
 

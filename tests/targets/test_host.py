@@ -416,10 +416,27 @@ faulthandler._read_null() if os.name == "nt" else ctypes.string_at(8)
 
 @pytest.mark.parametrize(("real", "dtype"), [("float", np.float32), ("double", np.float64)])
 def test_the_systems_library_has_every_function_and_constants_are_set_up(real, dtype):
-    unary = "tan asin acos atan sinh cosh asinh atanh expm1 log1p log10 erf erfc lgamma".split()
+    unary = [
+        "tan",
+        "asin",
+        "acos",
+        "atan",
+        "sinh",
+        "cosh",
+        "asinh",
+        "atanh",
+        "expm1",
+        "log1p",
+        "log10",
+        "erf",
+        "erfc",
+        "lgamma",
+    ]
     x, y = 0.625, 1.75
     expected = {f"{name}(x)": getattr(math, name)(x) for name in unary}
-    expected |= {f"{f}(y, x)": getattr(math, f)(y, x) for f in ("fmod", "remainder", "atan2", "hypot")}
+    expected |= {
+        f"{f}(y, x)": getattr(math, f)(y, x) for f in ("fmod", "remainder", "atan2", "hypot")
+    }
     expected |= {
         "acosh(y) + tgamma(y) + cbrt(y)": math.acosh(y) + math.gamma(y) + y ** (1 / 3),
         "ldexp(x, int(y)) + frexp(y, &power) + modf(y, &whole)": 1.25 + 0.875 + 0.75,
