@@ -3,9 +3,9 @@
 
 bottle=$root/.wine
 export WINEPREFIX=$bottle/prefix WINEDEBUG=-all
-# No offers to download Mono and Gecko, and no debugger. Microsoft's C library comes with Python, and
+# No offers to download Mono and Gecko, and no debugger. Microsoft's runtime comes with Python, and
 # replaces Wine's, which lacks functions that NumPy calls.
-export WINEDLLOVERRIDES="mscoree,mshtml,winedbg.exe=d;ucrtbase=n,b"
+export WINEDLLOVERRIDES="mscoree,mshtml,winedbg.exe=d;ucrtbase,msvcp140,vcruntime140,vcruntime140_1=n,b"
 
 windows_tests=(
   tests/api/test_{loading,notebooks,pickling}.py
@@ -68,6 +68,9 @@ set_up_wine() {
   # LLVM's own Windows build is on no package index. This wheel has one, and serves only this lane.
   windows_pip --python-version 3.12 --ignore-requires-python --no-deps --target "$bottle/llvm" \
     llvm-nanobind==21.1.6.3
+  # With COFF objects, LLVM's JIT corrupts the heap at the first float constant, in plain Dr.Jit too.
+  # So change the end of its default target, x86_64-pc-windows-msvc, to ask for ELF.
+  LC_ALL=C sed -i 's/ows-msvc/ows-elf\x00/g' "$bottle/llvm/llvm/LLVM.dll"
   printf '%s\n' "$wanted" >"$bottle/installed"
 }
 

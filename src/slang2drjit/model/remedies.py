@@ -2,7 +2,7 @@
 
 import sys
 
-OLDEST_LLVM = 19  # with 15, `dr.maximum` ends the process; 16 to 18 are untried
+OLDEST_LLVM = 16  # with 15, `dr.maximum` ends the process. 19 is the oldest that has been tried
 OLDEST_CUDA = (12, 2)  # of a driver that Dr.Jit can use: release 535
 
 _LLVM = {
@@ -32,7 +32,7 @@ def install_extra(name: str) -> str:
 
 def install_llvm() -> str:
     return (
-        f"Install LLVM {OLDEST_LLVM} or later: {_here(_LLVM)}. If Dr.Jit does not pick it up, set "
+        f"Install LLVM 19 or later: {_here(_LLVM)}. If Dr.Jit does not pick it up, set "
         f"DRJIT_LIBLLVM_PATH to its library, such as {_here(_LLVM_LIBRARY)}."
     )
 
