@@ -4,8 +4,10 @@ Lowered code is a Python module with:
 
     FORMAT    the version of this interface that it was written for
     SITES     its checks, from number 1: ("view", location, input, axis),
-              ("array", location, length) or ("iterations", location, bound)
+              ("array", location, length), ("iterations", location, bound)
+              or ("nan", location, whether it was given, mode)
     REFUSALS  from version 2: (inputs, message) for each derivative that cannot be followed
+    EXACT     from version 2: whether it runs with Dr.Jit's FastMath off
     run(c: Trace, inputs, seeds) -> (outputs, fault)
 
 Inputs are flat arrays and `views.View`s. `fault` is None, or for each lane the number of a check
@@ -14,14 +16,14 @@ that failed (zero if none did) and the index at which it did.
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple
 
 import drjit as dr
 
 from ...model.errors import BundleError, UnsupportedCapability
 from ...model.leaves import TYPE_NAMES
-from . import layers
+from . import elementary, layers
 
 FORMAT = 2
 
@@ -34,6 +36,7 @@ class Code(NamedTuple):
     run: Callable[..., tuple[list[Any], Any]]
     sites: tuple[tuple[Any, ...], ...]
     refusals: tuple[tuple[tuple[int, ...], str], ...]
+    is_exact: bool
 
 
 def load(source: bytes, title: str) -> Code:
@@ -41,7 +44,7 @@ def load(source: bytes, title: str) -> Code:
     exec(compile(source, f"<lowered {title}>", "exec"), names)
     if names["FORMAT"] > FORMAT:
         raise BundleError(f"{title} was built by a newer slang2drjit. Upgrade, or build it again.")
-    return Code(names["run"], names["SITES"], names.get("REFUSALS", ()))
+    return Code(names["run"], names["SITES"], names.get("REFUSALS", ()), names.get("EXACT", False))
 
 
 @functools.cache
@@ -52,8 +55,10 @@ def types_of(family: Any) -> tuple[Any, ...]:
 class Trace:
     """One run of lowered code, with the types of a `family` such as `drjit.cuda.ad`."""
 
-    def __init__(self, family: Any, widest: Any) -> None:
-        self.types = types_of(family)
+    exact = elementary
+
+    def __init__(self, family: Any, widest: Any, tracked: Container[int] = ()) -> None:
+        self.types, self.tracked = types_of(family), tracked
         self.width = 1 if widest is None else len(widest)
         self._widest = widest
         self.is_symbolic = dr.flag(dr.JitFlag.SymbolicScope)
@@ -73,12 +78,32 @@ class Trace:
             x = x == 0
         return x | ~x
 
+    def lane(self) -> Any:
+        """Each lane's number. A recording cannot tell how many there will be."""
+        is_frozen = dr.flag(dr.JitFlag.FreezingScope)
+        return dr.arange(self.types[2], 1 if is_frozen else self.width)
+
+    def print(self, text: str, active: Any, *numbers: Any) -> None:
+        """A call that no lane reaches prints nothing."""
+        active &= self.lanes
+        if not self.is_symbolic and not dr.any(active):
+            return
+        dr.print(text, *map(self.widened, numbers), active=active, end="")
+
     def widened(self, x: Any) -> Any:
         return dr.select(self.lanes, x, type(x)(0))
 
     @staticmethod
     def copy(x: Any) -> Any:
         return type(x)(x)
+
+    @staticmethod
+    def magnitude(x: Any) -> Any:
+        """LLVM 19 takes `fabs(x) > 0` to prove that x is positive, so it must not see a `fabs`."""
+        if not dr.is_float_v(x) or dr.backend_v(x) != dr.JitBackend.LLVM:
+            return dr.abs(x)
+        word = dr.reinterpret_array(dr.uint_array_t(x), x)
+        return dr.reinterpret_array(type(x), word & (1 << 8 * dr.itemsize_v(x) - 1) - 1)
 
     @staticmethod
     def divisor(x: Any, y: Any) -> Any:
