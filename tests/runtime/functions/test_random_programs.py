@@ -31,6 +31,7 @@ INPUTS = np.float64(np.float32([*_rng.uniform(-1, 1, (3, LANES)), np.full(LANES,
 INTEGERS = _rng.integers(-20, 21, LANES)
 TANGENTS = np.array([*_rng.uniform(-1, 1, (3, LANES)), np.full(LANES, 0.75)])
 WEIGHTS = _rng.uniform(-1, 1, (3, LANES))
+SECOND = np.array([*_rng.uniform(-1, 1, (3, LANES)), np.zeros(LANES)])  # another direction
 
 
 def marked(text, program="", helpers=""):
@@ -70,6 +71,22 @@ def oracles(ad, texts):
             yield single, jacobian[:3], steady & np.all(np.abs(single) < 200, axis=0)
 
 
+def curvatures(ad, texts):
+    """For each program: the second derivative of its weighted sum along SECOND and TANGENTS."""
+    directions, sizes = (
+        np.stack([SECOND + TANGENTS, SECOND - TANGENTS], 1),
+        np.array([FAR, 4 * FAR]),
+    )
+    steps = directions[:, :, None, None] * (sizes[:, None] * [-1, 0, 1])[..., None]
+    with np.errstate(invalid="ignore", over="ignore"):
+        for values in launch(ad, texts, "double", INPUTS[:, None, None, None] + steps):
+            sums = np.einsum("o...l,ol->...l", values[:3], WEIGHTS)
+            plus, minus = np.einsum("dskl,k->dsl", sums, [1, -2, 1]) / sizes[:, None] ** 2
+            near, far = (plus - minus) / 4
+            scale = 1 + np.abs(plus[0]) + np.abs(minus[0])
+            yield near, scale, np.abs(near - far) < 1e-4 * scale
+
+
 def program(name):
     return (Path(__file__).parent / name).read_text() if name in FOUND else generate(name)
 
@@ -77,6 +94,11 @@ def program(name):
 @functools.lru_cache(maxsize=2)
 def batch(ad, number):
     return list(oracles(ad, [program(name) for name in PROGRAMS[number * BATCH :][:BATCH]]))
+
+
+@functools.lru_cache(maxsize=2)
+def second_batch(ad, number):
+    return list(curvatures(ad, [program(name) for name in PROGRAMS[number * BATCH :][:BATCH]]))
 
 
 def in_a_switch(function):
@@ -163,6 +185,27 @@ def test_a_random_program(ad, i, mark):
 
 
 @each_program
+def test_the_second_derivative_of_a_random_program(ad, i):
+    mark = "[Differentiable]" * (i % 2)
+    module = slang2drjit.loadSource(f"""typealias real = float; {marked(program(PROGRAMS[i]), mark, mark)}
+        float sum(float3 x, float k, int n, float3 w) {{ int c; return dot(program(x, k, n, c), w); }}""")
+    _, jacobian, steady = batch(ad, i // BATCH)[i % BATCH]
+    expected, scale, is_smooth = second_batch(ad, i // BATCH)[i % BATCH]
+    x, k = tracked(ad.Array3f(INPUTS[:3])), tracked(ad.Float(INPUTS[3]))
+    slope = slang2drjit.grad(module.sum, "x")(x, k, ad.Int(INTEGERS), ad.Array3f(WEIGHTS))
+    if i % 4 < 2:
+        dr.set_grad((x, k), (ad.Array3f(TANGENTS[:3]), ad.Float(TANGENTS[3])))
+        found = np.sum(to_numpy(dr.forward_to(slope)) * SECOND[:3], 0)
+    else:
+        dr.set_grad(slope, ad.Array3f(SECOND[:3]))
+        dr.eval(gradients := dr.backward_to(x, k))
+        found = np.sum(np.vstack([*map(to_numpy, gradients)]) * TANGENTS, 0)
+    tolerance = 2e-3 * (scale + np.abs(jacobian).max((0, 1)))
+    wrong = ~(np.abs(found - expected) <= tolerance) & steady & is_smooth
+    assert not wrong.any(), f"{found[wrong]}, not {expected[wrong]}"
+
+
+@each_program
 def test_the_gradient_of_a_random_kernel(ad, i):
     compare(ad, launched(ad, program(PROGRAMS[i])), batch(ad, i // BATCH)[i % BATCH], ["backward"])
     slang2drjit.synchronize()
@@ -184,3 +227,4 @@ def test_a_derivative_that_runs_out_of_registers_in_a_switch():
 
 def test_few_lanes_are_left_out(ad):
     assert np.mean([steady for *_, steady in batch(ad, 0)]) > 0.9
+    assert np.mean([is_smooth for *_, is_smooth in second_batch(ad, 0)]) > 0.8

@@ -146,3 +146,29 @@ def test_a_wide_network_is_not_unrolled(ad, module):
     assert found @ direction == pytest.approx(
         oracle(values + 1e-20j * direction).imag.sum() * 1e20, 1e-3
     )
+
+
+@pytest.mark.parametrize("is_symbolic", [False, True])
+def test_weights_that_are_still_being_written_and_share_a_gradient(ad, module, is_symbolic):
+    """Rows go in packets through another array, which has to keep in step with the real one."""
+    values, x = RNG.standard_normal(5443) / 8, RNG.standard_normal((16, 70))
+    weights = ad.Float(np.ones(len(values)))
+    dr.scatter(weights, ad.Float(values), dr.arange(ad.UInt, len(values)))
+    dr.enable_grad(weights)
+    dr.set_grad(weights, earlier := ad.Float(np.ones(len(values))))
+
+    def both(x):
+        return module.wide(weights, x) + module.wide(weights, [-row for row in x])
+
+    rows = [ad.Float(row) for row in x]
+    if is_symbolic:
+        dr.eval(weights)
+    dr.backward(dr.switch(dr.zeros(ad.UInt, 70), [both] * 2, rows) if is_symbolic else both(rows))
+
+    def oracle(weights):
+        return network(weights, np.hstack([x, -x]), (64, 64, 3), lambda h: h * (h.real > 0))[1]
+
+    for direction in RNG.standard_normal((3, len(values))):
+        slope = oracle(values + 1e-20j * direction).imag.sum() * 1e20
+        assert (dr.grad(weights).numpy() - 1) @ direction == pytest.approx(slope, 1e-3)
+    assert dr.all(earlier == 1)

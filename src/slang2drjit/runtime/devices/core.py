@@ -30,6 +30,9 @@ _ON_WINDOWS = {
     "_Z17jit_var_mask_peek10JitBackend": "?jit_var_mask_peek@@YAIW4JitBackend@@@Z",
     "_Z16jit_var_mask_pop10JitBackend": "?jit_var_mask_pop@@YAXW4JitBackend@@@Z",
     "_Z17jit_var_mask_push10JitBackendj": "?jit_var_mask_push@@YAXW4JitBackend@@I@Z",
+    "_Z15jit_var_mem_map10JitBackend7VarTypePvmi": (
+        "?jit_var_mem_map@@YAIW4JitBackend@@W4VarType@@PEAX_KH@Z"
+    ),
     "_Z20jit_var_dec_ref_implj": "?jit_var_dec_ref_impl@@YAXI@Z",
 }
 
@@ -74,6 +77,7 @@ cuda_context = _function("drjit-core", "_Z16jit_cuda_contextv", c_void_p)
 _top_mask = _function("drjit-core", "_Z17jit_var_mask_peek10JitBackend", ctypes.c_int)
 _pop_mask = _function("drjit-core", "_Z16jit_var_mask_pop10JitBackend", None)
 _push_mask = _function("drjit-core", "_Z17jit_var_mask_push10JitBackendj", None)
+_map = _function("drjit-core", "_Z15jit_var_mem_map10JitBackend7VarTypePvmi", ctypes.c_int)
 _release = _function("drjit-core", "_Z20jit_var_dec_ref_implj", None)
 submit_task = _function("nanothread", "task_submit_dep", c_void_p)
 wait_for_task = _function("nanothread", "task_wait_and_release", None)
@@ -90,6 +94,20 @@ def address(array: Any) -> int:
     variable = describe(index)
     assert variable.state == EVALUATED
     return variable.data
+
+
+def start_of(array: Any, length: int) -> Any:
+    """Some first elements of a flat array that has memory, in place.
+
+    Unlike what `dr.reshape` gives, this holds no reference, which would make a write copy `array`.
+    """
+    memory = c_void_p(address(dr.reshape(type(array), array, length, shrink=True)))
+    index = _map(
+        dr.backend_v(array).value, dr.type_v(array).value, memory, ctypes.c_size_t(length), 0
+    )
+    start = dr.detail.update_indices(type(array)(0), [index])
+    _release(index)
+    return start
 
 
 def untracked(array: Any) -> Any:

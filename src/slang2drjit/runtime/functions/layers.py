@@ -1,16 +1,25 @@
 """The layers of a network, for lowered code: cooperative vectors on the CPU, and loops on the GPU.
 
-There, cooperative vectors would need halves, OptiX, and a copy of the weights in another layout.
-A loop runs over the rows of the matrix. It turns a list by one place in each iteration, as that is
-cheaper than an index into it.
+There, cooperative vectors would sum a weight's gradient in a half, which stops growing after a few
+thousand terms. A loop runs over the rows of the matrix. It turns a list by one place in each
+iteration, as that is cheaper than an index into it.
+
+A row is read, or added to, in packets. Dr.Jit has those only for an array whose length is a
+multiple of theirs, so they go to one that ends with the matrix.
 """
 
+import functools
 import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import drjit as dr
 from drjit import nn
+
+from ..devices import core
+
+_LONGEST_PACKET = 32
 
 
 class Tracer(Protocol):
@@ -33,6 +42,12 @@ class Matrix(NamedTuple):
     @property
     def biases(self) -> int:
         return self.first + self.rows * self.columns
+
+    @property
+    def packet(self) -> int:
+        """How many weights are taken at once. A recording cannot follow the shorter array."""
+        is_frozen = dr.flag(dr.JitFlag.FreezingScope)
+        return 1 if is_frozen else math.gcd(self.first, self.columns, _LONGEST_PACKET)
 
 
 def has_cooperative_vectors(array: Any) -> bool:
@@ -63,42 +78,66 @@ def _cooperative_product(matrix: Matrix, transposed: bool, x: Sequence[Any]) -> 
     return list(nn.matvec(part(matrix.first, matrix.columns), nn.CoopVec(*x), bias, transposed))
 
 
-def _for_each_row(
-    trace: Tracer, matrix: Matrix, entry: Any, step: Any, state: Sequence[Any]
-) -> list[Any]:
-    """`step` takes the row's number and the state, and returns the next state."""
+def _for_each_row(trace: Tracer, matrix: Matrix, entry: Any, step: Any, *lists: Any) -> list[Any]:
+    """`step` takes a row's number and the lists, and returns their next values. Gives the last."""
+    nested = _nested(matrix)  # which Dr.Jit goes through faster than a list
 
     def body(row: Any, *state: Any) -> tuple[Any, ...]:
-        return row + 1 < matrix.rows, row + 1, *step(row, list(state))
+        return row + 1 < matrix.rows, row + 1, *map(nested, step(row, *state))
 
-    return list(trace.loop(entry, body, (trace.types[2](0), *state))[1:])
+    return list(trace.loop(entry, body, (trace.types[2](0), *map(nested, lists)))[-1])
 
 
-def _row(matrix: Matrix, row: Any) -> list[Any]:
-    start = row * matrix.columns + matrix.first
-    return [dr.gather(type(matrix.data), matrix.data, start + k) for k in range(matrix.columns)]
+def _nested(matrix: Matrix) -> Any:
+    return sys.modules[type(matrix.data).__module__].ArrayXf
+
+
+def _reader(matrix: Matrix) -> Callable[[Any], Any]:
+    """From the number of a row to its weights."""
+    real, nested, data = type(matrix.data), _nested(matrix), matrix.data
+    if not core.flags() & core.RECORDING:
+        dr.eval(data)
+    size = matrix.packet if data.state == dr.VarState.Evaluated else 1
+    if size > 1:
+        data = dr.reshape(real, data, matrix.biases, shrink=True)
+
+    def row(number: Any) -> Any:
+        start = number * (matrix.columns // size) + matrix.first // size
+        places = (start + k for k in range(matrix.columns // size))
+        if size == 1:
+            return nested([dr.gather(real, data, place) for place in places])
+        packets = [dr.gather(nested, data, place, shape=(size, len(place))) for place in places]
+        return packets[0] if len(packets) == 1 else nested([x for some in packets for x in some])
+
+    return row
 
 
 def _product_in_a_loop(trace: Tracer, matrix: Matrix, x: Sequence[Any]) -> list[Any]:
-    real = type(x[0])
+    real, weights, vector = type(x[0]), _reader(matrix), _nested(matrix)(list(x))
 
-    def step(row: Any, y: list[Any]) -> list[Any]:
-        total = dr.gather(real, matrix.data, row + matrix.biases) if matrix.has_bias else real(0)
-        for weight, value in zip(_row(matrix, row), x, strict=True):
-            total = dr.fma(weight, value, total)
-        return [*y[1:], total]
+    def step(row: Any, y: Any) -> list[Any]:
+        total = dr.dot(weights(row), vector)
+        if matrix.has_bias:
+            total += dr.gather(real, matrix.data, row + matrix.biases)
+        return [[*y, total][1:]]
 
     return _for_each_row(trace, matrix, trace.types[0](True), step, [real(0)] * matrix.rows)
 
 
 def _transposed_in_a_loop(trace: Tracer, matrix: Matrix, x: Sequence[Any]) -> list[Any]:
-    def step(row: Any, state: list[Any]) -> list[Any]:
-        (value, *waiting), totals = state[: matrix.rows], state[matrix.rows :]
-        pairs = zip(_row(matrix, row), totals, strict=True)
-        return [*waiting, value, *(dr.fma(weight, value, total) for weight, total in pairs)]
+    weights = _reader(matrix)
 
-    state = [*x, *[type(x[0])(0)] * matrix.columns]
-    return _for_each_row(trace, matrix, trace.types[0](True), step, state)[matrix.rows :]
+    def step(row: Any, values: Any, totals: Any) -> list[Any]:
+        value, *waiting = values
+        return [[*waiting, value], dr.fma(weights(row), value, totals)]
+
+    zeros = [type(x[0])(0)] * matrix.columns
+    return _for_each_row(trace, matrix, trace.types[0](True), step, list(x), zeros)
+
+
+@functools.cache
+def _never(mask: Any) -> Any:
+    return dr.opaque(mask, False)
 
 
 def add_outer_product(trace: Tracer, matrix: Matrix, active: Any, sides: Sequence[Any]) -> None:
@@ -107,18 +146,31 @@ def add_outer_product(trace: Tracer, matrix: Matrix, active: Any, sides: Sequenc
     if matrix.data is None or _are_zero(left):
         return
 
-    def add(index: Any, term: Any, active: Any) -> None:
-        # All lanes add to one place, which this mode does with one atomic. It would drop a NaN.
-        term = dr.select(term == term, term, math.inf)
-        dr.scatter_add(matrix.data, term, index, active, mode=dr.ReduceMode.Local)
+    def add(target: Any, index: Any, term: Any, active: Any) -> None:
+        # All lanes add to one place, which this mode does with one atomic.
+        if dr.backend_v(target) == dr.JitBackend.LLVM:  # there it would drop a NaN
+            term = dr.select(term == term, term, math.inf)
+        dr.scatter_add(target, term, index, active, mode=dr.ReduceMode.Local)
 
-    def step(row: Any, waiting: list[Any]) -> list[Any]:
-        value, start = waiting[0], row * matrix.columns + matrix.first
+    def add_nothing(term: Any) -> None:
+        add(matrix.data, trace.types[2](0), term, _never(trace.types[0]))
+
+    size = 1 if has_cooperative_vectors(matrix.data) else matrix.packet
+    if size > 1:  # the gradient gets memory of its own, and its readers wait for the kernel
+        add_nothing(type(matrix.data)(1))
+    target = core.start_of(matrix.data, matrix.biases) if size > 1 else matrix.data
+    pieces = [right[k : k + size] for k in range(0, matrix.columns, size)]
+    packets = [_nested(matrix)(list(piece)) if size > 1 else piece[0] for piece in pieces]
+
+    def step(row: Any, values: Any) -> list[Any]:
+        (value, *waiting), start = values, row * len(packets) + matrix.first // size
         matters = ~(value == 0)
-        for k, other in enumerate(right):
-            add(start + k, value * other, matters)
+        for k, packet in enumerate(packets):
+            add(target, start + k, packet * value, matters)
         if matrix.has_bias:
-            add(row + matrix.biases, value, matters)
-        return [*waiting[1:], value]
+            add(matrix.data, row + matrix.biases, value, matters)
+        return [[*waiting, value]]
 
-    _for_each_row(trace, matrix, active, step, left)
+    _for_each_row(trace, matrix, active, step, list(left))
+    if size > 1:  # Dr.Jit drops writes to an array that nothing refers to
+        add_nothing(dr.reshape(type(target), target, 1, shrink=True))
