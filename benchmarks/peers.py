@@ -35,9 +35,8 @@ def load_ours(context: Context, source: Source, **options: Any) -> Any:
     return slang2drjit.loadModule(
         source.path,
         defines=dict(source.defines),
-        cudaFastMath=FAST_MATH,
         boundsCheck=context.bounds_check,
-        **options,
+        **{"cudaFastMath": FAST_MATH} | options,
     )
 
 

@@ -112,9 +112,12 @@ def trial(function: Callable[..., Any], mode: str, arrays: dict[str, Any]) -> Tr
     return Trial(backward if mode == "backward" else forward)
 
 
-def row(name: str, title: str, by_hand: Any, mode: str, limit: float, **fields: Any) -> Row:
+def row(
+    name: str, title: str, by_hand: Any, mode: str, limit: float, exact: bool = False, **fields: Any
+) -> Row:
     def ours(context: Context, data: Any) -> Trial:
-        function = getattr(peers.load_ours(context, SOURCE), by_hand.__name__)
+        module = peers.load_ours(context, SOURCE, cudaFastMath=not exact)
+        function = getattr(module, by_hand.__name__)
         return trial(function, mode, on_device(context, data))
 
     def theirs(context: Context, data: Any, bits: str = "") -> Trial:
@@ -161,14 +164,16 @@ ROWS = [
 for backend, prefix, power, side in (("cuda", "", 24, 2048), ("llvm", "cpu_", 21, 512)):
     ROWS += [
         row(
-            f"{prefix}inlined_ggx_{mode}",
-            f"GGX as a function, 2^{power} lanes, {mode}",
+            f"{prefix}inlined_ggx_{mode}{'_exact' * exact}",
+            f"GGX as a function, 2^{power} lanes, {mode}{', without fast math' * exact}",
             ggx,
             mode,
-            1.05,
+            1.25 if exact else 1.05,
+            exact,
             size=1 << power,
             backends=(backend,),
         )
+        for exact in (False, True)
         for mode in ("forward", "backward")
     ]
     ROWS += [
