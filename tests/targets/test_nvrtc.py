@@ -55,7 +55,6 @@ groupshared float tile[8192];
 
 
 def test_derivatives_that_overfill_shared_memory_are_refused_at_the_kernel():
-    pytest.importorskip("cuda.bindings", reason="the [cuda] extra is not installed")
 
     def backward(source):
         overload = load(source).k._declarations[0]
