@@ -118,6 +118,14 @@ def test_loads_and_dimensions_of_a_texture_in_the_devices_own_memory(module, ad)
     assert_close(found, expected.T)
 
 
+def test_freeze_replays_for_a_tensor_of_another_height(module, ad):
+    frozen = dr.freeze(lambda texels, y: module.fetched(texels, 1, y))
+    for height in (2, 4, 8, 16):
+        texels = ad.TensorXf(dr.arange(ad.Float, height * 6), (height, 2, 3))
+        expected = [*to_numpy(texels)[-1, 1], 20 + height]
+        assert_close(frozen(texels, dr.opaque(ad.Int, height - 1)), np.c_[expected])
+
+
 def test_a_tensor_of_many_channels(ad):
     source = (
         "float[11] at(Texture2D<float[11]> t, SamplerState s, float2 p) { return t.Sample(s, p); }"

@@ -24,6 +24,7 @@ class View:
         self.tracked: Any = data if dr.grad_enabled(data) else None
         self.derivative: Any = None  # a tangent to read, or a gradient to add to
         self.raw = False  # its words are read as any type
+        self.outer_axis = 0  # the first axis of the user's tensor; a texture's has ones before it
         self._index = dr.uint32_array_t(type(data))
         self._element_bytes = element_bytes
 
@@ -34,9 +35,9 @@ class View:
         return dr.select((self.data == 0) & (self.data != 0), self.data, 0)
 
     def extent(self, axis: int) -> Any:
-        if axis == 0 and len(self.data) and dr.flag(dr.JitFlag.FreezingScope):
+        if axis == self.outer_axis and len(self.data) and dr.flag(dr.JitFlag.FreezingScope):
             # A recording is replayed for other lengths of the first axis.
-            return self._index(dr.opaque_width(self.data)) // (len(self.data) // self.shape[0])
+            return self._index(dr.opaque_width(self.data)) // (len(self.data) // self.shape[axis])
         return self._index(self.shape[axis] if axis < self.rank else 0)
 
     def stride(self, axis: int) -> Any:
@@ -109,6 +110,9 @@ def view_maker(title: str, leaf: FunctionLeaf, family: Any, kind: type) -> Calla
             flat, shape = read(value)
             data = getattr(family, dtype.flat)(flat)
         check_shape(shape, length, declared)
-        return View(title, data, tuple(shape), dtype.size * length)
+        view = View(title, data, tuple(shape), dtype.size * length)
+        if isinstance(leaf.type, sig.Holder) and leaf.type.kind == "texels":
+            view.outer_axis = 3 - leaf.type.sizes[0]
+        return view
 
     return make_words if isinstance(leaf.type, sig.Buffer) and leaf.type.raw else make
