@@ -59,6 +59,11 @@ struct Picture
     float3 eval(float2 uv) { return image.Sample(sampler, uv); }
 }
 struct Plain { float3 colour; float3 eval() { return colour; } }
+struct Scaled
+{
+    DiffTensorView<float> data;
+    float3 eval() { return data[0] * float3(1, 2, 3); }
+}
 struct Frame
 {
     float3 eval(float3 wi, float3 wo, float3 tangent, float3 normal) { return normal + 2 * tangent; }
@@ -73,7 +78,7 @@ TEXELS = np.random.default_rng(0).random((4, 3, 3), np.float32)
 @pytest.fixture(autouse=True)
 def plugins(variant):
     module = load(SOURCE)
-    for name in ("Wide", "Picture", "Plain"):
+    for name in ("Wide", "Picture", "Plain", "Scaled"):
         slang2drjit.mitsuba.registerTexture(name, getattr(module, name))
     for name in ("Latent", "Frame"):
         slang2drjit.mitsuba.registerBSDF(name, getattr(module, name))
@@ -147,6 +152,50 @@ def test_each_way_to_give_a_texture():
         assert_close(mi.load_dict({"type": "Picture", **fields}).eval(si), expected)
 
 
+@pytest.mark.parametrize("raw", [False, True])
+@pytest.mark.parametrize("storage", [np.uint8, np.float16])
+def test_a_bitmap_that_does_not_hold_floats(storage, raw):
+    pixels = (TEXELS * 255).astype(storage)
+    bitmap = {"type": "bitmap", "bitmap": mi.Bitmap(pixels), "raw": raw, "accel": False}
+    bitmap["to_uv"] = mi.ScalarTransform3f().scale(3)  # which is no part of its texels
+    expected = pixels / (255.0 if storage is np.uint8 else 1.0)
+    if storage is np.uint8 and not raw:
+        expected = np.where(expected > 0.04045, ((expected + 0.055) / 1.055) ** 2.4, expected / 12.92)
+    texels = mi.traverse(mi.load_dict({"type": "Picture", "image": bitmap}))["image"]
+    assert_close(texels, expected, 1e-3)
+
+
+@pytest.mark.parametrize("kind", ["Float", "TensorXf"])
+def test_plugins_that_start_from_one_array_do_not_share_it(kind):
+    start = getattr(mi, kind)([1, 1])
+    first, second = (mi.load_dict({"type": "Scaled", "data": start}) for _ in range(2))
+    dr.enable_grad(values := [start * 2, start * 3])
+    for texture, value in zip((first, second), values, strict=True):
+        mi.traverse(texture).update({"data": value})
+    dr.backward(first.eval(hit()).x + second.eval(hit()).y)
+    assert [dr.grad(x).array[0] for x in values] == [1, 2]
+    assert start.array[0] == 1
+
+
+def test_freeze_tells_structs_with_the_same_fields_apart():
+    module = load("struct Gain<let N : int> { float k; float eval() { return N * k; } }")
+    frozen = dr.freeze(lambda texture: texture.eval_1(hit()))
+    for gain in (1, 2, 3, 1):
+        slang2drjit.mitsuba.registerTexture("gain", module[f"Gain<{gain}>"])
+        assert frozen(mi.load_dict({"type": "gain", "k": 5}))[0] == 5 * gain
+
+
+def test_freeze_follows_a_texture_that_is_resized():
+    texture = mi.load_dict({"type": "Picture", "image": mi.TensorXf(TEXELS), "sampler": "nearest"})
+    frozen = dr.freeze(lambda texture, x: texture.eval(hit(x, x)))
+    for height, width in ((2, 2), (2, 2), (4, 4), (2, 8), (8, 2)):
+        texels = mi.TensorXf(dr.arange(mi.Float, height * width * 3), (height, width, 3))
+        mi.traverse(texture).update({"image": texels})
+        expected = to_numpy(texels)[int(0.6 * height), int(0.6 * width), :, None]
+        assert_close(frozen(texture, dr.opaque(mi.Float, 0.6)), expected)
+    assert frozen.n_recordings == 4
+
+
 @pytest.mark.parametrize("key", ["latent", "grid", "network"])
 def test_gradients_of_a_neural_material(key):
     rng = np.random.default_rng(1)
@@ -171,6 +220,7 @@ def test_a_float3_gets_rgb_in_any_variant(variant, colours):
         return mi.load_dict({"type": "Plain", "colour": given}).eval_3(hit(0.5, 0.125))
 
     bitmap = {"type": "bitmap", "raw": True, "accel": False}
+    assert_close(colour({"type": "Scaled", "data": mi.Float(2)}), [[2], [4], [6]])
     assert_close(colour(scenes.rgb(2, -1, 0.5)), [[2], [-1], [0.5]])
     assert_close(colour({"type": "Plain", "colour": [1, 2, 3]}), [[1], [2], [3]])
     assert_close(colour(bitmap | {"bitmap": mi.Bitmap(TEXELS)}), TEXELS[0, 1][:, None])

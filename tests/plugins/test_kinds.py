@@ -33,6 +33,20 @@ struct Ramp
     float albedo() { return 0.5; }
     float majorant() { return 4; }
 }
+struct Ink
+{
+    float3 ink;
+    float3 density(float3 p) { return ink; }
+    float albedo() { return 0; }
+    float majorant() { return 1; }
+}
+struct Cells
+{
+    DiffTensorView<float> cells;
+    float density(float3 p) { return cells[int(p.x) - 2]; }
+    float albedo() { return 0.5; }
+    float majorant() { return 4; }
+}
 struct Fisheye
 {
     bool ray(float2 film, out float3 direction) { direction = float3(film, 1); return film.x < 0.5; }
@@ -87,6 +101,12 @@ class TestEmitter:
         si = dr.zeros(mi.SurfaceInteraction3f)
         si.wi = -mi.Vector3f(0.48, -0.64, -0.6)
         assert_close(mi.load_dict(turned).eval(si), [[8.2], [8.3], [8.5]], 1e-4)
+
+    def test_it_cannot_be_scaled(self):
+        with pytest.raises(RuntimeError, match="but not scale it"):
+            mi.load_dict(SUNNY | {"to_world": mi.ScalarTransform4f().scale(2)})
+        with pytest.raises(ArgumentError, match="but not scale it"):
+            mi.traverse(mi.load_dict(SUNNY)).update({"to_world": mi.Transform4f().scale(2)})
 
     def samples(self, sky):
         u = mi.Point2f(np.random.default_rng(0).random((2, 1 << 16)))
@@ -169,12 +189,57 @@ class TestMedium:
         with pytest.warns(BoundsWarning, match="mean free paths"):
             slang2drjit.synchronize()
 
+    def test_it_is_asked_only_within_its_bounds(self):
+        bounds = mi.ScalarTransform4f().translate([2, 0, 0]).scale(2)
+        medium = mi.load_dict(other("Medium", "Cells", cells=mi.Float(1, 2), to_world=bounds))
+        mei = dr.zeros(mi.MediumInteraction3f)
+        mei.p = (mi.Float(3.5, np.inf, 1.9999999), 1, 1)
+        _, _, density = medium.get_scattering_coefficients(mei, mi.Bool(True, False, True))
+        assert density[0].numpy().tolist() == [2, 0, 1]
+        slang2drjit.synchronize()  # with no index to report
+
+    def test_microflakes_scale_the_density(self):
+        flakes = mi.TensorXf(np.tile([0.25, 0.25, 1, 0, 0, 0], (2, 2, 2, 1)))
+        phase = {"type": "sggx", "S": {"type": "gridvolume", "data": flakes, "accel": False}}
+        mei = dr.zeros(mi.MediumInteraction3f)
+        mei.wi = (mi.Float(1, 0), 0, mi.Float(0, 1))
+        ours, theirs = (
+            mi.load_dict(medium | {"sigma_t": 2.0, "phase": phase}).get_scattering_coefficients(mei)
+            for medium in (fog(tint=0.5), {"type": "heterogeneous", "albedo": 0.5})
+        )
+        assert_close(ours[2][0], [1, 2])
+        for actual, expected in zip(ours, theirs, strict=True):
+            assert_close(actual, to_numpy(expected))
+
+    def test_a_coloured_density_and_its_gradient(self):
+        """Through two units of a medium that only absorbs, beside Beer and Lambert's law."""
+        cube = {"type": "cube", "bsdf": {"type": "null"}}
+        cube["interior"] = other("Medium", "Ink", ink=rgb(0.2, 0.5, 1))
+        ahead = mi.ScalarTransform4f().look_at([0, -4, 0], [0, 0, 0], [0, 0, 1])
+        world = scene("prbvolpath", ball=cube, sensor=camera(fov=1, to_world=ahead))
+        params = mi.traverse(world)
+        dr.enable_grad(ink := params["ball.interior_medium.ink.value"])
+        seen = mi.render(world, params, spp=512)
+        dr.backward(dr.sum(seen, axis=None) / scenes.SIZE**2)
+        expected = np.exp(-2 * np.array([0.2, 0.5, 1]))
+        np.testing.assert_allclose(to_numpy(seen).mean((0, 1)), expected, 0.04)
+        np.testing.assert_allclose(to_numpy(dr.grad(ink)).ravel(), -2 * expected, 0.04)
+
     def test_a_volume_as_a_field(self):
         grid = mi.TensorXf(np.arange(8.0).reshape(2, 2, 2, 1))
         volume = {"type": "gridvolume", "data": grid, "accel": False}
         medium, mei = mi.load_dict(fog(sigma_t=volume)), dr.zeros(mi.MediumInteraction3f)
         mei.p = (0.5, 0.5, 0.5)
         assert [x[0][0] for x in medium.get_scattering_coefficients(mei)] == [1.75, 3.5, 3.5]
+
+    def test_the_gradient_of_a_volume_that_starts_out_tracked(self):
+        """On a GPU it is in texture memory. The majorant, which is read from it, is a constant."""
+        dr.enable_grad(grid := dr.ones(mi.TensorXf, (2, 2, 2, 1)))
+        medium = mi.load_dict(fog(sigma_t={"type": "gridvolume", "data": grid}))
+        mei = dr.zeros(mi.MediumInteraction3f)
+        mei.p = (0.5, 0.5, 0.5)
+        dr.backward(medium.get_scattering_coefficients(mei)[1][0])
+        assert_close(dr.grad(grid), np.full(grid.shape, -1 / 8))
 
     @pytest.mark.parametrize(
         ("fields", "message"),
@@ -223,6 +288,7 @@ class TestSensor:
         ray, weight = sensor.sample_ray(0, 0.5, mi.Point2f([0.25, 0.75], 0), (0, 0))
         assert_close(ray.o, [[1, 1], [2, 2], [3, 3]])
         assert weight[0].numpy().tolist() == [1, 0]
+        assert_close(mi.Sensor.world_transform(sensor).translation(), [[1], [2], [3]])  # as in C++
 
     def test_prb_says_that_it_gives_no_gradient(self):
         world = scene("prb", sensor=camera(**LENS))

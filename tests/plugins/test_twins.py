@@ -121,9 +121,8 @@ def test_all_kinds_under_freeze():
 
     def render(world, gain):
         params = mi.traverse(world)
-        params.update(
-            {key: gain for key in ("sky.sun.value", "ball.interior_medium.sigma_t.value")}
-        )
+        keys = ("sky.sun", "ball.interior_medium.sigma_t", "sensor.focus_distance")
+        params.update({f"{key}.value": gain for key in keys})
         return mi.render(world, spp=4)
 
     world = everything(IN_RGB, rgb(0.8, 0.4, 0.1), 0.8, 1.0)

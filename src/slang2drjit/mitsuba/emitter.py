@@ -25,8 +25,6 @@ def _plugin_class(variant: str) -> type:
         def __init__(self, model: Model, props: Any) -> None:
             super().__init__(model, props)
             self.m_flags = mi.EmitterFlags.Infinite | mi.EmitterFlags.SpatiallyVarying
-            if props.get("to_world", mi.ScalarTransform4f()).has_scale():
-                raise ArgumentError(f"{model.title}: 'to_world' may rotate it, but not scale it.")
             self._to_world = mi.Transform4f(self.world_transform())
             self._radius = mi.Float(props.get("scene_radius", math.nan))
             self._lacks_radius = "scene_radius" not in props
@@ -88,6 +86,9 @@ def _plugin_class(variant: str) -> type:
                 return colours.luminance(self._radiance(direction, at, True))
 
             dr.make_opaque(self._to_world)
+            if not dr.flag(dr.JitFlag.FreezingScope) and dr.any(self._to_world.has_scale()):
+                title = self._model.title
+                raise ArgumentError(f"{title}: 'to_world' may rotate it, but not scale it.")
             with dr.suspend_grad():
                 self._table = list(sky_table.build(brightness))  # `dr.freeze` reads only plain ones
 

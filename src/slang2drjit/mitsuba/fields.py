@@ -97,7 +97,7 @@ def _misfit(title: str, value: Any, advice: str = "") -> ArgumentError:
 
 
 def _constant(leaves: list[Any]) -> Bound:
-    """Literal arrays, so that `dr.freeze` records again for another value."""
+    """As arrays, so that `dr.freeze` sees another value."""
     return Bound(leaves, lambda leaves, *_: leaves, is_parameter=False)
 
 
@@ -138,8 +138,13 @@ def _looked_up(is_colour: bool, value: Any, title: str) -> Bound:
     return Bound(texture, lambda texture, at, active: [texture.eval_1(at, active)] * count)
 
 
+def stored(texture: Any) -> Any:
+    """The tensor of a `bitmap` or `gridvolume`. A Slang texture may have a field of that name."""
+    return mi.traverse(texture).get("data") if type(texture) in (mi.Texture, mi.Volume) else None
+
+
 def _has_one_channel(texture: Any) -> bool:
-    data = mi.traverse(texture).get("data")
+    data = stored(texture)
     return data is not None and data.shape[-1] == 1
 
 
@@ -244,14 +249,14 @@ def _view(type_: sig.View, value: Any, title: str) -> Any:
         raise _misfit(title, value)
     if isinstance(type_, sig.Holder):
         resources.check_weights(len(dr.ravel(value)), type_.weight_count, title)
-    return value
+    return dr.copy(value)  # an update is in place, and other fields may have been given it too
 
 
 def _texels(type_: sig.Holder, value: Any, title: str) -> Any:
     dimensions, channels = type_.sizes
-    if isinstance(value, mi.Texture | mi.Volume) and "data" in mi.traverse(value):
+    if (data := stored(value)) is not None:
         _require(value, "eval_1" if channels == 1 else "eval_3", title)
-        value = mi.traverse(value)["data"]
+        value = mi.TensorXf(data) if dr.is_float_v(data) else files.decoded(value)
     if isinstance(value, str | mi.Bitmap):
         value = mi.TensorXf(files.texels(value, title))
     if not (dr.is_tensor_v(value) or is_texture(type(value))):

@@ -1,8 +1,9 @@
-"""Arrays for scenes in XML, which can give a field only a string: numbers, or a file's name."""
+"""Arrays from images, and from the strings of a scene in XML: numbers, or a file's name."""
 
 import os
 from typing import Any
 
+import drjit as dr
 import mitsuba as mi
 import numpy as np
 
@@ -31,6 +32,15 @@ def texels(source: Any, title: str) -> Any:
     bitmap = mi.Bitmap(_found(source, title)) if isinstance(source, str) else source
     linear = bitmap.convert(component_format=mi.Struct.Type.Float32, srgb_gamma=False)
     return np.atleast_3d(np.array(linear))
+
+
+def decoded(bitmap: Any) -> Any:
+    """The texels of a `bitmap` that holds bytes. Only its own lookups know whether they are sRGB."""
+    params, at = mi.traverse(bitmap), dr.zeros(mi.SurfaceInteraction3f)
+    height, width, channels = shape = params["data"].shape
+    centres = dr.meshgrid(*((dr.arange(mi.Float, n) + 0.5) / n for n in (width, height)))
+    at.uv = mi.AffineTransform3f(params["to_uv"]).inverse() @ mi.Point2f(centres)
+    return mi.TensorXf(dr.ravel(bitmap.eval_1(at) if channels == 1 else bitmap.eval_3(at)), shape)
 
 
 def _found(name: str, title: str) -> str:

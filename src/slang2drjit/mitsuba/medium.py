@@ -11,6 +11,7 @@ from ..model.errors import ArgumentError
 from ..runtime.values.structs import StructValue
 from . import colours
 from .alarm import Alarm
+from .fields import stored
 from .methods import COLOUR, Form
 from .plugin import Model, point, refuse_surface_textures, with_fields
 
@@ -54,12 +55,15 @@ def _plugin_class(variant: str) -> type:
             return mi.UnpolarizedSpectrum(self._majorant * (_HEADROOM if self._tracked() else 1))
 
         def get_scattering_coefficients(self, mei: Any, active: Any = True) -> Any:
-            at = point(dr.select(active, mei.p, 0), mei)
+            at = point(self._within_bounds(mei.p, active), mei)
             fields, bound = self._leaves(at, active), self._majorant
             found = (self._methods[name](fields, at, {})[name] for name in ("density", "albedo"))
             density, albedo = (
                 mi.UnpolarizedSpectrum(*colours.channels(colour, at, active)) for colour in found
             )
+            phase = self.phase_function()
+            if mi.has_flag(phase.flags(), mi.PhaseFunctionFlags.Microflake):
+                density *= phase.projected_area(mei, active)
             scattering, null = density * albedo, self.get_majorant(mei) - density
             if not self._alarm.is_on:
                 return scattering, null, density
@@ -71,12 +75,19 @@ def _plugin_class(variant: str) -> type:
             poison = dr.select(wrong, mi.Float(math.nan), 0)
             return scattering + poison, null + poison, dr.select(wrong, bound, density)
 
+        def _within_bounds(self, position: Any, active: Any) -> Any:
+            """Lanes whose result is dropped still run, and must not index a grid from outside."""
+            if not self._corners:
+                return dr.select(active, position, 0)
+            low, high = self._corners
+            return dr.select(active, dr.clip(position, low, high), (low + high) / 2)
+
         def _refresh(self) -> None:
             self._alarm.poll()
             at = colours.representative(point(0))
-            with dr.suspend_grad():
-                fields = [x for key, leaves in self._readers for x in self._most(key, leaves, at)]
-                majorant = self._methods["majorant"](fields, at, {}, detached=True)["majorant"]
+            # Not under `suspend_grad`: on a GPU, reading a grid back there could detach it for good.
+            fields = [x for key, leaves in self._readers for x in self._most(key, leaves, at)]
+            majorant = self._methods["majorant"](fields, at, {}, detached=True)["majorant"]
             if not dr.flag(dr.JitFlag.FreezingScope) and not 0 <= majorant[0] < math.inf:
                 raise ArgumentError(f"{self._model.title} has a majorant of {majorant[0]}.")
             self._majorant = dr.maximum(majorant, 1e-12)
@@ -87,8 +98,9 @@ def _plugin_class(variant: str) -> type:
             found = leaves(value := self._values[key], at, True)
             if not isinstance(value, mi.Volume):
                 return found
-            data = mi.traverse(value).get("data")
-            return [mi.Float(value.max()) if data is None else dr.max(data.array)] * len(found)
+            data = stored(value)
+            most = mi.Float(value.max()) if data is None else dr.max(dr.detach(data.array))
+            return [most] * len(found)
 
     return SlangMedium
 

@@ -16,6 +16,7 @@ from ..runtime.values.structs import StructValue
 from . import fields
 from .methods import Form, Method, find_methods
 
+_layouts: dict[tuple[Any, ...], int] = {}
 _numbers = itertools.count()
 
 
@@ -106,14 +107,14 @@ def with_fields(base: type) -> Any:
         def __init__(self, model: Model, props: Any) -> None:
             super().__init__(props)
             self._model, self._methods, bound = model, model.methods(), model.read(props)
-            # `dr.freeze` finds the arrays in an attribute, and tells recordings apart by literals.
+            # `dr.freeze` finds the arrays in an attribute.
             self._values = {key: x.value for key, x in bound.items()}
-            self._struct_number = mi.UInt32(model.number)
             self._readers = [(key, x.leaves) for key, x in bound.items()]
             self._parameters = [key for key, x in bound.items() if x.is_parameter]
             self._varying = [key for key, value in self._values.items() if _varies(value)]
             self._is_updating = False
             self._make_opaque()
+            self._mark_layout()
 
         def _leaves(self, at: Any, active: Any) -> list[Any]:
             values = self._values
@@ -132,6 +133,16 @@ def with_fields(base: type) -> Any:
             values = (self._values[key] for key in self._parameters)
             dr.make_opaque([x for x in values if dr.is_jit_v(x)])
 
+        def _mark_layout(self) -> None:
+            """Have `dr.freeze` record again for another struct, or for tensors of other shapes.
+
+            Inside a plugin it sees only flat arrays, and a literal that changes becomes an input of
+            one recording. So the types of some literals spell a number for the layout, in binary.
+            """
+            shapes = (x.shape for x in self._values.values() if dr.is_tensor_v(x))
+            number = _layouts.setdefault((self._model.number, *shapes), next(_numbers))
+            self._layout = [(mi.Int32, mi.UInt32)[int(bit)](0) for bit in f"{number:b}"]
+
         def _refresh(self) -> None:
             """Work out again what follows from the fields."""
 
@@ -149,6 +160,8 @@ def with_fields(base: type) -> Any:
                 self._is_updating = not is_outermost
             if is_outermost:
                 self._make_opaque()
+                if not dr.flag(dr.JitFlag.FreezingScope):  # a replay cannot change its inputs' types
+                    self._mark_layout()
                 self._refresh()
 
         def to_string(self) -> str:

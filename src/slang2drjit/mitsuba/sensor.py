@@ -61,9 +61,9 @@ def _plugin_class(variant: str) -> type:
 
         def _refresh(self) -> None:
             dr.make_opaque(self._to_world)
-
-        def world_transform(self) -> Any:
-            return getattr(self, "_to_world", None) or super().world_transform()
+            # Integrators read that one, as `stokes` does. Mitsuba lets no recording move a camera.
+            if not dr.flag(dr.JitFlag.FreezingScope):
+                self.m_to_world = self._to_world
 
         def _warn_of_lost_gradients(self, caller: object) -> None:
             # By name, since Mitsuba makes its integrators' classes again for each variant.
