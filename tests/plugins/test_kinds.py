@@ -297,6 +297,26 @@ class TestSensor:
             mi.render(world, spp=1)
 
 
+def test_dropped_lanes_do_not_trip_the_nan_check():
+    source = """struct Azimuthal {
+        float eval(float3 wi, float3 wo) { return normalize(wi - wo).x + wo.x / length(wo.xy); }
+        float pdf(float3 wi, float3 wo) { return 1; }
+        float3 sample(float3 wi) { return wi; }
+        float density(float3 p) { return 1 + p.x / length(p); }
+        float albedo() { return 1; }
+        float majorant() { return 2; } }"""
+    struct = load(source, nanCheck=True).Azimuthal
+    slang2drjit.mitsuba.registerBSDF("surface", struct)
+    slang2drjit.mitsuba.registerMedium("volume", struct)
+    si, mei = dr.zeros(mi.SurfaceInteraction3f), dr.zeros(mi.MediumInteraction3f)
+    si.wi, mei.p = (0, 0, 1), (1, 0, 0)
+    assert mi.load_dict({"type": "surface"}).eval(mi.BSDFContext(), si, (0.6, 0, -0.8)).x[0] == 0
+    for bounds in ({}, {"to_world": mi.ScalarTransform4f().translate(-1).scale(2)}):
+        medium = mi.load_dict({"type": "volume", **bounds})
+        assert_close(medium.get_scattering_coefficients(mei, mi.Bool(True, False))[2][0], [2, 0])
+    slang2drjit.synchronize()
+
+
 UNFIT = [
     ("Texture", "int eval(float2 uv) { return 1; }", "returns int.*Declare float3 eval.float2 uv"),
     ("Emitter", "float3 radiance() { return 1; }", "no float3 parameter for the direction"),

@@ -33,6 +33,9 @@ _ALBEDO = Form("float3 albedo()", {"albedo": COLOUR}, named=_PLACE)
 _REFLECTION, _TRANSMISSION = int(mi.BSDFFlags.Reflection), int(mi.BSDFFlags.Transmission)
 _FRONT, _BACK = int(mi.BSDFFlags.FrontSide), int(mi.BSDFFlags.BackSide)
 _ALL_COMPONENTS = 0xFFFFFFFF
+# Lanes whose result is dropped still run, with these. They must not index a table below the
+# horizon, or trip `nanCheck` where an azimuth is undefined, as at the normal or with wi = wo.
+_SPARE_WI, _SPARE_WO = (0.36, 0.48, 0.8), (0.48, -0.6, 0.64)
 
 
 @functools.cache
@@ -65,7 +68,7 @@ def _plugin_class(variant: str) -> type:
         def sample(self, ctx: Any, si: Any, u1: Any, u2: Any, active: Any = True) -> Any:
             model, wi, u1, u2 = self._model, [*si.wi], mi.Float(u1), [*mi.Point2f(u2)]
             fields, active = self._fields(si, active), self._faces(wi[2]) & active
-            given = {"wi": _or_normal(active, wi), "adjoint": [ctx.mode == importance]}
+            given = {"wi": _or(active, wi, _SPARE_WI), "adjoint": [ctx.mode == importance]}
             given |= {"u1": [u1], "u2": u2, "u3": [*u2, u1]}
             # As Mitsuba's integrators assume, a smooth lobe's sample stays put as fields change.
             got = self._methods["sample"](fields, si, given, detached=not model.delta)
@@ -82,7 +85,7 @@ def _plugin_class(variant: str) -> type:
             weight = channels(got["weight"], si) if "weight" in got else []
             if model.smooth:
                 is_smooth = active if delta is None else active & ~delta
-                smooth = fields, si, given | {"wo": _or_normal(is_smooth, wo)}, is_smooth
+                smooth = fields, si, given | {"wo": _or(is_smooth, wo, _SPARE_WO)}, is_smooth
                 pdf = dr.detach(got["pdf"]) if "pdf" in got else self._density(*smooth)
                 weight = self._weight(weight, pdf, smooth, delta)
             else:
@@ -115,7 +118,7 @@ def _plugin_class(variant: str) -> type:
             wi, wo = [*si.wi], [*mi.Vector3f(wo)]
             fields, lobes = self._fields(si, active), _wanted(ctx) & self._model.smooth
             active = self._faces(wi[2]) & self._leads(wi[2], wo[2], lobes) & active
-            given = {"wi": _or_normal(active, wi), "wo": _or_normal(active, wo)}
+            given = {"wi": _or(active, wi, _SPARE_WI), "wo": _or(active, wo, _SPARE_WO)}
             given["adjoint"] = [ctx.mode == importance]
             return fields, si, given, active
 
@@ -153,10 +156,8 @@ def _plugin_class(variant: str) -> type:
     return SlangBSDF
 
 
-def _or_normal(active: Any, direction: list[Any]) -> list[Any]:
-    """Lanes whose result is dropped still run, and must not index a table below the horizon."""
-    (x, y, z), zero = direction, mi.Float(0)
-    return [dr.select(active, x, zero), dr.select(active, y, zero), dr.select(active, z, 1.0)]
+def _or(active: Any, direction: list[Any], spare: tuple[float, ...]) -> list[Any]:
+    return [dr.select(active, x, mi.Float(y)) for x, y in zip(direction, spare, strict=True)]
 
 
 def _has_sign(x: Any, positive: int, negative: int) -> Any:

@@ -27,6 +27,7 @@ _HEADROOM = 1.5
 # shape again, and with no bounds would go on for ever.
 _DEFAULT_REACH = 10_000
 _ROUNDING = 1e-5
+_OFF_CENTRE = (0.36, 0.48, 0.64)  # many a density divides by the distance from an axis
 
 
 @functools.cache
@@ -78,9 +79,10 @@ def _plugin_class(variant: str) -> type:
         def _within_bounds(self, position: Any, active: Any) -> Any:
             """Lanes whose result is dropped still run, and must not index a grid from outside."""
             if not self._corners:
-                return dr.select(active, position, 0)
+                return dr.select(active, position, mi.Point3f(_OFF_CENTRE))
             low, high = self._corners
-            return dr.select(active, dr.clip(position, low, high), (low + high) / 2)
+            spare = dr.lerp(low, high, mi.Point3f(_OFF_CENTRE))
+            return dr.select(active, dr.clip(position, low, high), spare)
 
         def _refresh(self) -> None:
             self._alarm.poll()
