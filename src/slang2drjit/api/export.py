@@ -81,7 +81,7 @@ def _choose(
     fitting, errors = [], []
     for number, declared in enumerate(function._declared):
         try:
-            _check_names(declared, fixed)
+            _check_names(function._library.store.with_globals(declared), fixed)
             found = function._overload(number, declared, (), fixed).function
             if kind:
                 roles(found, [p for p in inputs(found) if p.name not in fixed], kind)

@@ -17,6 +17,10 @@ BY_ADDRESS = (
     "this writes to a DiffTensorView by address, which has no derivative. Use a store, or "
     "InterlockedAdd on its .primal. If no derivative is wanted there, write to a TensorView."
 )
+BUFFER_BY_ADDRESS = (
+    "this reaches a buffer through a pointer or a cast, which its gradient cannot follow. Index "
+    f"the buffer itself. {_IF_MEANT}"
+)
 REPLACED = (
     "of the atomic operations on a DiffTensorView, only InterlockedAdd on its .primal has a "
     "derivative. If none is wanted there, use a TensorView."
@@ -46,11 +50,19 @@ def behind_rule(name: str) -> str:
     )
 
 
+def buffer_behind_rule(name: str) -> str:
+    return (
+        f"'{name}' has a custom derivative, which cannot reach the gradient of a buffer that it is "
+        "passed. Read the buffer in the caller, or mark that parameter no_diff."
+    )
+
+
 def not_in_rule(name: str) -> str:
     return (
         f"'{name}' has a custom derivative, which cannot carry the derivative of a value that is "
         "passed in or out here, since its type is not IDifferentiable. Make that struct "
-        f"IDifferentiable, and handle it in the rule. {_IF_MEANT}"
+        f"IDifferentiable, and handle it in the rule; an interface has to become such a struct. "
+        f"{_IF_MEANT}"
     )
 
 

@@ -10,12 +10,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from ..frontend.cuda.globals import ShaderParameters
 from ..frontend.initial_values import METHOD
+from ..frontend.markers.fields import Fields
 from ..model import signature as sig
 from ..model.abi import Mode
 from ..model.errors import CompileError, UnsupportedCapability
 from ..model.leaves import leaves
-from ..targets.cuda.wrapper import NEEDS_SHADER, SHADER
+from ..targets.cuda.wrapper import ENTRY, NEEDS_SHADER, SHADER
 from ..targets.drjit import caller, flat
 from ..targets.drjit.constants import evaluate
 from ..targets.drjit.limits import Refusal
@@ -73,11 +75,15 @@ def build_constant(source: Source, constant: sig.Constant) -> bytes:
 def build_initial_values(source: Source, struct: sig.Struct) -> bytes:
     """The scalars of the fields that have an initial value, as JSON."""
     names = [field.name for field in struct.fields if field.has_default]
-    subject = sig.Constant(struct.name, (), struct, None, sig.Location(source.path, 1), source.path)
+    declared = next((x for x in source.signature.types if x.type == struct), None)
+    place = declared and declared.location
+    home = declared.module_path if declared else source.path
+    subject = sig.Constant(struct.name, (), struct, None, place or sig.Location(home, 1), home)
     call = caller.write_entry(subject, [f"{struct.name}.{METHOD}();"], for_shader=False)
-    initial = tuple(re.sub("<.*>", "", struct.name).split(".")), " ".join(caller.kept(names))
+    path = tuple(re.sub("<.*>", "", struct.name).split("."))
+    initial = place.path if place else "", path, " ".join(caller.kept(names))
     with refusing_by_name(subject):
-        code, fields = source.slang(struct.name, "kernel", {source.path: call}, True, initial)
+        code, fields = source.slang(struct.name, "kernel", {home: call}, True, initial)
         reader = Reader(code.decode(errors="surrogateescape"), source.files.keys(), fields, False)
         return _kept_scalars(reader, len(names))
 
@@ -131,8 +137,27 @@ def build_function_cuda(source: Source, subject: Subject, statements: tuple[str,
 def _reader(
     source: Source, subject: Subject, statements: list[str], checks: bool = False
 ) -> Reader:
+    numbers = subject.global_numbers if isinstance(subject, sig.Function) else {}
+    parameters, fields = _slangs_code(source, subject, statements)
+    if missing := [x.name for x in parameters.used if x.name not in numbers]:
+        raise Refusal(f"it reads the global '{missing[0]}', which cannot be passed here")
+    return Reader(parameters.bound(ENTRY, numbers), source.files.keys(), fields, checks)
+
+
+def _slangs_code(
+    source: Source, subject: Subject, statements: list[str]
+) -> tuple[ShaderParameters, Fields]:
+    if isinstance(subject, sig.Function):
+        subject = replace(subject, parameters=tuple(caller.own_parameters(subject)))
     code, fields = pickle.loads(source.fetch("function_cuda", subject, tuple(statements)))
-    return Reader(code.decode(errors="surrogateescape"), source.files.keys(), fields, checks)
+    return ShaderParameters(code, source.signature.globals), fields
+
+
+def build_function_globals(source: Source, function: sig.Function) -> bytes:
+    for parameter in function.parameters:
+        leaves(function, parameter)  # it names a bad one better than Slang
+    with refusing_by_name(function):
+        return sig.to_json(_slangs_code(source, function, caller.call_of(function))[0].used)
 
 
 def _name(subject: Subject) -> str:
@@ -159,6 +184,7 @@ def refusing_by_name(
 
 PRODUCTS: dict[str, Callable[..., bytes]] = {
     "function": build_function,
+    "function_globals": build_function_globals,
     "function_cuda": build_function_cuda,
     "polynomial_inputs": build_polynomial_inputs,
     "defaults": build_defaults,

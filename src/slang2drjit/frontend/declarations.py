@@ -33,6 +33,7 @@ class Parameter(NamedTuple):
     direction: str = "in"
     no_diff: bool = False
     default: str = ""
+    semantic: str = ""
 
     @property
     def is_pointer(self) -> bool:
@@ -41,6 +42,15 @@ class Parameter(NamedTuple):
     def __str__(self) -> str:
         direction = f"{self.direction} " * (self.direction != "in")
         return f"{'no_diff ' * self.no_diff}{direction}{self.type} {self.name}"
+
+
+class MarkedField(NamedTuple):
+    """A declaration of fields that says something about their derivatives."""
+
+    start: int  # after its attributes
+    tokens: list[int]  # the outermost ones, from its type on
+    no_diff: bool
+    member: str  # from [DerivativeMember]
 
 
 @dataclass
@@ -54,6 +64,7 @@ class Scope:
     bases: list[str] = field(default_factory=list)
     attributes: list[Attribute] = field(default_factory=list)
     no_diff: set[str] = field(default_factory=set)  # its variables that are marked so
+    semantics: dict[str, str] = field(default_factory=dict)  # of its variables
     members: dict[str, str] = field(default_factory=dict)  # from [DerivativeMember]
     visibility: str = ""
     # From its type to its `;`, each declaration of fields that has an initial value.
@@ -128,6 +139,7 @@ class Declarations:
         self.words = self.outline.words
         self.scopes = [Scope("file", ())]
         self.functions: list[Declared] = []
+        self.marked_fields: list[MarkedField] = []
         self.local_types: list[range] = []  # the tokens of each struct in the body of a function
         self._read(0, len(self.words) - 1, self.scopes[0], None)
 
@@ -181,7 +193,7 @@ class Declarations:
                 self.functions.append(found)
                 self._read_local_types(found)
         else:
-            self._variables(spelled, found, scope)
+            self._variables(header, rest, found, scope)
             if "=" in spelled and "static" not in found.modifiers and spelled[0] != "typealias":
                 scope.initialised.append((rest[0], last))
 
@@ -318,7 +330,8 @@ class Declarations:
             del plain[0]
         words = [self.words[k] for k in plain[:-1]]
         if words[1:2] == [":"]:
-            name, type_ = words[0], self.text(plain[2], plain[-1])
+            end = words.index(":", 2) if ":" in words[2:] else -1
+            name, type_ = words[0], self.text(plain[2], plain[end])
         else:
             at = words.index(":") - 1 if ":" in words else len(words) - 1
             suffix = ""
@@ -330,15 +343,26 @@ class Declarations:
         is_both = modifiers & {"inout", "__ref", "ref"} or {"in", "out"} <= modifiers
         direction = "inout" if is_both else "out" if "out" in modifiers else "in"
         type_ = re.sub(r"\b(?:const|no_diff) ", "", type_)
-        return Parameter(name, type_, direction, "no_diff" in modifiers, default)
+        return Parameter(name, type_, direction, "no_diff" in modifiers, default, _semantic(words))
 
-    def _variables(self, spelled: list[str], found: Declared, scope: Scope) -> None:
-        names = [declared_name(item) for item in declarators(spelled)]
-        if "no_diff" in (*found.modifiers, *spelled[: [*spelled, "="].index("=")]):
-            scope.no_diff.update(names)
-        for attribute in found.attributes:
-            if attribute.name == "DerivativeMember" and names:
-                scope.members[names[0]] = re.findall(r"\w+", attribute.argument or "_")[-1]
+    def _variables(self, header: list[int], rest: list[int], found: Declared, scope: Scope) -> None:
+        spelled, member = [self.words[k] for k in rest], ""
+        no_diff = "no_diff" in (*found.modifiers, *spelled[: [*spelled, "="].index("=")])
+        for item in declarators(spelled):
+            scope.semantics[name := declared_name(item)] = _semantic(item)
+            scope.no_diff.update([name] * no_diff)
+        for attribute in (x for x in found.attributes if x.name == "DerivativeMember"):
+            member = re.findall(r"\w+", attribute.argument or "_")[-1]
+            scope.members[declared_name(next(declarators(spelled)))] = member
+        is_field = not {"static", "typedef", "typealias"} & {*found.modifiers, *spelled}
+        if (no_diff or member) and is_field and scope.keyword in ("struct", "class"):
+            start = next(k for k in header if self.words[k] != "[")
+            self.marked_fields.append(MarkedField(start, rest, no_diff, member))
+
+
+def _semantic(words: list[str]) -> str:
+    """The `SV_GroupID` of `uint3 id : SV_GroupID`."""
+    return words[-1] if words[-2:-1] == [":"] and words[-1].upper().startswith("SV_") else ""
 
 
 @functools.lru_cache(maxsize=64)

@@ -25,6 +25,11 @@ VIEW = "TensorView"
 Mode = Literal["forward", "backward"]
 
 
+def is_structured(type_: str) -> bool:
+    """Such a buffer is accessed as a view is, and stands for its own gradient."""
+    return type_.startswith(("StructuredBuffer<", "RWStructuredBuffer<")) and type_.endswith(">")
+
+
 class Value:
     __slots__ = ("args", "data", "op", "type", "where")
 
@@ -111,6 +116,7 @@ class Rules(Protocol):
     is_users: bool  # as opposed to a library's
     touches: frozenset[Value]  # the globals that they may write
     has_effects: bool
+    words: frozenset[int]  # the results that are of an interface value, which may hold floats
 
     def source(self, mode: Mode) -> Literal["rule", "body", "transpose", "none"]:
         """Where a derivative comes from. "transpose" is reverse mode from the forward rule."""

@@ -5,9 +5,11 @@ import functools
 import gc
 import os
 import pickle
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,7 +19,7 @@ from ...frontend.sources import Snapshot, Unit, digest
 from ...model import toolkits
 from ...model.errors import CompileError
 from ...model.platforms import installed_version
-from ...model.signature import ModuleSignature
+from ...model.signature import Constant, Function, ModuleSignature
 from ...model.strict import refuse_if_strict
 from ...model.version import __version__
 from . import cache
@@ -86,7 +88,7 @@ class SourceStore(Source):
 
     def _get_ready(self) -> None:
         """Load what the first launch will need, in the time that Slang takes to start."""
-        if "cudakernel" in (self._reader.read(self.path) or "").lower():
+        if re.search("cudakernel|numthreads", self._reader.read(self.path) or "", re.I):
             from .. import kernels  # noqa: F401
 
     def slang(self, subject: str, name: str, *arguments: Any) -> Any:
@@ -100,12 +102,23 @@ class SourceStore(Source):
         data = self._fetched.get(key) or cache.read(key)
         if data is None:
             build, start = _builder(product), time.perf_counter()
-            with _without_collection():
+            with _without_collection(), self._placed(arguments):
                 data = build(self, *arguments)
             self._say(f"built {product} in {time.perf_counter() - start:.2f} s")
             cache.write(key, data)
         self._fetched[key] = data
         return data
+
+    def _placed(self, arguments: tuple[object, ...]) -> AbstractContextManager[None]:
+        """A product's first argument says what it is of."""
+        from ..failures import placed
+
+        subject = arguments[0] if arguments else None
+        if isinstance(number := getattr(subject, "kernel", subject), int):
+            subject = self.signature.functions[number]
+        if not isinstance(subject, Function | Constant):
+            return nullcontext()
+        return placed(subject.location, subject.name, self.files.keys())
 
     def _say(self, message: str) -> None:
         if self._verbose:

@@ -4,21 +4,23 @@ import ctypes
 import functools
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Literal
 
 from ...model import signature as sig
 from ...model.errors import CompileError
 from ...model.limits import MAX_TYPE_DEPTH, MAX_TYPE_FIELDS
 from ..comments import description
-from ..declarations import Declarations, Declared, declarations_of
+from ..declarations import Declarations, Declared, Scope, declarations_of
 from ..expansion import COPY, PREPARED
 from ..markers.shells import GENERATED
 from ..prepare import OVERLOAD_MARK, prepare
+from ..shaders import CBUFFER, STAGE, THREADS, supplied_values
 from ..sources import Snapshot, reveal
 from .binding import Binding, SourceLocation, decode, method, release, take_blob
 from .booleans import Booleans
+from .parameters import read_globals, stage_and_threads
 from .resources import buffer_named, holder_named
 
 # Enumerations and virtual table slots from slang.h.
@@ -58,6 +60,7 @@ class Reflection:
         )
         self._booleans = Booleans(files)
         self._known: dict[int, sig.Type] = {}
+        self._namesakes: dict[int, int] = {}  # by handle
         self._pointed_to: set[int] = set()
         self._extents: dict[int, tuple[int, int]] = {}  # by id: a type's depth and fields
         self._depth = 0
@@ -66,6 +69,7 @@ class Reflection:
         self._types: list[sig.TypeDeclaration] = []
         self._constants: list[sig.Constant] = []
         self._generics: list[tuple[str, ...]] = []
+        self._homes: dict[int, str] = {}  # of each global: its namespace, or else its module
         self._comments: list[tuple[tuple[str, ...], int, str]] = []
         self._has_comments = self._mentions("///")
         self._extensions: list[tuple[int, tuple[str, ...], str]] = []  # with scope and module
@@ -76,11 +80,17 @@ class Reflection:
         release(main)
         count = method(self._session, _MODULE_COUNT, "size")
         loaded = [method(self._session, _MODULE_AT, "pointer", i) for i in range(count)]
+        modules = []
         for module in dict.fromkeys((main, *loaded)):
             path = reveal(decode(method(module, _MODULE_PATH, "text")))
-            self._path = next(iter(self._files)) if module == main else os.path.abspath(path)
-            if self._files.get(self._path) is not None:
-                self._walk(method(module, _MODULE_DECL, "pointer"), (), in_struct=False)
+            path = next(iter(self._files)) if module == main else os.path.abspath(path)
+            if self._files.get(path) is not None:
+                modules.append((path, method(module, _MODULE_DECL, "pointer")))
+        counts = Counter[tuple[str, ...]]()
+        for _, decl in modules if len(modules) > 1 else ():
+            self._number_namesakes(decl, (), counts)
+        for self._path, decl in modules:
+            self._walk(decl, (), in_struct=False)
         self._walk_extensions()
         return sig.ModuleSignature(
             tuple(self._functions),
@@ -88,18 +98,35 @@ class Reflection:
             tuple(self._constants),
             tuple(self._generics),
             comments=tuple(self._comments),
+            globals=read_globals(self._slang, self._layout, self._homes, self._variable),
         )
 
     def _children(self, decl: int) -> Iterator[int]:
         for i in range(self._slang.integer("spReflectionDecl_getChildrenCount", decl)):
             yield self._slang.pointer("spReflectionDecl_getChild", decl, i)
 
+    def _number_namesakes(
+        self, parent: int, scope: tuple[str, ...], counts: Counter[tuple[str, ...]]
+    ) -> None:
+        """Before any type is read, since a module may use a struct of one that is walked later."""
+        for decl in self._children(parent):
+            kind = self._slang.integer("spReflectionDecl_getKind", decl)
+            name = self._slang.text("spReflectionDecl_getName", decl)
+            if kind == DECL_STRUCT:
+                handle = self._slang.pointer("spReflection_getTypeFromDecl", decl)
+                self._namesakes[handle] = counts[(*scope, name)]
+                counts[(*scope, name)] += 1
+            if kind in (DECL_STRUCT, _DECL_NAMESPACE):
+                self._number_namesakes(decl, (*scope, name), counts)
+            elif kind == _DECL_OTHER and not scope and self._is_included_file(decl, name):
+                self._number_namesakes(decl, scope, counts)
+
     def _walk(self, parent: int, scope: tuple[str, ...], in_struct: bool) -> None:
         slang = self._slang
         for decl in self._children(parent):
             kind = slang.integer("spReflectionDecl_getKind", decl)
             name = slang.text("spReflectionDecl_getName", decl)
-            if GENERATED.search(name):
+            if GENERATED.search(name) or name.startswith(CBUFFER):
                 continue
             if self._has_comments:
                 self._note_comments(decl, scope)
@@ -123,6 +150,9 @@ class Reflection:
                     self._generics.append((*scope, name))
             elif kind == _DECL_VARIABLE and self._has(decl, _STATIC) and self._has(decl, _CONST):
                 self._constants.append(self._constant(decl, name, scope))
+            elif kind == _DECL_VARIABLE and not in_struct:
+                home = ".".join(scope) or os.path.basename(self._path).partition(".")[0]
+                self._homes[slang.pointer("spReflectionDecl_castToVariable", decl)] = home
             elif kind == _DECL_OTHER and not scope and self._is_included_file(decl, name):
                 self._walk(decl, scope, in_struct)
             elif kind == _DECL_OTHER and not in_struct and not name:
@@ -210,7 +240,9 @@ class Reflection:
     def _declare_type(self, decl: int, name: str, scope: tuple[str, ...]) -> None:
         type_ = self._type(self._slang.pointer("spReflection_getTypeFromDecl", decl))
         if isinstance(type_, sig.Struct | sig.Enum):
-            self._types.append(sig.TypeDeclaration(name, scope, type_))
+            self._types.append(
+                sig.TypeDeclaration(name, scope, type_, self._location(decl), self._path)
+            )
 
     def _declare_generic_struct(self, decl: int, name: str, scope: tuple[str, ...]) -> None:
         """Field names only: asking for the length of an array of generic size aborts Slang."""
@@ -221,7 +253,9 @@ class Reflection:
             for field in self._fields(self._slang.pointer("spReflection_getTypeFromDecl", decl))
         )
         struct = sig.Struct(".".join((*scope, name)), fields)
-        self._types.append(sig.TypeDeclaration(name, scope, struct))
+        self._types.append(
+            sig.TypeDeclaration(name, scope, struct, self._location(decl), self._path)
+        )
 
     def _constant(self, decl: int, name: str, scope: tuple[str, ...]) -> sig.Constant:
         variable = self._slang.pointer("spReflectionDecl_castToVariable", decl)
@@ -242,14 +276,12 @@ class Reflection:
     ) -> sig.Function:
         slang = self._slang
         function = instance or slang.pointer("spReflectionDecl_castToFunction", decl)
-        attributes = [
-            slang.text(
-                "spReflectionUserAttribute_GetName",
-                slang.pointer("spReflectionFunction_GetUserAttribute", function, i),
-            )
+        handles = (
+            slang.pointer("spReflectionFunction_GetUserAttribute", function, i)
             for i in range(slang.integer("spReflectionFunction_GetUserAttributeCount", function))
-        ]
-        kind: Literal["function", "kernel", "torch_entry", "method", "mutating"] = "function"
+        )
+        attributes = {slang.text("spReflectionUserAttribute_GetName", x): x for x in handles}
+        kind: sig.FunctionKind = "function"
         if "S2DKernel" in attributes:
             kind = "kernel"
         elif "S2DTorchEntry" in attributes:
@@ -268,6 +300,10 @@ class Reflection:
             )
         result = self._type(slang.pointer("spReflectionFunction_GetResultType", function))
         name, mark, number = name.partition(OVERLOAD_MARK)
+        if shader := self._shader(decl, attributes, parameters):
+            kind = "kernel" if shader.stage == "compute" else "stage"
+            supplied = {path.partition(".")[0] for path, _, _ in shader.semantics}
+            parameters = tuple(p for p in parameters if p.name not in supplied)
         return sig.Function(
             name,
             scope,
@@ -279,7 +315,26 @@ class Reflection:
             kind,
             mark + number,
             needs_no_marks=kind != "torch_entry",
+            shader=shader,
         )
+
+    def _shader(
+        self, decl: int, attributes: dict[str, int], parameters: tuple[sig.Variable, ...]
+    ) -> sig.Shader | None:
+        if STAGE not in attributes and THREADS not in attributes:
+            return None
+        semantics = supplied_values(parameters, self._as_written(decl), self._semantic)
+        return sig.Shader(*stage_and_threads(self._slang, attributes), parameters, tuple(semantics))
+
+    def _semantic(self, struct: sig.Struct, field: str) -> str:
+        return self._scope_of(struct.name).semantics.get(field, "")
+
+    def _scope_of(self, struct: str) -> Scope:
+        """As it is written. It is empty for a struct that is not the user's."""
+        path = tuple(re.sub("<.*>", "", struct).split("."))
+        scopes = (scope for file in self._files for scope in self._declarations(file).scopes)
+        own = (scope for scope in scopes if scope.path == path and scope.keyword == "struct")
+        return next(own, Scope("struct", path))
 
     def _variable(self, variable: int) -> sig.Variable:
         slang = self._slang
@@ -351,7 +406,9 @@ class Reflection:
             scalar = _SCALARS.get(slang.integer("spReflectionType_GetScalarType", handle))
             return sig.Scalar(scalar) if scalar else sig.Opaque(name)
         if kind == _STRUCT:
-            return self._struct(handle, name)
+            found = self._struct(handle, name)
+            number = self._namesakes.get(handle, 0)
+            return replace(found, namesake=number) if isinstance(found, sig.Struct) else found
         if kind not in (_ARRAY, _VECTOR, _MATRIX, _ENUM):
             return sig.Opaque(name)
         element = self._type(slang.pointer("spReflectionType_GetElementType", handle))
@@ -402,6 +459,9 @@ class Reflection:
         fields = [self._variable(field) for field in self._fields(handle)]
         if holder := holder_named(name, fields):
             return holder
+        if any(isinstance(f.type, sig.Buffer) for f in fields) and self._says_no_diff:
+            marked = self._scope_of(name).no_diff
+            fields = [replace(f, no_diff=f.no_diff or f.name in marked) for f in fields]
         if not self._slang.flag(
             "spReflection_isSubType", self._layout, handle, self._differentiable
         ):
@@ -417,7 +477,7 @@ class Reflection:
         # A field's `no_diff` shows only in its absence from the differential type.
         varying |= {ours for ours, theirs in self._members if theirs in varying}
         fields = [
-            replace(f, no_diff=sig.is_differentiable(f.type) and f.name not in varying)
+            replace(f, no_diff=f.name not in varying) if sig.is_differentiable(f.type) else f
             for f in fields
         ]
         return sig.Struct(name, tuple(fields), differentiable=True)
