@@ -160,7 +160,8 @@ def test_a_bitmap_that_does_not_hold_floats(storage, raw):
     bitmap["to_uv"] = mi.ScalarTransform3f().scale(3)  # which is no part of its texels
     expected = pixels / (255.0 if storage is np.uint8 else 1.0)
     if storage is np.uint8 and not raw:
-        expected = np.where(expected > 0.04045, ((expected + 0.055) / 1.055) ** 2.4, expected / 12.92)
+        curve = ((expected + 0.055) / 1.055) ** 2.4
+        expected = np.where(expected > 0.04045, curve, expected / 12.92)
     texels = mi.traverse(mi.load_dict({"type": "Picture", "image": bitmap}))["image"]
     assert_close(texels, expected, 1e-3)
 

@@ -307,14 +307,19 @@ def test_dropped_lanes_do_not_trip_the_nan_check():
         float majorant() { return 2; } }"""
     struct = load(source, nanCheck=True).Azimuthal
     slang2drjit.mitsuba.registerBSDF("surface", struct)
-    slang2drjit.mitsuba.registerMedium("volume", struct)
+    slang2drjit.mitsuba.registerMedium("radial", struct)
     si, mei = dr.zeros(mi.SurfaceInteraction3f), dr.zeros(mi.MediumInteraction3f)
     si.wi, mei.p = (0, 0, 1), (1, 0, 0)
     assert mi.load_dict({"type": "surface"}).eval(mi.BSDFContext(), si, (0.6, 0, -0.8)).x[0] == 0
     for bounds in ({}, {"to_world": mi.ScalarTransform4f().translate(-1).scale(2)}):
-        medium = mi.load_dict({"type": "volume", **bounds})
+        medium = mi.load_dict({"type": "radial", **bounds})
         assert_close(medium.get_scattering_coefficients(mei, mi.Bool(True, False))[2][0], [2, 0])
     slang2drjit.synchronize()
+
+
+def test_the_name_of_one_of_mitsubas_plugins_is_refused():
+    with pytest.raises(ArgumentError, match="Mitsuba has a plugin called 'rayleigh'"):
+        slang2drjit.mitsuba.registerPhase("rayleigh", load(OTHERS).Blue)
 
 
 UNFIT = [

@@ -80,6 +80,10 @@ def _check(function: str, name: object, struct: object) -> type[StructValue]:
     _check_variant(function, mitsuba.variant())
     if not isinstance(name, str) or not name:
         raise ArgumentError(f"{function}: the plugin's name must be a string, not {name!r}.")
+    # Mitsuba loads its own plugins on first use, which would replace this one without a word.
+    existing = mitsuba.PluginManager.instance().plugin_type(name)
+    if existing != mitsuba.ObjectType.Unknown and name not in _plugins:
+        raise ArgumentError(f"{function}: Mitsuba has a plugin called '{name}'. Use another name.")
     if not (isinstance(struct, type) and issubclass(struct, StructValue)):
         raise ArgumentError(
             f"{function} takes a struct type, such as module.Material, but got {struct!r}."

@@ -35,7 +35,7 @@ def texels(source: Any, title: str) -> Any:
 
 
 def decoded(bitmap: Any) -> Any:
-    """The texels of a `bitmap` that holds bytes. Only its own lookups know whether they are sRGB."""
+    """The texels of a `bitmap` of bytes. Only its own lookups know whether they are sRGB."""
     params, at = mi.traverse(bitmap), dr.zeros(mi.SurfaceInteraction3f)
     height, width, channels = shape = params["data"].shape
     centres = dr.meshgrid(*((dr.arange(mi.Float, n) + 0.5) / n for n in (width, height)))

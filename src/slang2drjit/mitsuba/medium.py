@@ -87,7 +87,7 @@ def _plugin_class(variant: str) -> type:
         def _refresh(self) -> None:
             self._alarm.poll()
             at = colours.representative(point(0))
-            # Not under `suspend_grad`: on a GPU, reading a grid back there could detach it for good.
+            # Not under `suspend_grad`: on a GPU, reading a grid back there may detach it.
             fields = [x for key, leaves in self._readers for x in self._most(key, leaves, at)]
             majorant = self._methods["majorant"](fields, at, {}, detached=True)["majorant"]
             if not dr.flag(dr.JitFlag.FreezingScope) and not 0 <= majorant[0] < math.inf:

@@ -160,7 +160,7 @@ def with_fields(base: type) -> Any:
                 self._is_updating = not is_outermost
             if is_outermost:
                 self._make_opaque()
-                if not dr.flag(dr.JitFlag.FreezingScope):  # a replay cannot change its inputs' types
+                if not dr.flag(dr.JitFlag.FreezingScope):  # a replay cannot change types
                     self._mark_layout()
                 self._refresh()
 
