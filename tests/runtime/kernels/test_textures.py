@@ -126,6 +126,17 @@ def test_freeze_replays_for_a_tensor_of_another_height(module, ad):
         assert_close(frozen(texels, dr.opaque(ad.Int, height - 1)), np.c_[expected])
 
 
+@pytest.mark.parametrize("wrap", [dr.WrapMode.Repeat, dr.WrapMode.Clamp, dr.WrapMode.Mirror])
+def test_freeze_replays_for_a_texture_of_another_size(module, ad, wrap):
+    frozen = dr.freeze(lambda texture, x, y: module.fetched(texture, x, y))
+    for height, width in ((3, 5), (5, 3), (4, 7), (4, 7), (2, 2)):
+        texels = ad.TensorXf(dr.arange(ad.Float, height * width * 3), (height, width, 3))
+        texture = ad.Texture2f(texels, use_accel=False, wrap_mode=wrap)
+        found = frozen(texture, dr.opaque(ad.Int, width - 1), dr.opaque(ad.Int, height - 1))
+        assert_close(found, np.c_[[*to_numpy(texels)[-1, -1], 10 * width + height]])
+    assert frozen.n_recordings < 5
+
+
 def test_a_tensor_of_many_channels(ad):
     source = (
         "float[11] at(Texture2D<float[11]> t, SamplerState s, float2 p) { return t.Sample(s, p); }"

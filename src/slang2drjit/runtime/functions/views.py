@@ -12,6 +12,7 @@ from ...model import signature as sig
 from ...model.errors import ArgumentError, BoundsWarning, warn
 from ...model.leaves import KINDS, TYPE_NAMES, FunctionLeaf
 from ..values.dtypes import DTYPES, type_name
+from ..values.textures import recorded_sizes
 from ..values.views import check_shape, form_of
 
 
@@ -25,6 +26,7 @@ class View:
         self.derivative: Any = None  # a tangent to read, or a gradient to add to
         self.raw = False  # its words are read as any type
         self.outer_axis = 0  # the first axis of the user's tensor; a texture's has ones before it
+        self.recorded_extents: dict[int, Any] = {}  # of later axes, where a replay may have others
         self._index = dr.uint32_array_t(type(data))
         self._element_bytes = element_bytes
 
@@ -37,7 +39,11 @@ class View:
     def extent(self, axis: int) -> Any:
         if axis == self.outer_axis and len(self.data) and dr.flag(dr.JitFlag.FreezingScope):
             # A recording is replayed for other lengths of the first axis.
-            return self._index(dr.opaque_width(self.data)) // (len(self.data) // self.shape[axis])
+            known = math.prod(self.shape[k] for k in (axis, *self.recorded_extents))
+            row = math.prod(self.recorded_extents.values(), start=len(self.data) // known)
+            return self._index(dr.opaque_width(self.data)) // row
+        if axis in self.recorded_extents:
+            return self._index(self.recorded_extents[axis])
         return self._index(self.shape[axis] if axis < self.rank else 0)
 
     def stride(self, axis: int) -> Any:
@@ -113,6 +119,10 @@ def view_maker(title: str, leaf: FunctionLeaf, family: Any, kind: type) -> Calla
         view = View(title, data, tuple(shape), dtype.size * length)
         if isinstance(leaf.type, sig.Holder) and leaf.type.kind == "texels":
             view.outer_axis = 3 - leaf.type.sizes[0]
+            if dr.flag(dr.JitFlag.FreezingScope) and hasattr(value, "wrap"):
+                inner = enumerate(recorded_sizes(value, family)[:-1])
+                view.outer_axis = 4 - len(value.shape)
+                view.recorded_extents = {2 - k: size for k, size in inner}
         return view
 
     return make_words if isinstance(leaf.type, sig.Buffer) and leaf.type.raw else make

@@ -111,6 +111,22 @@ def texture_reader(type_: type, holder: sig.Holder, types: Any, title: str) -> R
     return read
 
 
+def recorded_sizes(texture: Any, family: Any) -> list[Any]:
+    """Its width, height and depth as arrays, since `dr.freeze` replays for a texture of any size.
+
+    Only `wrap` shows those arrays: in each mode, it leaves a position as it is if that is inside.
+    """
+
+    def search() -> list[Any]:
+        last = dr.zeros(getattr(family, f"Array{len(texture.shape) - 1}i"))
+        for bit in reversed(range(30)):
+            tried = last + (1 << bit)
+            last = dr.select(texture.wrap(tried) == tried, tried, last)
+        return [family.UInt(size) for size in last + 1]
+
+    return _evaluated(search, family)
+
+
 def _check_levels(shapes: Sequence[Shape], dimensions: int, title: str) -> None:
     layers, sizes = shapes[0][:-dimensions], shapes[0][-dimensions:]
     if len(shapes) > (most := max(sizes).bit_length()):
