@@ -96,6 +96,29 @@ def test_each_operation(cpu, every_runner, tmp_path):
     assert_all_give(every_runner, tmp_path, inputs, expected)
 
 
+EDGES = """
+void edges(float x, float y, out float2 rests, out float3 angles, out float2 areas, out bool bounded)
+{
+    rests = float2(fmod(x, y), fmod(half(clamp(x, -6e4, 6e4)), half(0.1)));
+    angles = float3(atan2(x, y), asin(clamp(x, -1, 1)), acos(clamp(x, -1, 1)));
+    areas = float2(asinh(x), acosh(abs(x) + 1));
+    bounded = max(abs(sin(x)), abs(cos(x))) < 1.0001;
+}
+"""
+
+
+def test_zeros_of_either_sign_and_large_arguments(every_runner, tmp_path):
+    sizes = np.float32([0, 1e-20, 0.1, 0.7, 1, 3, 12345.678, 3e6, 1e9, 1e20])
+    x, y = (z.ravel() for z in np.meshgrid(*[np.concatenate([sizes, -sizes])] * 2))
+    near, narrow = np.clip(x, -1, 1), np.float16(np.clip(x, -6e4, 6e4))
+    with np.errstate(invalid="ignore"):
+        expected = {"rests": [np.fmod(x, y), np.fmod(narrow, np.float16(0.1))]}
+    expected["angles"] = np.arctan2(x, y), np.arcsin(near), np.arccos(near)
+    expected |= {"areas": [np.arcsinh(x), np.arccosh(abs(x) + 1)], "bounded": np.ones_like(x)}
+    slang2drjit.export(load(EDGES).edges, tmp_path)
+    assert_all_give(every_runner, tmp_path, {"x": x, "y": y}, expected, 1e-5)
+
+
 LANGUAGE = """
 enum Mode { Add, Scale }
 struct Nothing {}
@@ -136,6 +159,7 @@ struct Arrays
     float changed(int i) { return at(i) + summed(w, i) + w[i + 1]; }
 };
 float narrow(half x, vector<float, 1> gain) { return gain.x * x; }
+float inputs(float x) { return x; }  // as the entry point might name a buffer
 float constants() { return 1 / 0.0 > 1 ? TABLE[1][1] : 0; }
 uint2 saturated(float x) { return uint2(int(x), uint(x)); }
 
@@ -203,6 +227,7 @@ X = np.linspace(0.1, 1.9, 40)
 SLOPE = 2 * X + np.floor(4 * X) * X ** (np.floor(4 * X) - 1)
 FUNCTIONS = {
     "narrow": ({"x": X, "gain": [1000 + 0 * X]}, 1000 * np.float16(X).astype(float)),
+    "inputs": ({"x": X}, X),
     "constants": ({}, [5]),
     "saturated": (
         {"x": [-1e20, -1.5, 3e9, 1e20]},

@@ -1,7 +1,8 @@
 """How each shading language spells types, operations and declarations.
 
 In a template, {0}... are operands and {T} is the type of the result. In the texts around the
-function, $name is the function's name, and `file.py` fills in the rest.
+function, $name is the function's name, and `file.py` fills in the rest. Only names
+that derive from the function's start with `s2d`, so the entry point's cannot clash with them.
 """
 
 from collections.abc import Mapping
@@ -63,16 +64,16 @@ WGSL = Dialect(
     head="@group(0) @binding(0) var<storage, read> ${name}_data: array<u32>;",
     # `_ =` keeps a buffer that is not used in the layout that WebGPU derives from the shader.
     entry="""\
-@group(0) @binding(1) var<storage, read> s2d_inputs: array<u32>;
-@group(0) @binding(2) var<storage, read_write> s2d_outputs: array<u32>;
+@group(0) @binding(1) var<storage, read> main_inputs: array<u32>;
+@group(0) @binding(2) var<storage, read_write> main_outputs: array<u32>;
 
 @compute @workgroup_size(64)
 fn main(@builtin(global_invocation_id) id: vec3<u32>)
 {
     _ = ${name}_data[0];
-    _ = s2d_inputs[0];
-    let input_words = arrayLength(&s2d_inputs);
-    let output_words = arrayLength(&s2d_outputs);
+    _ = main_inputs[0];
+    let input_words = arrayLength(&main_inputs);
+    let output_words = arrayLength(&main_outputs);
     if ($has_no_row) { return; }
 $body
 }""",
@@ -99,15 +100,15 @@ HLSL = Dialect(
     head="StructuredBuffer<uint> ${name}_data : register(t0);",
     entry="""\
 #ifndef S2D_NO_MAIN
-StructuredBuffer<uint> s2d_inputs : register(t1);
-RWStructuredBuffer<uint> s2d_outputs : register(u2);
+StructuredBuffer<uint> main_inputs : register(t1);
+RWStructuredBuffer<uint> main_outputs : register(u2);
 
 [numthreads(64, 1, 1)]
 void main(uint3 id : SV_DispatchThreadID)
 {
     uint input_words, output_words, stride;
-    s2d_inputs.GetDimensions(input_words, stride);
-    s2d_outputs.GetDimensions(output_words, stride);
+    main_inputs.GetDimensions(input_words, stride);
+    main_outputs.GetDimensions(output_words, stride);
     if ($has_no_row) { return; }
 $body
 }
@@ -122,13 +123,13 @@ SLANG = replace(
     head=f"[[vk::binding(0, 0)]] {HLSL.head}",
     entry="""\
 #ifndef S2D_NO_MAIN
-[[vk::binding(1, 0)]] StructuredBuffer<uint> s2d_inputs : register(t1);
-[[vk::binding(2, 0)]] RWStructuredBuffer<uint> s2d_outputs : register(u2);
+[[vk::binding(1, 0)]] StructuredBuffer<uint> main_inputs : register(t1);
+[[vk::binding(2, 0)]] RWStructuredBuffer<uint> main_outputs : register(u2);
 
 [shader("compute")] [numthreads(64, 1, 1)]
 void main(uint3 id : SV_DispatchThreadID)
 {
-    uint input_words = s2d_inputs.getCount(), output_words = s2d_outputs.getCount();
+    uint input_words = main_inputs.getCount(), output_words = main_outputs.getCount();
     if ($has_no_row) { return; }
 $body
 }
@@ -152,14 +153,14 @@ layout(std430, binding = 0) readonly buffer ${name}_block { uint ${name}_data[];
     wide_head="#extension GL_ARB_gpu_shader_int64 : require",
     entry="""\
 #ifndef S2D_NO_MAIN
-layout(std430, binding = 1) readonly buffer s2d_input_block { uint s2d_inputs[]; };
-layout(std430, binding = 2) buffer s2d_output_block { uint s2d_outputs[]; };
+layout(std430, binding = 1) readonly buffer main_input_block { uint main_inputs[]; };
+layout(std430, binding = 2) buffer main_output_block { uint main_outputs[]; };
 
 layout(local_size_x = 64) in;
 void main()
 {
     uvec3 id = gl_GlobalInvocationID;
-    uint input_words = uint(s2d_inputs.length()), output_words = uint(s2d_outputs.length());
+    uint input_words = uint(main_inputs.length()), output_words = uint(main_outputs.length());
     if ($has_no_row) { return; }
 $body
 }
@@ -182,8 +183,8 @@ MSL = Dialect(
 // Metal cannot tell how long a buffer is. Use dispatchThreads, with a thread for each row.
 kernel void main0(
     const device uint* ${name}_data [[buffer(0)]],
-    const device uint* s2d_inputs [[buffer(1)]],
-    device uint* s2d_outputs [[buffer(2)]],
+    const device uint* main_inputs [[buffer(1)]],
+    device uint* main_outputs [[buffer(2)]],
     uint3 id [[thread_position_in_grid]])
 {
 $body

@@ -137,12 +137,14 @@ class _File:
         dialect, reads, writes = self._dialect, len(self._inputs), len(self._outputs)
         body = [f"{dialect.variable}{self._typed(*item)};" for item in self._parameters.items()]
         for k, (path, kind) in enumerate(self._inputs):
-            body.append(f"{path} = {self._from_word(f's2d_inputs[id.x * {reads}u + {k}u]', kind)};")
+            body.append(
+                f"{path} = {self._from_word(f'main_inputs[id.x * {reads}u + {k}u]', kind)};"
+            )
         arguments = [f"{self._name}_data"] * bool(dialect.data_parameter) + [*self._parameters]
         result = dialect.constant + self._typed("result", self._result)
         body.append(f"{result} = {self._name}({', '.join(arguments)});")
         for k, (path, kind) in enumerate(self._outputs):
-            body.append(f"s2d_outputs[id.x * {writes}u + {k}u] = {self._to_word(path, kind)};")
+            body.append(f"main_outputs[id.x * {writes}u + {k}u] = {self._to_word(path, kind)};")
         sides = (("input", reads), ("output", writes))
         has_no_row = " || ".join(f"id.x >= {side}_words / {n}u" for side, n in sides if n)
         lines = "\n".join(indented(body))

@@ -26,6 +26,7 @@ from .copies import find_copies
 from .layout import Data, Placed
 from .pointers import without_pointers
 from .portable import computed
+from .remainders import with_exact_fmod
 
 MAX_ARRAY = (1 << 16) - 1  # scalars, as in Chromium
 _MAX_BRANCH_DEPTH = 24  # WGSL allows 127 levels, and counts two for a branch
@@ -38,7 +39,7 @@ def lowered(flat: Flat, stored: Mapping[int, Placed | int], data: Data) -> Funct
     It reads the data by the operation `word`. Constant arrays are added to `data`.
     """
     check_size(function := prune(inline_calls(flat.function)))
-    function = with_guards(without_pointers(function, flat))
+    function = with_exact_fmod(with_guards(without_pointers(function, flat)))
     function, _ = with_target_operations(function, flat.views, "primal")
     del function.outputs[-2:]  # a shader has nowhere to report a failed check
     function = _Lowering(prune(function), flat, stored, data).function(function)

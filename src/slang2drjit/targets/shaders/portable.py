@@ -9,6 +9,7 @@ from ..drjit.limits import Refusal
 
 _SIGN, _INFINITY = 1 << 31, 0x7F800000
 _PI_HIGH = 3.140625  # pi in so few bits that a multiple of it is exact
+_REACH = 2.5  # of the series for the sine
 # All that HLSL does in 64 bits. It would quietly take the sine of a double as a float.
 _IN_64_BITS = """add sub mul div neg fma quotient modulo and or xor not shl shr eq ne lt le select
     cast abs min max fmin fmax""".split()  # noqa: SIM905
@@ -82,6 +83,7 @@ def _sine(b: Builder, x: Value, shift: float = 0) -> Value:
     half_turns = b("rint", b("fma", x, 1 / math.pi, shift))
     whole = b("sub", half_turns, shift) if shift else half_turns
     rest = b("fma", whole, _PI_HIGH - math.pi, b("fma", whole, -_PI_HIGH, x))
+    rest = b("select", b("lt", _REACH, b("abs", rest)), 1, rest)  # past 1e7, no digit is left
     is_even = b("eq", b("floor", half := b("mul", half_turns, 0.5)), half)
     rest = b("select", is_even, rest, b("neg", rest))
     square, series = b("mul", rest, rest), constant(x.type, -1 / math.factorial(11))
@@ -95,13 +97,23 @@ def _other_side(b: Builder, x: Value) -> Value:
     return b("sqrt", b("mul", b("sub", 1, x), b("add", 1, x)))
 
 
+def _area(b: Builder, x: Value, offset: int) -> Value:
+    """log(x + sqrt(x^2 + offset)), also where the square overflows."""
+    usual = b("log", b("add", x, b("sqrt", b("fma", x, x, offset))))
+    return b("select", b("lt", 2.0**20, x), b("add", b("log", x), math.log(2)), usual)
+
+
 def _asinh(b: Builder, x: Value) -> Value:
-    size = b("log", b("add", b("abs", x), b("sqrt", b("fma", x, x, 1))))
+    size = _area(b, b("abs", x), 1)
     return b("select", b("lt", x, 0), b("neg", size), size)
 
 
 def _atan2(b: Builder, y: Value, x: Value) -> Value:
-    return b("select", b("and", b("eq", x, 0), b("eq", y, 0)), 0, b("atan2", y, x))
+    """Drivers disagree on the axes: Chromium's gives pi for (-0, 1)."""
+    angle = b("select", b("eq", x, 0), math.pi / 2, b("atan2", b("abs", y), b("abs", x)))
+    angle = b("select", b("eq", y, 0), 0, angle)
+    angle = b("select", b("le", _SIGN, _bits(b, x)), b("sub", math.pi, angle), angle)
+    return b("select", b("le", _SIGN, _bits(b, y)), b("neg", angle), angle)
 
 
 def _quotient(b: Builder, x: Value, y: Value) -> Value:
@@ -137,10 +149,10 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
         b, "popcount", x.type, b("and", b("not", x), b("sub", x, 1))
     ),
     # Some drivers' are wrong in the fourth digit.
-    "asin": lambda b, x: b("atan2", x, _other_side(b, x)),
-    "acos": lambda b, x: b("atan2", _other_side(b, x), x),
+    "asin": lambda b, x: _atan2(b, x, _other_side(b, x)),
+    "acos": lambda b, x: _atan2(b, _other_side(b, x), x),
     # Some drivers' overflow.
     "tanh": lambda b, x: b("tanh", b("fmin", b("fmax", x, -10), 10)),
-    "acosh": lambda b, x: b("log", b("add", x, b("sqrt", b("fma", x, x, -1)))),
+    "acosh": lambda b, x: _area(b, x, -1),
     "atanh": lambda b, x: b("mul", b("log", b("div", b("add", 1, x), b("sub", 1, x))), 0.5),
 }
