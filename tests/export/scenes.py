@@ -4,6 +4,7 @@ Each is NaN along outlines and in half shadow, where a preview takes several sam
 """
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from export.cases import in_drjit
@@ -29,6 +30,7 @@ struct Stripes
 float3 plaid(float2 uv, float gain, Texture2D<float3> colours, SamplerState sampler) { return gain * colours.Sample(sampler, uv); }
 float pebble(float3 p, float radius) { return length(p - float3(0.2, 0, 0.1)) - radius; }
 """
+FORMAT_1 = Path(__file__).parent / "format1"  # of `stripes()`. Never export it again
 BALLS = np.array([(0, 0, 0, 1), (1.45, -0.35, -0.58, 0.42), (-1.2, -0.8, -0.72, 0.28)])
 
 

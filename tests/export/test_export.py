@@ -2,14 +2,18 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
+from functools import partial
+from pathlib import Path
 
 import drjit as dr
 import numpy as np
 import pytest
 from export.cases import CASES
 from export.runners import layout_of
+from export.scenes import FORMAT_1, stripes
 from support import load
 
 import slang2drjit
@@ -159,7 +163,9 @@ def test_bad_arguments_are_named(cpu, tmp_path):
         (module.Ball.distance, {"preview": "surface"}, "not bound to an object"),
         (module.lookUp, {}, "cannot stay open.*Pass table="),
         (module.shifted, {}, "'shape' is IShape"),
-        (module.twice, {}, "more than one overload"),
+        (module.twice, {}, r'more than one overload(?s:.*)module\["twice\(float2\)"\]'),
+        (partial(ball.distance, 1, 2), {}, "more arguments than"),
+        (partial(ball.distance, 1), {"p": 2}, "'p' twice"),
         (module.same, {}, "is generic"),
     ]:
         with pytest.raises(ArgumentError, match=message):
@@ -171,7 +177,10 @@ def test_an_interface_an_overload_and_a_generic_are_resolved(tmp_path):
     module = load(SOURCE)
     for function, options, name in [
         (slang2drjit.grad(module.shifted, "p"), {"shape": module.Ball(1.0)}, "s2d_shifted_grad_p"),
+        (slang2drjit.grad(module.Ball(1.0).distance, "p"), {}, "s2d_Ball_distance_grad_p"),
+        (partial(module.shifted, module.Ball(1.0), p=2), {}, "s2d_shifted"),
         (module.twice, {"preview": "image"}, "s2d_twice"),
+        (module["twice(float)"], {}, "s2d_twice"),
         (module["same<int2>"], {}, "s2d_same"),
     ]:
         export(function, tmp_path, targets="wgsl", **options)
@@ -209,6 +218,50 @@ def test_a_users_file_with_one_of_our_names_is_kept(name, tmp_path):
     assert contents(tmp_path) == {name: b"{}"}
 
 
+@pytest.mark.posix("symbolic links")
+def test_a_link_to_nowhere_is_kept(tmp_path):
+    (tmp_path / "data.bin").symlink_to(tmp_path / "unmounted")
+    with pytest.raises(ArgumentError, match="would overwrite .*data.bin"):
+        export(load(SOURCE).Ball(1.0).distance, tmp_path, targets="wgsl")
+
+
+def test_a_layout_that_was_changed_is_kept_but_one_that_was_reformatted_is_not(tmp_path):
+    distance = load(SOURCE).Ball(1.0).distance
+    export(distance, tmp_path, targets="wgsl")
+    layout, before = layout_of(tmp_path), contents(tmp_path)
+    (tmp_path / "layout.json").write_text(json.dumps(layout | {"notes": "mine"}))
+    with pytest.raises(ArgumentError, match="would overwrite .*: layout.json"):
+        export(distance, tmp_path, targets="wgsl")
+    (tmp_path / "layout.json").write_text(json.dumps(layout, sort_keys=True))
+    export(distance, tmp_path, targets="wgsl")
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("name", ["shader.glsl", "data.bin", "layout.json"])
+def test_an_interrupted_export_leaves_the_earlier_one(name, tmp_path, monkeypatch):
+    export(load(SOURCE).Ball(1.0).distance, tmp_path, targets="wgsl")
+    before, replace, interrupts = contents(tmp_path), Path.replace, [KeyboardInterrupt()]
+
+    def interrupted(source, target):
+        replace(source, target)
+        if target == tmp_path / name and interrupts:
+            raise interrupts.pop()
+
+    monkeypatch.setattr(Path, "replace", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        export(load(SOURCE).Ball(2.0).distance, tmp_path, targets="glsl")
+    assert contents(tmp_path) == before
+
+
+def test_the_first_format_is_still_written_and_can_be_replaced(cpu, tmp_path):
+    """People's programs read it, so a change here needs a new version."""
+    folder = shutil.copytree(FORMAT_1, tmp_path / "out")
+    export(stripes().eval, folder, targets="wgsl", preview="material")
+    sums = {"files": None, "checksum": None}
+    assert layout_of(folder) | sums == layout_of(FORMAT_1) | sums
+    assert contents(folder)["data.bin"] == contents(FORMAT_1)["data.bin"]
+
+
 def test_the_command_line_names_what_is_wrong(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "a.slang").write_text(SOURCE)
@@ -228,6 +281,8 @@ def test_the_command_line_names_what_is_wrong(tmp_path, monkeypatch, capsys):
         fails(message, "export", "a.slang", function, "-o", "out", "--values", "v.npz")
     fails("not a .npz file", "export", "a.slang", "lookUp", "-o", "out", "--values", "a.slang")
     fails("not a folder that export wrote", "view", "out")
+    assert main(["export", "a.slang", "twice(float2)", "-o", "out", "--target", "msl"]) == 0
+    assert layout_of(tmp_path / "out")["inputs"]["stride"] == 8
 
     np.savez("v.npz", shape="Ball", **{"shape.radius": 3})
     assert (

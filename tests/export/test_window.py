@@ -5,11 +5,10 @@ import os
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
 from export import scenes
-from export.scenes import View, stripes
+from export.scenes import FORMAT_1, View, stripes
 from PIL import ImageGrab
 
 import slang2drjit
@@ -17,7 +16,6 @@ import slang2drjit
 pytestmark = pytest.mark.export
 
 PATIENCE = 180  # seconds
-FORMAT_1 = Path(__file__).parent / "format1"  # of `stripes()`. Never export it again
 
 
 @contextlib.contextmanager

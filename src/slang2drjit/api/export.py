@@ -1,7 +1,8 @@
 """`export`: a function and its fitted values, as shaders that other programs run."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from types import MethodType
 from typing import Any
@@ -32,18 +33,26 @@ def export(
     The object's fields and the `fixed` arguments are stored in `data.bin`. The other parameters
     stay open. `preview` is "image", "material" or "surface", and adds a page that draws it.
     """
+    positional: tuple[Any, ...] = ()
+    if isinstance(function, partial):  # which is also what `grad` gives for a bound method
+        function, positional, fixed = function.func, function.args, function.keywords | fixed
     if isinstance(function, MethodType) and isinstance(function.__func__, SlangFunction):
-        fixed, function = fixed | {"this": function.__self__}, function.__func__
+        function, positional = function.__func__, (function.__self__, *positional)
     if not isinstance(function, SlangFunction):
         raise ArgumentError(
             f"export() takes a plain Slang function or a bound method, but got {function!r:.100}. "
             "For a kernel, move what one thread computes into a function."
         )
-    export_with(function, fixed, folder, targets, preview)
+    export_with(function, positional, fixed, folder, targets, preview)
 
 
 def export_with(
-    function: SlangFunction, fixed: Mapping[str, Any], folder: Any, targets: Any, kind: Any
+    function: SlangFunction,
+    positional: Sequence[Any],
+    named: Mapping[str, Any],
+    folder: Any,
+    targets: Any,
+    kind: Any,
 ) -> None:
     if not isinstance(folder, str | os.PathLike):
         raise ArgumentError(
@@ -60,7 +69,7 @@ def export_with(
         raise UnsupportedCapability(
             f"{source.path} is a bundle. Load its source to export from it."
         )
-    chosen, values = _choose(function, dict(fixed), kind)
+    chosen, values = _choose(function, positional, named, kind)
     write_folder(Path(os.fsdecode(folder)), exported_files(source, chosen, values, targets, kind))
 
 
@@ -70,7 +79,7 @@ def _require_one_of(name: Any, choices: Mapping[str, Any], what: str) -> None:
 
 
 def _choose(
-    function: SlangFunction, fixed: dict[str, Any], kind: str | None
+    function: SlangFunction, positional: Sequence[Any], named: Mapping[str, Any], kind: str | None
 ) -> tuple[sig.Function, dict[str, list[layout.Stored]]]:
     """The one overload that the values and the preview fit."""
     if not function._declared:
@@ -81,6 +90,7 @@ def _choose(
     fitting, errors = [], []
     for number, declared in enumerate(function._declared):
         try:
+            fixed = _by_name(declared, positional, named)
             _check_names(declared, fixed)
             found = function._overload(number, declared, (), fixed).function
             if kind:
@@ -89,14 +99,25 @@ def _choose(
         except (ArgumentError, UnsupportedCapability) as error:
             errors.append(error)
     if len(fitting) > 1:
-        listed = "".join(f"\n  {found}" for found, _ in fitting)
-        raise ArgumentError(
-            f"export(): more than one overload fits. Export a function that calls one:{listed}"
-        )
+        places = {found.location for found, _ in fitting}
+        listed = function._list([f for f in function._declared if f.location in places])
+        raise ArgumentError(f"export(): more than one overload fits. Use:{listed}")
     if not fitting:
         reasons = "".join(f"\n  {error}" for error in errors)
         raise errors[0] if len(errors) == 1 else ArgumentError(f"No overload fits:{reasons}")
     return fitting[0]
+
+
+def _by_name(
+    function: sig.Function, positional: Sequence[Any], named: Mapping[str, Any]
+) -> dict[str, Any]:
+    title = f"{function.full_name}() ({function.location})"
+    found = dict(zip((p.name for p in inputs(function)), positional, strict=False))
+    if len(found) < len(positional):
+        raise ArgumentError(f"{title} was given more arguments than it has parameters.")
+    for name in found.keys() & named.keys():
+        raise ArgumentError(f"{title} was given '{name}' twice.")
+    return {**found, **named}
 
 
 def _check_names(function: sig.Function, fixed: Mapping[str, Any]) -> None:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from ..frontend.slang.client import request
 from ..model import signature as sig
@@ -51,11 +52,18 @@ def exported_files(
         code = request(title, "shader", drawing, "wgsl", library=source.library).decode()
         files[PAGE] = preview.page(function, described, texts[WGSL.file], code, files[DATA])
     described["files"] = {name: checksum(files[name]) for name in sorted(files)}
+    described["checksum"] = layout_checksum(described)
     return files | {LAYOUT: f"{json.dumps(described, indent=2)}\n".encode()}
 
 
 def checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
+
+
+def layout_checksum(described: Mapping[str, Any]) -> str:
+    """Of what it says, however that is formatted."""
+    rest = {key: value for key, value in described.items() if key != "checksum"}
+    return checksum(json.dumps(rest, sort_keys=True).encode())
 
 
 def _check_rows(function: sig.Function, interface: Interface) -> None:

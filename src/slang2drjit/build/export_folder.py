@@ -1,14 +1,16 @@
 """The folder of an export. Its `layout.json` lists the files that are ours, with checksums."""
 
 import json
+import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from ..model.errors import ArgumentError
 from ..targets.shaders.dialects import TARGETS
-from .export import DATA, LAYOUT, PAGE, SPIRV, checksum
+from .export import DATA, LAYOUT, PAGE, SPIRV, checksum, layout_checksum
 
 _NAMES = (*(dialect.file for dialect in TARGETS.values()), DATA, PAGE, SPIRV)
 
@@ -29,31 +31,41 @@ def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
     if blocking := next((x for x in (folder, *folder.parents) if x.is_file()), None):
         raise ArgumentError(f"export(): {blocking} is a file, where a folder is needed.")
     ours = _written_earlier(folder)
-    for name, content in files.items():
-        if (
-            (folder / name).exists()
-            and name not in ours
-            and not _holds(folder / name, checksum(content))
-        ):
-            raise ArgumentError(
-                f"export() would overwrite {folder / name}, which it did not write, or which was "
-                "changed since. Remove that file, or choose another folder."
-            )
+    taken = [name for name in files.keys() - ours if os.path.lexists(folder / name)]
+    if theirs := sorted(x for x in taken if not _holds(folder / x, checksum(files[x]))):
+        raise ArgumentError(
+            f"export() would overwrite what it did not write, or what was changed since, in "
+            f"{folder}: {', '.join(theirs)}. Move that away, or choose another folder."
+        )
     folder.mkdir(parents=True, exist_ok=True)
     # So that a full disk leaves the earlier export whole.
     with tempfile.TemporaryDirectory(prefix=".slang2drjit-", dir=folder) as partial:
         for name, content in files.items():
             Path(partial, name).write_bytes(content)
-        for name in ours - files.keys():
-            (folder / name).unlink()
-        for name in files:
-            Path(partial, name).replace(folder / name)
+        moves = [(folder / name, Path(partial, f"old {name}")) for name in sorted({*ours, *taken})]
+        _move_all_or_none([*moves, *((Path(partial, name), folder / name) for name in files)])
+
+
+def _move_all_or_none(moves: Sequence[tuple[Path, Path]]) -> None:
+    """Ctrl-C may come between them, and Windows refuses to move a file that a program has open."""
+    with ExitStack() as undoing:
+        for source, target in moves:
+            undoing.callback(_move_back, source, target)
+            source.replace(target)
+        undoing.pop_all()
+
+
+def _move_back(source: Path, target: Path) -> None:
+    if not os.path.lexists(source):
+        target.replace(source)
 
 
 def _written_earlier(folder: Path) -> set[str]:
-    if not isinstance(listed := (read_layout(folder) or {}).get("files"), dict):
+    layout = read_layout(folder) or {}
+    if not isinstance(listed := layout.get("files"), dict):
         return set()
-    return {LAYOUT, *(name for name in _NAMES if _holds(folder / name, listed.get(name)))}
+    found = {name for name in _NAMES if _holds(folder / name, listed.get(name))}
+    return found | {LAYOUT} if layout.get("checksum") == layout_checksum(layout) else found
 
 
 def _holds(path: Path, expected: object) -> bool:

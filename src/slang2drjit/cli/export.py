@@ -3,6 +3,7 @@
 import argparse
 import functools
 import zipfile
+import zlib
 from typing import Any
 
 import drjit as dr
@@ -30,16 +31,16 @@ def run(arguments: argparse.Namespace) -> None:
     function = _function(origin, arguments.function.replace("::", "."))
     values = _Values(origin, arguments.values, arguments.backend or default_backend())
     targets = [x.strip() for x in ",".join(arguments.target or TARGETS).split(",")]
-    export_with(function, values.of(function), arguments.output, targets, arguments.preview)
+    export_with(function, (), values.of(function), arguments.output, targets, arguments.preview)
     print(arguments.output)
 
 
 def _function(origin: Origin, name: str) -> SlangFunction:
     try:
-        path = name.split(".")
-        found = (
-            origin.instance(name) if "<" in name else functools.reduce(getattr, path, origin.module)
-        )
+        if "<" in name or "(" in name:
+            found = origin.instance(name)
+        else:
+            found = functools.reduce(getattr, name.split("."), origin.module)
     except AttributeError:
         found = None
     if not isinstance(found, SlangFunction):
@@ -53,7 +54,8 @@ def _read(path: str) -> dict[str, Any]:
     try:
         with np.load(path, allow_pickle=False) as arrays:
             return dict(arrays)
-    except (ValueError, EOFError, TypeError, zipfile.BadZipFile):
+    # A .npy file gives a TypeError, or in Python 3.10 an AttributeError.
+    except (ValueError, EOFError, TypeError, AttributeError, zipfile.BadZipFile, zlib.error):
         raise ArgumentError(
             f"{path} is not a .npz file of numbers and strings. Write it with numpy.savez."
         ) from None
