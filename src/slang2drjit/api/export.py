@@ -88,11 +88,15 @@ def _choose(
             f'module["{function.__name__}<float>"].'
         )
     fitting, errors = [], []
+    # As in a call, a global that is not read may be passed.
+    global_names = [x.name for x in function._library.store.signature.globals]
     for number, declared in enumerate(function._declared):
         try:
             fixed = _by_name(declared, positional, named)
-            _check_names(declared, fixed)
+            _check_names(function._library.store.with_globals(declared), fixed, global_names)
+            _check_open(declared, fixed)
             found = function._overload(number, declared, (), fixed).function
+            _check_open(found, fixed)  # which now has the globals that it reads
             if kind:
                 roles(found, [p for p in inputs(found) if p.name not in fixed], kind)
             fitting.append((found, stored_values(found, fixed)))
@@ -108,10 +112,14 @@ def _choose(
     return fitting[0]
 
 
+def _title(function: sig.Function) -> str:
+    return f"{function.full_name}() ({function.location})"
+
+
 def _by_name(
     function: sig.Function, positional: Sequence[Any], named: Mapping[str, Any]
 ) -> dict[str, Any]:
-    title = f"{function.full_name}() ({function.location})"
+    title = _title(function)
     found = dict(zip((p.name for p in inputs(function)), positional, strict=False))
     if len(found) < len(positional):
         raise ArgumentError(f"{title} was given more arguments than it has parameters.")
@@ -120,14 +128,13 @@ def _by_name(
     return {**found, **named}
 
 
-def _check_names(function: sig.Function, fixed: Mapping[str, Any]) -> None:
-    title, names = (
-        f"{function.full_name}() ({function.location})",
-        [p.name for p in inputs(function)],
-    )
-    for name in fixed:
-        if name not in names:
-            raise ArgumentError(f"{title} has no parameter '{name}'. {suggest(name, names)}")
+def _check_names(function: sig.Function, given: Iterable[str], others: Iterable[str]) -> None:
+    names = [*(p.name for p in inputs(function)), *others]
+    for name in (x for x in given if x not in names):
+        raise ArgumentError(f"{_title(function)} has no parameter '{name}'. {suggest(name, names)}")
+
+
+def _check_open(function: sig.Function, fixed: Mapping[str, Any]) -> None:
     for p in (p for p in inputs(function) if p.name not in fixed):
         for path, part in layout.fields(p.name, p.type):
             if isinstance(part, sig.View | sig.Struct | sig.Opaque):
@@ -135,6 +142,6 @@ def _check_names(function: sig.Function, fixed: Mapping[str, Any]) -> None:
                     "Export the method of an object" if p.name == "this" else f"Pass {p.name}=..."
                 )
                 raise ArgumentError(
-                    f"{title}: '{path}' is {part.name}, which cannot stay open in a shader. "
+                    f"{_title(function)}: '{path}' is {part.name}, which cannot stay open in a shader. "
                     f"{remedy} to store it."
                 )

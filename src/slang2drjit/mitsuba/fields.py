@@ -15,12 +15,12 @@ from ..model import signature as sig
 from ..model.errors import ArgumentError, suggest
 from ..model.leaves import KINDS, TYPE_NAMES, parts
 from ..runtime.functions.library import Library
-from ..runtime.values import resources
+from ..runtime.values import resources, textures
 from ..runtime.values.dtypes import is_texture
 from ..runtime.values.structs import drjit_type
 from . import files
 
-_FILTERS, _WRAPS = ("nearest", "bilinear"), ("repeat", "clamp", "mirror")  # as in textures.slang
+_FILTERS, _WRAPS = ("nearest", "bilinear"), ("repeat", "clamp", "mirror")  # as in texels.slang
 
 
 class Field(NamedTuple):
@@ -43,7 +43,7 @@ class Wants(NamedTuple):
 
 
 def is_sampler(type_: sig.Type) -> bool:
-    return [field.name for field in getattr(type_, "fields", ())] == resources.SAMPLER_FIELDS
+    return [field.name for field in getattr(type_, "fields", ())] == textures.SAMPLER_FIELDS
 
 
 def element_of(type_: sig.Type) -> sig.Type:
@@ -256,13 +256,14 @@ def _texels(type_: sig.Holder, value: Any, title: str) -> Any:
         value = mi.TensorXf(files.texels(value, title))
     if not (dr.is_tensor_v(value) or is_texture(type(value))):
         raise _misfit(title, value, "Give a tensor, a Dr.Jit texture, a bitmap or a file's name.")
-    texels, shape = resources.texture_reader(type(value), type_, _family(), title)(value)
-    return mi.TensorXf(texels, shape[3 - dimensions :])
+    texels, shape = textures.texture_reader(type(value), type_, _family(), title)(value)
+    is_plain = re.match(r"Texture\dD<(?!u?int)", type_.name)
+    return mi.TensorXf(texels, shape[3 - dimensions :]) if is_plain else value
 
 
 def _sampler(value: Any, title: str) -> list[int]:
     if is_texture(type(value)):
-        return list(resources.sampler_fields(value, title).values())
+        return textures.sampler_modes(value, title)
     if not isinstance(value, str):
         raise _misfit(title, value, "Give its modes in words, such as 'nearest clamp'.")
     modes = {_FILTERS: 1, _WRAPS: 0}

@@ -5,6 +5,7 @@ import functools
 import gc
 import os
 import pickle
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -87,7 +88,7 @@ class SourceStore(Source):
 
     def _get_ready(self) -> None:
         """Load what the first launch will need, in the time that Slang takes to start."""
-        if "cudakernel" in (self._reader.read(self.path) or "").lower():
+        if re.search("cudakernel|numthreads", self._reader.read(self.path) or "", re.I):
             from .. import kernels  # noqa: F401
 
     def slang(self, subject: str, name: str, *arguments: Any) -> Any:
