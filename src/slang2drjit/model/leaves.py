@@ -1,6 +1,5 @@
 """A plain function as lowered code sees it: from a flat list of scalars and views to another."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -25,10 +24,7 @@ class FunctionLeaf(NamedTuple):
     type: sig.Scalar | sig.View
     differentiable: bool
     waived: bool  # by `no_diff`
-
-    @property
-    def parameter(self) -> str:
-        return re.split(r"[.\[]", self.path)[0]
+    parameter: str  # that it is part of. A global's name may have a dot
 
     @property
     def kind(self) -> str:
@@ -63,7 +59,7 @@ def parts(type_: sig.Type) -> list[tuple[str, sig.Type]]:
 def leaves(function: sig.Function, variable: sig.Variable) -> list[FunctionLeaf]:
     # The first release's bundles hold Slang's derivatives of marked functions. Those reach only
     # into `IDifferentiable` structs.
-    is_slangs = function.differentiable and not function.needs_no_marks
+    is_slangs, name = function.differentiable and not function.needs_no_marks, variable.name
 
     def refuse(problem: str) -> UnsupportedCapability:
         return UnsupportedCapability(
@@ -73,7 +69,9 @@ def leaves(function: sig.Function, variable: sig.Variable) -> list[FunctionLeaf]
     def visit(path: str, type_: sig.Type, reached: bool, waived: bool) -> Iterator[FunctionLeaf]:
         if isinstance(type_, sig.Scalar | sig.Enum):
             scalar = type_.base if isinstance(type_, sig.Enum) else type_
-            yield FunctionLeaf(path, scalar, scalar.is_float and reached and not waived, waived)
+            yield FunctionLeaf(
+                path, scalar, scalar.is_float and reached and not waived, waived, name
+            )
         elif isinstance(type_, sig.Buffer) and type_.kind == "pointer":
             raise refuse(f"'{path}' is a pointer. Declare it as a StructuredBuffer")
         elif isinstance(type_, sig.Buffer) and type_.dimensions:
@@ -81,9 +79,9 @@ def leaves(function: sig.Function, variable: sig.Variable) -> list[FunctionLeaf]
         elif isinstance(type_, sig.Buffer):
             has_floats = element_of(type_)[0].is_float or (type_.raw and function.needs_no_marks)
             reached = type_.paired or (has_floats and not is_slangs)
-            yield FunctionLeaf(path, type_, reached and not waived, waived)
+            yield FunctionLeaf(path, type_, reached and not waived, waived, name)
         elif isinstance(type_, sig.View) and isinstance(type_.element, sig.Scalar | sig.Vector):
-            yield FunctionLeaf(path, type_, type_.differentiable and not waived, waived)
+            yield FunctionLeaf(path, type_, type_.differentiable and not waived, waived, name)
         elif isinstance(type_, sig.Struct):
             reached &= type_.differentiable or not is_slangs
             for field in type_.fields:
@@ -97,8 +95,8 @@ def leaves(function: sig.Function, variable: sig.Variable) -> list[FunctionLeaf]
             raise refuse(f"'{path}' is {type_.name}.{advice_for(type_)}".removesuffix("."))
 
     if _size(variable.type) > MAX_LEAVES:
-        raise refuse(f"'{variable.name}' has more than {MAX_LEAVES:,} scalars. Pass a view")
-    return list(visit(variable.name, variable.type, True, variable.no_diff))
+        raise refuse(f"'{name}' has more than {MAX_LEAVES:,} scalars. Pass a view")
+    return list(visit(name, variable.type, True, variable.no_diff))
 
 
 def _size(type_: sig.Type) -> int:

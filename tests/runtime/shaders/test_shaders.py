@@ -244,3 +244,8 @@ def test_the_command_line_sees_the_globals(cpu, tmp_path):
     dr.backward(dr.sum(small_call(bundle, cpu, tracked(points)).autoLaunch(8)))
     assert_close(dr.grad(points), [[0, 2]] * 8)
     assert bundle.amplified(cpu.Float(3), gain=2)[0] == 6
+
+
+def test_grad_in_a_global_that_a_parameter_hides(ad):
+    f = load("uniform float gain; float f(float gain) { return gain * ::gain; }").f
+    assert_close(slang2drjit.grad(f, "global.gain")(ad.Float(3), **{"global.gain": 5}), [3])
