@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import struct
 import subprocess
 import sys
 from functools import partial
@@ -300,6 +301,18 @@ def test_the_command_line_names_what_is_wrong(tmp_path, monkeypatch, capsys):
     ]:
         (tmp_path / "out" / "layout.json").write_text(json.dumps(layout | change))
         fails(message, "view", "out")
+
+
+def test_the_command_line_stores_globals(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.slang").write_text(
+        "uniform float gain, bias, spare; Sampler1D<float> ramp; Texture1D<int> labels;\n"
+        "float f(float x) { return gain * ramp.SampleLevel(x, 0) + labels[0] + bias; }"
+    )
+    np.savez("v.npz", gain=2, spare=3, labels=[-4], **{"ramp.texture": [0.5]})
+    assert main(["export", "a.slang", "f", "-o", ".", "--values", "v.npz", "--target", "msl"]) == 0
+    assert [x["name"] for x in layout_of(tmp_path)["inputs"]["fields"]] == ["x", "bias"]
+    assert (tmp_path / "data.bin").read_bytes() == struct.pack("<ffi", 2, 0.5, -4)
 
 
 def test_a_bundle_is_refused(tmp_path):

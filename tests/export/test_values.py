@@ -67,7 +67,7 @@ sqrt(y) rsqrt(y) pow(y,x) pow(x,floor(y)) pow(floor(y),floor(y)) pow(max(x,0),2.
 round(floor(9*x)+0.5) ceil(9*x) trunc(9*x) copysign(y,x) smoothstep(0,1,x) ldexp(y,i&3) frexp(9*x,e)
 float(i) float(u) half(x)*half(y)+half(0.1) half(x*1e-5)*1e5 min(y,1/0.0) min(y,3.4028234e38) f16tof32(f32tof16(x))
 min(float(half(y*3e4)),7e4) sin(half(y))"""
-INTEGERS = """i+0x7fffffff i*77777 -i -u i/7 i%7 i%(int(y)-5) u/7 u%7 i>>(u&31) u>>(i&31) i<<3 ~i abs(i) min(i,5) max(u,5u)
+INTEGERS = """i+0x7fffffff i*77777 -i -u i/7 i%7 i%(int(y)-5) u/7 u%7 i>>(u&31) u>>(i&31) i<<3 3<<u%40 -9>>u%40 ~i abs(i) min(i,5) max(u,5u)
 countbits(u) reversebits(u) firstbithigh(i) firstbithigh(u&1) firstbitlow(u&12) int(99*x) uint(99*y) asint(x) sign(x)
 int8_t(i)+int8_t(u) uint16_t(u)*uint16_t(3) isnan(asfloat(u|0x7f800000)) isinf(asfloat(u&0x7f800000|0x7e000000))
 (x>0)!=(y>2) (i^(-2147483647-1))>>1 e"""
@@ -221,6 +221,29 @@ def test_stored_values_of_every_kind_and_indices_outside_them(cpu, every_runner,
         every_runner, tmp_path, inputs, {"result": in_drjit(cpu, module.memory, inputs, **fixed)}
     )
     slang2drjit.synchronize()
+
+
+GLOBALS = """
+uniform float gain, spare;
+TextureCube<float> sky;
+Sampler2D<float> mips;
+Texture2D<int> labels;
+SamplerState sampler;
+float3 lit(float3 p, float gain)
+{
+    return ::gain * float3(gain * sky.SampleLevel(sampler, p, 0), mips.SampleLevel(p.xy, abs(p.z)), labels.Load(int3(p.x > 0, 0, 0)));
+}
+"""
+
+
+def test_globals_and_textures_of_other_kinds(cpu, every_runner, tmp_path):
+    lit, rng = load(GLOBALS).lit, np.random.default_rng(4)
+    sky, *levels = (cpu.TensorXf(rng.normal(size=x)) for x in ((6, 2, 2), (2, 2), (1, 1)))
+    fixed = {"gain": 2, "global.gain": 3, "spare": 4, "sky": sky, "labels": np.int32([[5, -1]])}
+    fixed |= {"sampler": dr.FilterMode.Linear, "mips": (levels, dr.WrapMode.Repeat)}
+    inputs = {"p": rng.uniform(-1, 1, (3, ROWS))}
+    slang2drjit.export(lit, tmp_path, **fixed)
+    assert_all_give(every_runner, tmp_path, inputs, {"result": in_drjit(cpu, lit, inputs, **fixed)})
 
 
 X = np.linspace(0.1, 1.9, 40)

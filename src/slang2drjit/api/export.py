@@ -142,6 +142,6 @@ def _check_open(function: sig.Function, fixed: Mapping[str, Any]) -> None:
                     "Export the method of an object" if p.name == "this" else f"Pass {p.name}=..."
                 )
                 raise ArgumentError(
-                    f"{_title(function)}: '{path}' is {part.name}, which cannot stay open in a shader. "
-                    f"{remedy} to store it."
+                    f"{_title(function)}: '{path}' is {part.name}, which cannot stay open in a "
+                    f"shader. {remedy} to store it."
                 )

@@ -93,6 +93,8 @@ HLSL = Dialect(
     vectors={kind: f"{name}{{}}" for kind, name in (_TYPES | _WIDE_TYPES).items()},
     operations=_COMMON
     | _WRAPPING
+    # To DXC, a literal with no suffix has no width.
+    | {"shl i32": "(int({0}) << {1})", "shr i32": "(int({0}) >> {1})"}
     | {"bitcast f32": "asfloat({0})", "bitcast u32": "asuint({0})"}
     | {"fma": "mad({0}, {1}, {2})", "rint": "round({0})", "double": "asdouble({0}, {1})"}
     | {"popcount": "countbits({0})", "reverse": "reversebits({0})"}

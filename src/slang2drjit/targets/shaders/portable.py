@@ -116,15 +116,19 @@ def _atan2(b: Builder, y: Value, x: Value) -> Value:
     return b("select", b("le", _SIGN, _bits(b, y)), b("neg", angle), angle)
 
 
+def _divisor(b: Builder, y: Value) -> Value:
+    """Compilers refuse one that they can tell is zero, even in code that never runs."""
+    return b("select", b("eq", y, 0), 1, y)
+
+
 def _quotient(b: Builder, x: Value, y: Value) -> Value:
-    """WGSL refuses a constant divisor of zero, even in code that never runs."""
-    return y if y.is_(0) else b("quotient", x, y)
+    return b("quotient", x, _divisor(b, y))
 
 
 def _modulo(b: Builder, x: Value, y: Value) -> Value:
     """GLSL's is undefined for negative numbers."""
-    if x.type[0] == "u" and not y.is_(0):
-        return b("modulo", x, y)
+    if x.type[0] == "u":
+        return b("modulo", x, _divisor(b, y))
     return b("sub", x, b("mul", _quotient(b, x, y), y))
 
 
