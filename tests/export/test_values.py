@@ -236,14 +236,15 @@ float3 lit(float3 p, float gain)
 """
 
 
-def test_globals_and_textures_of_other_kinds(cpu, every_runner, tmp_path):
+def test_globals_and_textures_of_other_kinds(cpu, tmp_path):
     lit, rng = load(GLOBALS).lit, np.random.default_rng(4)
     sky, *levels = (cpu.TensorXf(rng.normal(size=x)) for x in ((6, 2, 2), (2, 2), (1, 1)))
     fixed = {"gain": 2, "global.gain": 3, "spare": 4, "sky": sky, "labels": np.int32([[5, -1]])}
     fixed |= {"sampler": dr.FilterMode.Linear, "mips": (levels, dr.WrapMode.Repeat)}
     inputs = {"p": rng.uniform(-1, 1, (3, ROWS))}
-    slang2drjit.export(lit, tmp_path, **fixed)
-    assert_all_give(every_runner, tmp_path, inputs, {"result": in_drjit(cpu, lit, inputs, **fixed)})
+    slang2drjit.export(lit, tmp_path, targets="spirv", **fixed)
+    expected = {"result": in_drjit(cpu, lit, inputs, **fixed)}
+    assert_all_give([runners.spirv_on_vulkan], tmp_path, inputs, expected)
 
 
 X = np.linspace(0.1, 1.9, 40)

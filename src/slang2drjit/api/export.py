@@ -35,9 +35,9 @@ def export(
     """
     positional: tuple[Any, ...] = ()
     if isinstance(function, partial):  # which is also what `grad` gives for a bound method
-        function, positional, fixed = function.func, function.args, function.keywords | fixed
+        positional, fixed, function = function.args, function.keywords | fixed, function.func
     if isinstance(function, MethodType) and isinstance(function.__func__, SlangFunction):
-        function, positional = function.__func__, (function.__self__, *positional)
+        positional, function = (function.__self__, *positional), function.__func__
     if not isinstance(function, SlangFunction):
         raise ArgumentError(
             f"export() takes a plain Slang function or a bound method, but got {function!r:.100}. "
