@@ -2,7 +2,9 @@
 
 import argparse
 import functools
+import re
 import zipfile
+import zlib
 from typing import Any
 
 import drjit as dr
@@ -15,8 +17,8 @@ from ..model.errors import ArgumentError, suggest
 from ..model.leaves import inputs, parts
 from ..pickling import Origin
 from ..runtime.functions.function import SlangFunction
-from ..runtime.functions.stored import default_backend
-from ..runtime.values.dtypes import DTYPES, array_types
+from ..runtime.values.dtypes import DTYPES
+from ..runtime.values.textures import is_sampler
 from ..targets.shaders import layout
 from ..targets.shaders.dialects import TARGETS
 from . import loading
@@ -28,18 +30,18 @@ _WRAPS = {"clamp": dr.WrapMode.Clamp, "repeat": dr.WrapMode.Repeat, "mirror": dr
 def run(arguments: argparse.Namespace) -> None:
     origin = loading.load(arguments)
     function = _function(origin, arguments.function.replace("::", "."))
-    values = _Values(origin, arguments.values, arguments.backend or default_backend())
+    values = _Values(origin, arguments.values)
     targets = [x.strip() for x in ",".join(arguments.target or TARGETS).split(",")]
-    export_with(function, values.of(function), arguments.output, targets, arguments.preview)
+    export_with(function, (), values.of(function), arguments.output, targets, arguments.preview)
     print(arguments.output)
 
 
 def _function(origin: Origin, name: str) -> SlangFunction:
     try:
-        path = name.split(".")
-        found = (
-            origin.instance(name) if "<" in name else functools.reduce(getattr, path, origin.module)
-        )
+        if "<" in name or "(" in name:
+            found = origin.instance(name)
+        else:
+            found = functools.reduce(getattr, name.split("."), origin.module)
     except AttributeError:
         found = None
     if not isinstance(found, SlangFunction):
@@ -53,7 +55,8 @@ def _read(path: str) -> dict[str, Any]:
     try:
         with np.load(path, allow_pickle=False) as arrays:
             return dict(arrays)
-    except (ValueError, EOFError, TypeError, zipfile.BadZipFile):
+    # A .npy file gives a TypeError, or in Python 3.10 an AttributeError.
+    except (ValueError, EOFError, TypeError, AttributeError, zipfile.BadZipFile, zlib.error):
         raise ArgumentError(
             f"{path} is not a .npz file of numbers and strings. Write it with numpy.savez."
         ) from None
@@ -62,8 +65,8 @@ def _read(path: str) -> dict[str, Any]:
 class _Values:
     """The arrays of a file, which has them by the names that `layout.json` uses."""
 
-    def __init__(self, origin: Origin, path: str | None, backend: str) -> None:
-        self._origin, self._family = origin, array_types(backend, False)
+    def __init__(self, origin: Origin, path: str | None) -> None:
+        self._origin = origin
         self._title, self._arrays = path or "--values", _read(path) if path else {}
         self._known: list[str] = []
 
@@ -80,8 +83,12 @@ class _Values:
         return {}
 
     def _fixed(self, function: sig.Function) -> dict[str, Any]:
-        self._known = [p.name for p in inputs(function) if p.name != "this"]
-        chosen = (p for p in inputs(function) if p.name == "this" or self._has(p.name))
+        parameters = [*inputs(self._origin.store.with_globals(function))]
+        taken = {p.name for p in parameters}
+        # Which globals a function reads may depend on the structs that its interfaces are given.
+        parameters += (x for x in self._origin.store.signature.globals if x.name not in taken)
+        self._known = [p.name for p in parameters if p.name != "this"]
+        chosen = (p for p in parameters if p.name == "this" or self._has(p.name))
         fixed = {p.name: self._value(layout.prefix_of(p, function), p.type) for p in chosen}
         for key in sorted(self._arrays.keys() - self._known):
             raise ArgumentError(
@@ -104,6 +111,8 @@ class _Values:
             return self._sampler(name, str(self._arrays.get(name, "linear,clamp")))
         if isinstance(type_, sig.Opaque):  # an interface, for which the file names a struct
             type_ = self._origin.struct_named(str(self._array(name, type_)))
+        if isinstance(type_, sig.Struct) and is_sampler(type_):  # combined with its texture
+            return tuple(self._value(f"{name}.{x.name}", x.type) for x in type_.fields)
         if isinstance(type_, sig.Struct):
             return self._struct(name, type_)
         if isinstance(type_, sig.Array) and layout.shape_of(type_) is None:
@@ -126,19 +135,19 @@ class _Values:
         wanted = DTYPES[element_of(view)[0].name].numpy
         if isinstance(view, sig.Buffer) and view.raw:
             return array
+        is_texture = isinstance(view, sig.Holder) and view.kind == "texels"
+        if is_texture and (integer := re.search(r"<(u?int)", view.name)):
+            wanted = DTYPES[integer[1]].numpy
         is_real = np.dtype(wanted).kind == "f"
         if array.dtype.kind not in "biuf" or not (
             is_real or np.array_equal(array.astype(wanted), array)
         ):
             raise ArgumentError(f"'{name}' is {view.name}, which cannot hold those {array.dtype}.")
-        if not (isinstance(view, sig.Holder) and view.kind == "texels"):
-            return np.ascontiguousarray(array, wanted)
-        if array.dtype.kind != "f":
+        if is_texture and is_real and array.dtype.kind != "f":
             raise ArgumentError(
                 f"'{name}' is {view.name}. Save its texels as floats, not {array.dtype}."
             )
-        array = array[..., None] if array.ndim == view.sizes[0] else array
-        return self._family.TensorXf(np.ascontiguousarray(array, wanted))
+        return np.ascontiguousarray(array, wanted)
 
     def _sampler(self, name: str, text: str) -> Any:
         filter_, _, wrap = (word.strip() for word in text.partition(","))
@@ -147,5 +156,4 @@ class _Values:
                 f"'{name}' is a sampler, and takes a string such as \"linear,repeat\": "
                 f"{' or '.join(_FILTERS)}, and then {' or '.join(_WRAPS)}."
             )
-        modes = {"filter_mode": _FILTERS[filter_], "wrap_mode": _WRAPS[wrap]}
-        return self._family.Texture1f([1], 1, use_accel=False, **modes)
+        return _FILTERS[filter_], _WRAPS[wrap]
