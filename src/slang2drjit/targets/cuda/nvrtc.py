@@ -13,6 +13,7 @@ from ...frontend.sources import reveal_places
 from ...model import toolkits
 from ...model.errors import CompileError, UnsupportedCapability
 from ...model.limits import compile_timeout
+from ...model.platforms import WINDOWS
 from ...model.processes import NO_CONSOLE, crash_of
 from ...model.strict import refuse_if_strict
 from ..cpu.host_source import PRELUDE, defer_operators
@@ -38,8 +39,9 @@ def compile_cuda(
         # NVRTC 12 has the same pass.
         options += ["-Xnvvm=-Xopt", "-Xnvvm=-disable-reuse-local-memory"]
     own_headers = (text for name, text in headers.items() if name != PRELUDE)
+    start, includes = _spelled_in_ascii(toolkit.includes) if WINDOWS else (None, toolkit.includes)
     if any(map(_NEEDS_TOOLKIT.search, (source, *own_headers))):
-        options += [f"-I{x}" for folder in toolkit.includes for x in (folder, folder / "cccl")]
+        options += [f"-I{x}" for folder in includes for x in (folder, folder / "cccl")]
     # NVRTC always optimises, and rejects the levels that are passed to nvcc.
     options += [flag for flag in flags if not re.fullmatch(r"-O\d", flag)]
     headers = {**_EMPTY_HEADERS, **headers}
@@ -47,6 +49,7 @@ def compile_cuda(
         headers[PRELUDE] = defer_operators(headers[PRELUDE])
     succeeded, output = _run(
         toolkit,
+        start,
         _encode(source),
         {_encode(name): _encode(text) for name, text in headers.items()},
         list(map(_encode, options)),
@@ -66,7 +69,19 @@ def compile_cuda(
     raise CompileError(reveal_places(log).strip())
 
 
-def _run(toolkit: toolkits.Toolkit, *request: Any) -> tuple[bool, bytes]:
+def _spelled_in_ascii(folders: Sequence[Path]) -> tuple[str | None, Sequence[Path]]:
+    """A folder to run in, and the same folders from there.
+
+    On Windows, NVRTC cannot open a path with other letters, such as those of a user's name.
+    """
+    foreign = [folder for folder in folders if not str(folder).isascii()]
+    if not foreign:
+        return None, folders
+    start = os.path.commonpath([x for x in foreign if x.anchor == foreign[0].anchor])
+    return start, [x.relative_to(start) if x.is_relative_to(start) else x for x in folders]
+
+
+def _run(toolkit: toolkits.Toolkit, start: str | None, *request: Any) -> tuple[bool, bytes]:
     """See nvrtc_process.py."""
     # NVRTC asks for its builtins by name, and does not always look beside itself.
     libraries = [str(toolkit.builtins), str(toolkit.nvrtc)]
@@ -75,6 +90,7 @@ def _run(toolkit: toolkits.Toolkit, *request: Any) -> tuple[bool, bytes]:
         result = subprocess.run(
             [sys.executable, "-I", "-S", str(script), str(os.getpid()), str(script.parents[3])],
             input=marshal.dumps((libraries, *request)),
+            cwd=start,
             capture_output=True,
             timeout=limit,
             creationflags=NO_CONSOLE,
