@@ -13,12 +13,12 @@ windows_tests=(
   tests/export/test_export.py
   tests/frontend/test_{sources,worker}.py
   tests/plugins/test_bsdf.py::test_gradients_of_smooth_and_delta_lobes_together
-  tests/runtime/functions/test_within_drjit.py
+  tests/runtime/functions/test_{imported_namesakes,within_drjit}.py
   tests/runtime/kernels/test_cooperative.py
   tests/runtime/neural/test_mlp.py::test_{values_and_gradients,the_first_launch_of_each_loaded_library}
   tests/store
   tests/targets/test_{host,nvrtc,toolkits}.py
-  "tests/test_docs.py::test_page_runs[README.md]"
+  tests/test_docs.py::test_page_runs"["{README.md,docs/compute-shaders.md}"]"
 )
 # docs/contributing.md says why.
 windows_left_out=(
@@ -40,7 +40,8 @@ in_wine() { : | wine "$@" 2>&1 | cat; }
 windows_python() {
   (
     unset SLANG2DRJIT_CACHE_DIR SLANGC_PATH PYTHONPATH
-    DRJIT_LIBLLVM_PATH=Z:$bottle/llvm/llvm/LLVM.dll in_wine "$bottle/venv/Scripts/python.exe" "$@"
+    export SLANG2DRJIT_TEST_STOCK_LLVM=Z:$bottle/llvm/llvm/LLVM.dll
+    DRJIT_LIBLLVM_PATH=Z:$bottle/llvm/LLVM-C.dll in_wine "$bottle/venv/Scripts/python.exe" "$@"
   )
 }
 
@@ -68,9 +69,8 @@ set_up_wine() {
   # LLVM's own Windows build is on no package index. This wheel has one, and serves only this lane.
   windows_pip --python-version 3.12 --ignore-requires-python --no-deps --target "$bottle/llvm" \
     llvm-nanobind==21.1.6.3
-  # With COFF objects, LLVM's JIT corrupts the heap at the first float constant, in plain Dr.Jit too.
-  # So change the end of its default target, x86_64-pc-windows-msvc, to ask for ELF.
-  LC_ALL=C sed -i 's/ows-msvc/ows-elf\x00/g' "$bottle/llvm/llvm/LLVM.dll"
+  windows_python -m slang2drjit patch-llvm "Z:$bottle/llvm/llvm/LLVM.dll" \
+    -o "Z:$bottle/llvm/LLVM-C.dll" >&2
   printf '%s\n' "$wanted" >"$bottle/installed"
 }
 

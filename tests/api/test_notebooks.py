@@ -119,6 +119,7 @@ def test_an_error_is_at_the_line_of_the_cell_with_no_traceback(shell, capsys):
         ("class", "'class' is not one"),
         ("m --fast", "must be Python keywords"),
         ("m defines=nothing", "'nothing' is not defined"),
+        ("m name='other'", "'name' is not an option"),
         ("m define={}", "Did you mean 'defines'"),
     ],
 )

@@ -43,7 +43,8 @@ if __name__ == "__main__":
     sys.path.append(str(HERE.parent))
     from runtime.neural.test_slang_neural import INLINE, NETWORK, THREAD, WAVE
 
-    files = [HERE / "generations.slang", *sorted(HERE.parents[1].glob("examples/*.slang"))]
+    examples = [x for x in HERE.parents[1].glob("examples/*") if x.suffix in (".slang", ".hlsl")]
+    files = [HERE / "generations.slang", *examples]
     units = [Unit(str(file.absolute())) for file in files]
     for name, vector in (("inline", INLINE), ("wave", WAVE)):
         fields = {"vector": vector.format(T="half", warps=2), "address": "pointer", "width": 16}

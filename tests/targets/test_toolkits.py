@@ -7,7 +7,14 @@ from pathlib import Path
 import drjit as dr
 import pytest
 
-from slang2drjit import ArgumentError, CompileError, LaunchError, UnsupportedCapability, loadSource
+from slang2drjit import (
+    ArgumentError,
+    CompileError,
+    LaunchError,
+    UnsupportedCapability,
+    capabilities,
+    loadSource,
+)
 from slang2drjit.build.store import source
 from slang2drjit.cli import bundle
 from slang2drjit.model import remedies, toolkits
@@ -119,6 +126,17 @@ def test_the_nvrtc_that_is_named_is_the_one_that_runs_and_it_has_headers():
     compile_cuda(program, target="sm_80", headers={}, flags=(), fast_math=False)
 
 
+def test_headers_are_found_under_a_user_name_that_is_not_ascii(tmp_path, monkeypatch):
+    folders = [tmp_path / "José 日本" / package / "include" for package in ("one", "two")]
+    for folder in folders:
+        folder.mkdir(parents=True)
+        (folder / f"{folder.parent.name}.h").write_text(f"constexpr int {folder.parent.name} = 1;")
+    toolkit = toolkits.choose()._replace(includes=tuple(folders))
+    monkeypatch.setattr(toolkits, "choose", lambda _: toolkit)
+    program = "#include <one.h>\n#include <two.h>\nstatic_assert(one + two == 2);"
+    compile_cuda(program, target="sm_80", headers={}, flags=(), fast_math=False)
+
+
 @pytest.mark.cuda_integration
 def test_ptx_that_the_driver_rejects_says_how_to_rebuild():
     ptx = b".version 99.0\n.target sm_75\n.address_size 64\n.visible .entry s2d_run() { ret; }\n"
@@ -147,6 +165,7 @@ def test_an_old_llvm_or_driver_is_an_error_with_its_fix(cpu, monkeypatch):
     monkeypatch.setattr(select, "_cpu", select._cpu.__wrapped__)
     with pytest.raises(LaunchError, match="found LLVM 15.*Install LLVM 19"):
         loadSource("float f(float x) { return max(x, 1); }").f(cpu.Float(1))
+    assert capabilities("llvm") == set()
     monkeypatch.setattr(dr, "has_backend", lambda _: False)
     monkeypatch.setattr(select, "driver_version", lambda: (12, 0))
     with pytest.raises(LaunchError, match="only CUDA 12.0.*535 or later"):

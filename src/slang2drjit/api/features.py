@@ -4,18 +4,21 @@ import drjit as dr
 
 from ..model import toolkits
 from ..model.abi import TENSOR_CORE_TARGET
-from ..model.errors import ArgumentError, Error
+from ..model.errors import ArgumentError, Error, LaunchError
 from ..model.strict import refuse_if_strict
+from ..runtime.devices.select import device_getter
 
 _FUNCTIONS = {"functions", "half", "double", "buffers", "bindless", "textures"}
 _KERNELS = {"kernels", "pointers", "atomics", "shared_memory", "wave_operations"}
 
 
 def capabilities(backend: str) -> set[str]:
-    """The features of "cuda" or "llvm" here; none if Dr.Jit lacks it. See docs/resources.md."""
+    """The features of "cuda" or "llvm" here; none if it is unusable. See docs/resources.md."""
     if backend not in ("cuda", "llvm"):
         raise ArgumentError(f'capabilities takes "cuda" or "llvm", not {backend!r}.')
-    if not dr.has_backend(getattr(dr.JitBackend, backend.upper())):
+    try:
+        device_getter(backend)
+    except LaunchError:
         return set()
     if not (_has_nvrtc() if backend == "cuda" else _has_host_compiler()):
         return set(_FUNCTIONS)

@@ -38,9 +38,12 @@ def _read(line: str, variables: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         given = f", and '{name}' is not one" * bool(name)
         raise ArgumentError(f"%%slang needs a variable's name, as in `%%slang model`{given}.")
     try:
-        return name, eval(f"(lambda **options: options)({options}\n)", variables)
+        keywords = eval(f"(lambda **options: options)({options}\n)", variables)
     except Exception as error:
         raise ArgumentError(
             f"%%slang {name}: the options must be Python keywords, as in `%%slang {name} "
             f'defines={{"N": 4}}, verbose=True`. These gave: {error}'
         ) from None
+    if taken := sorted(keywords.keys() & {"name", "path", "text"}):
+        raise ArgumentError(f"%%slang {name}: '{taken[0]}' is not an option. The cell supplies it.")
+    return name, keywords

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from ..build.store import cache
 from ..model import limits, strict
 from ..model.processes import crash_of
-from ..model.remedies import install_driver, install_extra, install_llvm
+from ..model.remedies import PATCH_LLVM, install_driver, install_extra, install_llvm
 from ..model.version import DRJIT, SLANGPY, __version__
 
 _SECONDS = 300
@@ -67,7 +67,7 @@ def run(arguments: argparse.Namespace) -> int:
             state = "failed"
         elif state == "failed" and check.probe == "nvrtc" and states["driver"] == "absent":
             state = "absent"  # with no GPU, only bundles need it
-        if state in ("failed", "absent") and check.fix not in text:
+        if state in ("failed", "absent") and check.fix not in text and PATCH_LLVM not in text:
             text += f"\n{'Fix' if state == 'failed' else 'To get it'}: {check.fix}"
         states[check.probe] = state
         print(f"{state:<9}{textwrap.indent(text, ' ' * 23).lstrip()}", flush=True)

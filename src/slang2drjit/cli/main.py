@@ -27,7 +27,8 @@ def make_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, purpose: str, file: str = "") -> Any:
-        found = commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}.")
+        sentence = f"{purpose[0].upper()}{purpose[1:]}."
+        found = commands.add_parser(name, help=purpose, description=sentence)
         if file:
             found.add_argument("file", metavar="FILE", help=file)
             add_load_options(found)
@@ -87,6 +88,10 @@ def make_parser() -> argparse.ArgumentParser:
     add("folder", metavar="FOLDER")
     add("--no-ray-tracing", action="store_true", help="start with the render pipeline")
 
+    add = command("patch-llvm", "on Windows, make a copy of LLVM that Dr.Jit does not crash with")
+    add("dll", nargs="?", metavar="DLL", help="default: DRJIT_LIBLLVM_PATH, or the installed one")
+    add("-o", "--output", metavar="PATH", help="default: in your application data")
+
     add = command("cache", "show or clear the cache of built code")
     add("action", choices=("info", "clear"), nargs="?", default="info")
     return parser
@@ -102,10 +107,11 @@ def main(words: Sequence[str] | None = None) -> int:
         arguments.arguments += rest
     elif rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    module = arguments.command.replace("-", "_")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say("warning", message)
-            status = importlib.import_module(f".{arguments.command}", __package__).run(arguments)
+            status = importlib.import_module(f".{module}", __package__).run(arguments)
         sys.stdout.flush()
         return status or 0
     except KeyboardInterrupt:

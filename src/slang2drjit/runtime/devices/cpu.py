@@ -9,8 +9,9 @@ from collections.abc import Callable
 import drjit as dr
 
 from ...model.errors import LaunchError
+from ...model.llvm_target import loaded_llvm_writes_coff
 from ...model.platforms import architecture, physical_memory
-from ...model.remedies import OLDEST_LLVM, install_llvm
+from ...model.remedies import OLDEST_LLVM, PATCH_LLVM, install_llvm
 from . import core
 from .base import Device, LoadedCode, Triple
 from .libraries import load_library
@@ -73,6 +74,11 @@ class Cpu(Device):
             raise LaunchError(
                 f"Dr.Jit found LLVM {version}, with which some of its operations may end the "
                 f"process. {install_llvm()}"
+            )
+        if loaded_llvm_writes_coff():
+            raise LaunchError(
+                "On Windows, Dr.Jit 1.5 corrupts memory when it compiles CPU code with LLVM as it "
+                f"is installed. Use drjit.cuda arrays, or run: {PATCH_LLVM}"
             )
         self.memory_bytes = physical_memory()
 

@@ -26,7 +26,9 @@ _INSTANCE_NAME = re.compile(r"[A-Za-z_][\w:.<>, -]{0,999}", re.ASCII)
 
 
 class SlangFunction:
-    """All the overloads of one name. Making one is cheap, so that large modules load at once."""
+    """A Slang function, with all its overloads. A call becomes part of Dr.Jit's kernel."""
+
+    # Making one is cheap, so that large modules load at once.
 
     def __init__(
         self,
