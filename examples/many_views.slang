@@ -5,7 +5,6 @@ struct Camera
     float angle;  // around the vertical axis
     float zoom;
 
-    [Differentiable]
     float2 project(float3 p)
     {
         return zoom * float2(cos(angle) * p.x + sin(angle) * p.z, p.y);
@@ -15,7 +14,6 @@ struct Camera
 static const int BALLS = 4;
 
 [CUDAKernel]
-[Differentiable]
 void render(DiffTensorView centres, no_diff Camera camera, DiffTensorView image)
 {
     uint2 pixel = (cudaThreadIdx() + cudaBlockIdx() * cudaBlockDim()).xy;

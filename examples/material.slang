@@ -3,12 +3,11 @@
 static const float PI = 3.14159265;
 static const float GLOSSY_SHARE = 0.3;  // of the samples
 
-struct Glaze : IDifferentiable
+struct Glaze
 {
     float3 colour;
     float roughness;
 
-    [Differentiable]
     float density(float3 h)
     {
         float alpha2 = pow(roughness, 4), t = h.z * h.z * (alpha2 - 1) + 1;
@@ -16,13 +15,11 @@ struct Glaze : IDifferentiable
     }
 
     // Smith's masking, over twice the cosine.
-    [Differentiable]
     float visibility(float cosine)
     {
         return 1 / (cosine + sqrt(lerp(cosine * cosine, 1.0, pow(roughness, 4))));
     }
 
-    [Differentiable]
     float3 eval(float3 wi, float3 wo)
     {
         float3 h = normalize(wi + wo);

@@ -8,7 +8,6 @@ struct NeuralTexture
     SamplerState sampler;
     HalfMLP<8, 32, 3> network;
 
-    [Differentiable]
     float3 colour(no_diff float2 uv)
     {
         let a = coarse.Sample(sampler, uv);
@@ -21,7 +20,6 @@ struct NeuralTexture
 static const int WEIGHTS = HalfMLP<8, 32, 3>.WeightCount;
 
 [CUDAKernel]
-[Differentiable]
 void decode(NeuralTexture texture, DiffTensorView image)
 {
     let pixel = (cudaThreadIdx() + cudaBlockIdx() * cudaBlockDim()).xy;

@@ -16,7 +16,7 @@ struct Blobs : IShape
     float distance(float3 p)
     {
         float sum = 0;
-        [MaxIters(MAX_BALLS)]
+        [MaxIters(MAX_BALLS)]  // optional: a hint for the backward pass
         for (uint i = 0; i < balls.size(0); i++)
         {
             float3 centre = float3(balls[i, 0], balls[i, 1], balls[i, 2]);

@@ -3,7 +3,6 @@
 static const int MAX_TRIANGLES = 64;
 
 // Positive to the left of the line from a to b.
-[Differentiable]
 float edgeDistance(float2 a, float2 b, no_diff float2 p)
 {
     float2 along = b - a;
@@ -11,7 +10,6 @@ float edgeDistance(float2 a, float2 b, no_diff float2 p)
 }
 
 // 1 inside the triangle and 0 outside, with a smooth step between that has a gradient.
-[Differentiable]
 float coverage(float2 a, float2 b, float2 c, no_diff float2 p, no_diff float softness)
 {
     float side = edgeDistance(a, b, detach(c)) < 0 ? -1.0 : 1.0;
@@ -22,9 +20,7 @@ float coverage(float2 a, float2 b, float2 c, no_diff float2 p, no_diff float sof
 }
 
 // corners: (triangles, 3, 2) in the unit square; colours: (triangles, 4); image: (height, width, 3)
-[AutoPyBindCUDA]
 [CUDAKernel]
-[Differentiable]
 void paint(DiffTensorView corners, DiffTensorView colours, DiffTensorView background,
            no_diff float softness, DiffTensorView image)
 {
@@ -34,7 +30,7 @@ void paint(DiffTensorView corners, DiffTensorView colours, DiffTensorView backgr
     float2 p = float2((id.x + 0.5) / image.size(1), (id.y + 0.5) / image.size(0));
 
     float3 pixel = float3(background[0], background[1], background[2]);
-    [MaxIters(MAX_TRIANGLES)]
+    [MaxIters(MAX_TRIANGLES)]  // optional: a hint for the backward pass
     for (uint k = 0; k < corners.size(0); k++)
     {
         float2 a = float2(corners[k, 0, 0], corners[k, 0, 1]);

@@ -1,5 +1,5 @@
 // Tile-based Gaussian splatting: project, list the splats of each tile by depth, blend.
-// It uses nothing that slangtorch lacks.
+// It also runs in slangtorch, which is what needs the [Differentiable] attributes.
 
 import splatting_projection;
 
