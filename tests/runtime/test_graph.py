@@ -1,6 +1,8 @@
 """An operation outlives the outputs that nobody kept, and no longer than those that were."""
 
+import contextlib
 import gc
+import random
 import weakref
 
 import drjit as dr
@@ -53,6 +55,7 @@ def test_one_gradient_at_a_time(ad, operation):
         dr.clear_grad((a, b))
         dr.set_grad(product, 1)
         assert_close(dr.backward_to(x, flags=KEEP_EDGES), slope)
+        assert list(dr.grad(b if x is a else a)) == [0, 0]
 
 
 def test_the_last_output_takes_the_operation_with_it(ad):
@@ -143,4 +146,63 @@ def test_what_is_left_of_an_operation_is_freed_with_its_outputs(cpu, mode):
     gc.collect()
     before = len(dr.whos_ad(as_string=True).splitlines())
     step()
+    assert len(dr.whos_ad(as_string=True).splitlines()) == before
+
+
+STEPS = """
+void f(float x, float w, out float a, out float b) { a = 2 * x + w; b = x * w; }
+float g(float x, float w) { return x * w + x; }
+void h(float x, out float a, out float b, out float c) { a = 2 * x; b = x * x; c = 5 * x; }
+[CUDAKernel] void k(DiffTensorView x, DiffTensorView w, DiffTensorView a, DiffTensorView b)
+{ uint i = cudaThreadIdx().x; float p, q; f(x[i], w[i], p, q); a[i] = p; b[i] = q; }"""
+# The same, with an edge of its own from each input to each output.
+OF_DRJIT = {
+    "f": lambda x, w: (dr.fma(x, 2, w), x * w),
+    "g": lambda x, w: (dr.fma(x, w, x),),
+    "h": lambda x, _: (2 * x, x * x, 5 * x),
+    "k": lambda x, w: (dr.fma(x, 2, w), x * w),
+}
+
+
+def traverse_at_random(ad, steps, seed):
+    """What each traversal of a chain of steps gives. Between them, outputs are dropped."""
+    rng, found = random.Random(seed), []
+    leaves = [tracked(ad.Float(rng.randint(1, 2), rng.randint(1, 2))) for _ in range(3)]
+    values = leaves.copy()
+    for _ in range(rng.randint(1, 3)):
+        values += steps[rng.choice("fghk")](rng.choice(values), rng.choice(values))
+    ends = [3 * y for y in values[3:] if rng.random() < 0.8]
+    del values
+    while ends and len(found) < 8:
+        mode = rng.choice(["backward", "backward_to", "forward", "forward_to"])
+        starts, goals = (leaves, ends) if "forward" in mode else (ends, leaves)
+        dr.clear_grad([*leaves, *ends])
+        dr.set_grad(rng.choice(starts), 1)
+        flags = rng.choice([dr.ADFlag.Default, KEEP_EDGES])
+        with dr.suspend_grad() if rng.random() < 0.2 else contextlib.nullcontext():
+            with dr.resume_grad():
+                dr.enqueue(
+                    dr.ADMode.Forward if mode in ("forward", "backward_to") else dr.ADMode.Backward,
+                    rng.sample(goals if "_to" in mode else starts, 1),
+                )
+            dr.traverse(dr.ADMode.Forward if starts is leaves else dr.ADMode.Backward, flags)
+        found.append([list(dr.grad(x)) for x in goals])
+        del starts, goals
+        if rng.random() < 0.2:
+            ends.pop(rng.randrange(len(ends)))
+    return found
+
+
+def test_any_series_of_traversals_gives_what_drjit_gives(ad):
+    module = load(STEPS, outputArgs=FrozenDict(k=("a", "b")))
+    ours = {
+        "f": module.f,
+        "g": lambda x, w: (module.g(x, w),),
+        "h": lambda x, _: module.h(x),
+        "k": lambda x, w: module.k(x=x, w=w).launchRaw((2, 1, 1), (1, 1, 1)),
+    }
+    gc.collect()
+    before = len(dr.whos_ad(as_string=True).splitlines())
+    for seed in (*range(300), 1252, 1728, 3104):
+        assert traverse_at_random(ad, ours, seed) == traverse_at_random(ad, OF_DRJIT, seed), seed
     assert len(dr.whos_ad(as_string=True).splitlines()) == before

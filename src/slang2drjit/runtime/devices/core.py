@@ -21,6 +21,7 @@ from ...model.version import DRJIT
 _ON_WINDOWS = {
     "_Z12jit_var_infoj": "?jit_var_info@@YA?AUVarInfo@@I@Z",
     "_Z7ad_predjj": "?ad_pred@@YAIII@Z",
+    "_Z10ad_var_refm": "?ad_var_ref@@YAI_K@Z",
     "_Z9jit_flagsv": "?jit_flags@@YAIXZ",
     "_Z11jit_var_refj": "?jit_var_ref@@YAII@Z",
     "_Z15jit_cuda_streamv": "?jit_cuda_stream@@YAPEAXXZ",
@@ -68,6 +69,7 @@ class _VarInfo(ctypes.Structure):
 
 describe = _function("drjit-core", "_Z12jit_var_infoj", _VarInfo)  # never of index 0
 _predecessor = _function("drjit-extra", "_Z7ad_predjj", ctypes.c_int)
+_ad_references = _function("drjit-extra", "_Z10ad_var_refm", ctypes.c_int)
 flags = _function("drjit-core", "_Z9jit_flagsv", ctypes.c_int)
 references = _function("drjit-core", "_Z11jit_var_refj", ctypes.c_int)
 cuda_stream = _function("drjit-core", "_Z15jit_cuda_streamv", c_void_p)
@@ -113,6 +115,11 @@ def start_of(array: Any, length: int) -> Any:
 def untracked(array: Any) -> Any:
     """A new object for the same data. `dr.detach` returns its very argument if that has no AD."""
     return dr.detach(array) if array.index_ad else type(array)(array)
+
+
+def ad_references(array: Any) -> int:
+    """How many objects, edges and traversals refer to its variable in the AD graph."""
+    return _ad_references(ctypes.c_uint64(array.index_ad << 32))
 
 
 def is_leaf(array: Any) -> bool:
