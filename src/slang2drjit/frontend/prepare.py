@@ -11,8 +11,10 @@ from typing import NamedTuple
 from ..model import signature as sig
 from ..model.errors import CompileError
 from .host_code import EntryParser, kind_of
+from .outline import Outline
 from .shaders import as_plain_code
 from .sources import Snapshot, Unit
+from .subscripts import early_indices
 from .tokens import Edit, Token, apply_edits, match_brackets, tokenize
 
 OVERLOAD_MARK = "_s2d_overload"
@@ -35,6 +37,7 @@ class Declaration(NamedTuple):
 @functools.lru_cache(maxsize=64)  # each build shows Slang the same files again
 def prepare(text: str) -> str:
     text = as_plain_code(text)
+    text = apply_edits(text, early_indices(Outline(text)))
     if "IDiffTensorWrapper" in text:
         text = apply_edits(text, _views_of_any_wrapper(tokenize(text)))
     if "EntryPoint" not in text and sum(map(text.count, _KERNEL)) < 2:

@@ -141,3 +141,17 @@ def test_an_element_is_read_before_its_index_changes(ad, flags):
     }"""
     module = load(source, extraSlangFlags=flags)
     assert list(module.read(x=ad.Int(2, 0)).launchRaw((1, 1, 1), (1, 1, 1))) == [12, 13]
+
+
+def test_an_element_is_read_before_its_own_statement_changes_the_index(ad):
+    reads = ["a[top] + 10 * a[top--]", "a[top] + 10 * (top -= 1)", "v[top] + 10 * --this.top"]
+    reads += ["a[top] + 10 * (top >>= 1)", "a[top] + 10 * next()"]
+    methods = "".join(f"[mutating] float r{k}() {{ return {x}; }}" for k, x in enumerate(reads))
+    calls = "".join(f"s.top = top; r[{k}] = s.r{k}();" for k in range(5))
+    module = load(f"""
+    struct Stack {{ float a[3]; float3 v; int top; [mutating] int next() {{ return --top; }} {methods} }};
+    void f(float3 x, int top, out float r[5]) {{ Stack s = {{ {{ x.x, x.y, x.z }}, x, 0 }}; {calls} }}
+    [CUDAKernel] void k(float3 x, int top, TensorView<float> y)
+    {{ float r[5]; f(x, top, r); for (int n = 0; n < 5; n++) y[n] = r[n]; }}""")
+    y = module.k(x=(1, 2, 3), top=2, y=dr.zeros(ad.Float, 5)).launchRaw((1, 1, 1), (1, 1, 1))
+    assert list(y) == [x[0] for x in module.f((1, 2, 3), ad.Int(2))] == [33, 13, 13, 13, 13]

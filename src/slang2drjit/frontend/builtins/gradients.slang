@@ -48,6 +48,10 @@ public vector<T, 4> dst<T : __BuiltinFloatingPointType>(vector<T, 4> a, vector<T
     return vector<T, 4>(T(1), a.y * b.y, a.z, b.w);
 }
 
+// See subscripts.py. Slang does not move a call that writes.
+public void s2d_copy<T>(T value, out T copy) { copy = value; }
+[ForceInline] public T s2d_now<T>(T index) { T copy; s2d_copy(index, copy); return copy; }
+
 // What generated wrappers take their arguments from.
 public struct S2DBox<T> { public T value; }  // an intrinsic cannot return a bare array
 public T s2d_argument<T>(int parameter) S2D_CUDA("s2d_argument<$TR>($0)")
