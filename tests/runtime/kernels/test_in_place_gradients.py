@@ -4,7 +4,7 @@ import drjit as dr
 import pytest
 from support import ONE_THREAD, THREAD, check, load, tracked
 
-from slang2drjit import GradientWarning
+from slang2drjit import GradientError, GradientWarning
 
 pytestmark = pytest.mark.parity
 
@@ -50,7 +50,7 @@ def test_a_backward_kernel_must_clear_the_gradient_of_what_was_stored_over(cpu):
         return dr.grad(x)[0], dr.grad(old)[0]
 
     assert gradients(load(SOURCE).cleared) == (3, 0)
-    with pytest.warns(GradientWarning, match="'y'.*does not clear their gradient"):
+    with pytest.raises(GradientError, match="'y'.*does not clear their gradient"):
         gradients(load(SOURCE).left)
 
 
@@ -58,3 +58,25 @@ def test_a_tracked_array_beside_a_pair_is_reported(cpu):
     pair = dr.zeros(cpu.Float, 1), dr.zeros(cpu.Float, 1)
     with pytest.warns(GradientWarning, match="pair.*no gradient"):
         load(SOURCE).cleared(x=tracked(cpu.Float(1)), y=pair).launchRaw(**ONE_THREAD)
+
+
+REREAD = """
+[BackwardDerivative(scaleBackward)] float scale(TensorView<float> c, float x) { return c[0] * x; }
+void scaleBackward(TensorView<float> c, inout DifferentialPair<float> x, float d) { x = diffPair(x.p, c[0] * d); }
+[CUDAKernel] void k(TensorView<float> c, TensorView<float> other, DiffTensorView x, DiffTensorView y)
+{
+    float t = x[0];
+    for (int n = 0; n < 2; n++) { t = scale(c, t); WRITTEN[0] = c[0] + 1; }
+    y[0] = t;
+}"""
+
+
+def test_a_custom_derivative_cannot_read_what_was_stored_over(cpu):
+    def gradient(written):
+        x, kernel = tracked(cpu.Float(2)), load(REREAD.replace("WRITTEN", written)).k
+        dr.backward(kernel(c=cpu.Float(3), other=cpu.Float(0), x=x).launchRaw(**ONE_THREAD))
+        return dr.grad(x)[0]
+
+    with pytest.raises(GradientError, match=r"'c' .*:4.*Write to another view"):
+        gradient("c")
+    assert gradient("other") == 9

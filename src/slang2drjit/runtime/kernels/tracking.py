@@ -139,12 +139,13 @@ class Tracking:
     def warn_of_pass(self, pass_: Pass) -> None:
         """Of what shows only in the code of a derivative."""
         pass_.refuse_for([*self.inputs, *(-1 - number for number in self.scalar_numbers)])
-        facts, messages = pass_.facts, []
+        facts = pass_.facts
         if not any(facts.gradient(slot).operations for slot in self.outputs):
-            messages.append(
+            warn(
                 f"{self.plan.name}(): no derivative passes through its outputs, as when they are "
                 "written only by address. Give the function that writes them a custom "
-                "derivative, or launch under dr.suspend_grad if that is meant."
+                "derivative, or launch under dr.suspend_grad if that is meant.",
+                GradientWarning,
             )
         for slot, view in enumerate(pass_.layout.views):
             launched, gradient = pass_.primal.values(slot), facts.gradient(slot)
@@ -153,18 +154,16 @@ class Tracking:
                 and facts.values(slot).reread
                 and values_of(slot) not in pass_.dropped
             ):
-                messages.append(
+                raise GradientError(
                     f"{self.plan.declaration.title(view)}. A custom derivative "
                     "reads it in the reverse sweep, when the kernel may have stored over "
                     "the values that it read before. Write to another view."
                 )
             is_replaced = launched.operations and launched.only(abi.STORE)
             if is_replaced and slot in self.inputs and gradient.operations == (abi.LOAD,):
-                messages.append(
+                raise GradientError(
                     f"{self.plan.declaration.title(view)}. The kernel stores over its tracked "
                     "values, but the custom derivative does not clear their gradient, so they "
-                    "still get it. Set each gradient to zero once it is read, or pass an "
+                    "would get it. Set each gradient to zero once it is read, or pass an "
                     "untracked array."
                 )
-        for message in messages:
-            warn(message, GradientWarning)
