@@ -181,6 +181,13 @@ def test_integers_wrap(ad, name):
             assert row.tolist() == [wrapped(oracle(*x)) for x in given], f"{way}: {expression}"
 
 
+def test_an_integer_divided_by_zero_is_all_ones(cpu):
+    expressions = ["a / b", "a % b", "uint(a) / uint(b)", "uint8_t(a) % uint8_t(b)"]
+    found = both_ways(cpu, "int", "int64_t", expressions, cpu.Int(7, 7), cpu.Int(0, 2))
+    for way, rows in found.items():
+        assert np.array(rows).tolist() == [[-1, 3], [-1, 1], [2**32 - 1, 3], [255, 1]], way
+
+
 def test_a_python_number_divides_exactly(ad):
     x = 41 * np.arange(1, 2000, dtype=np.float32)
     module = load("float f(float a, float b) { return floor(a / b) + fmod(a, b); }")

@@ -89,6 +89,10 @@ class Arithmetic(Copier):
             return build("not", build("eq", *args))
         if op in ("shl", "shr"):
             return self._wrapped(formulas.shifted(build, op, *args), type_)
+        if op in ("quotient", "modulo") and not (args[1].known and args[1].data):
+            result = build(op, *args, type=held(type_))  # by zero, a GPU gives all ones
+            ones = build("not", constant(held(type_), 0))
+            return self._wrapped(build("select", build("eq", args[1], 0), ones, result), type_)
         if op == "abs" and type_[0] == "u":
             return args[0]
         if op == "add" and (args[0].is_(0) or args[1].is_(0)):  # as Dr.Jit would, but sooner
