@@ -79,6 +79,26 @@ def test_one_that_is_passed_in_is_told_apart(ad, way):
     assert "was given a NaN" in failure(ad, way, 3, [0, float("nan")])
 
 
+@pytest.mark.parametrize("last", ["kernel", "function"])
+def test_a_call_that_only_passes_it_on_is_not_blamed(ad, last):
+    module, w = load(SOURCE, nanCheck=True), ad.Float(1, 1)
+    module.f(3, ad.Float(0, 0.5), w)  # so that its report is the first in line
+    with pytest.raises(NaNError, match=r":3: this line made .* of root\(\)"):
+        x = module.root(module.root(ad.Float(4, -1)) - 2)
+        module.f(3, x, w) if last == "function" else module.k(which=3, x=x, w=w).autoLaunch()
+        slang2drjit.synchronize()
+    slang2drjit.synchronize()
+
+
+def test_a_replay_names_no_lane(ad):
+    root = load(SOURCE, nanCheck=True).root
+    step = dr.freeze(lambda x: root(x))
+    step(ad.Float(1, 4))
+    step(ad.Float(1, -4))
+    with pytest.raises(NaNError, match=r":3: .* pass, in a frozen function"):
+        slang2drjit.synchronize()
+
+
 def test_it_does_not_depend_on_bounds_checks(ad):
     assert "source.slang:3:" in failure(ad, "function", 1, [-1, 1], boundsCheck="off")
 

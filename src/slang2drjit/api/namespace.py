@@ -51,10 +51,7 @@ class Namespace:
 
 def build_module(members: Members, label: Label) -> Any:
     store, options = members.store, members.options
-    # A class of its own, since that is all that tells `dr.freeze` one such object from another.
-    hooks = {"_traverse_1_cb_ro": frozen.offer, "_traverse_1_cb_rw": frozen.take_back}
-    has_functions = any(f.kind != "kernel" for f in store.signature.functions)
-    kind = type("Namespace", (Namespace,), hooks) if has_functions else Namespace
+    kind = frozen.offering(Namespace)
     module = kind(f"Slang module '{os.path.basename(store.path)}'", members.instance)
     label((), module)
 
@@ -63,7 +60,8 @@ def build_module(members: Members, label: Label) -> Any:
         for depth, outer in enumerate(scope, 1):
             if outer not in vars(owner):
                 instance = functools.partial(members.instance, scope=scope[:depth])
-                setattr(owner, outer, Namespace(f"Slang namespace '{outer}'", instance))
+                inner = frozen.offering(Namespace)(f"Slang namespace '{outer}'", instance)
+                setattr(owner, outer, inner)
                 label(scope[:depth], getattr(owner, outer))
             owner = getattr(owner, outer)
         label((*scope, name), value)

@@ -28,6 +28,7 @@ def add_load_options(parser: argparse.ArgumentParser) -> None:
     add("--backend", choices=("cuda", "llvm"))
     add("--cuda-fast-math", action="store_true", help="cudaFastMath")
     add("--bounds-check", choices=("warn", "raise", "off"), default="warn", help="boundsCheck")
+    add("--nan-check", action="store_true", help="nanCheck")
     add("-v", "--verbose", action="store_true", help="say what is built")
 
 
@@ -55,7 +56,8 @@ def load(arguments: argparse.Namespace, *, bundles: bool = False) -> "Origin":
         parts = (define.partition("=") for define in arguments.define)
         defines = {name: value if given else None for name, given, value in parts}
         flags = arguments.slang_flag, arguments.cuda_flag, arguments.cuda_fast_math
-        unit = make_unit(path, None, defines, arguments.include_path, *flags, {}, ())
+        nans = arguments.nan_check
+        unit = make_unit(path, None, defines, arguments.include_path, *flags, {}, (), nans)
         options = make_call_options(
             *_output_rules(arguments), None, arguments.backend, arguments.bounds_check
         )

@@ -80,3 +80,21 @@ def test_transforms_and_rays_of_mitsuba(ad, backend):
         transform = kind().translate([10, 20, 30]).scale(2)
         assert m.tip(transform, ray).numpy().ravel().tolist() == [12, 26, 36]
         assert m.k(m=transform, b=ray, y=ad.Float(0)).launchRaw(**ONE_THREAD)[0] == 12
+
+
+def test_errors_name_the_line_and_give_advice_that_works(cpu):
+    module = load("struct S { float a, b; };\nfloat3 f(float3 p, float k) { return k * p; }")
+    p, k = cpu.Array3f(1, 2, 3), cpu.TensorXf64([1, 2])
+    for arguments, message in [
+        ((p, cpu.Int(1)), r"Convert it with Float\("),
+        ((p, k), r"Convert the tensor with TensorXf\("),
+        ((cpu.Array3f64(p), 1.0), "Give 'p' elements of type Float"),
+        ((cpu.Array3f([1, 2], 0, 0), cpu.Float(1, 2, 3)), "one width"),
+        (((1, 2), cpu.Float(1)), "of length 2"),
+        (((1, 2, 3), 1.0), "no Dr.Jit array"),
+    ]:
+        with pytest.raises(ArgumentError, match=rf"f\(\) \(.*source\.slang:2\).*{message}"):
+            module.f(*arguments)
+    assert module.f(p, cpu.TensorXf(k)).numpy().tolist() == [[1, 2, 3], [2, 4, 6]]
+    with pytest.raises(ArgumentError, match=r"S\(\) \(.*source\.slang:1\) is missing"):
+        module.S(a=1)

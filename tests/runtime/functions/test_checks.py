@@ -294,16 +294,66 @@ def test_a_replay_under_freeze_reports(ad, mode):
     assert step.n_recordings == 1
 
 
-def test_a_frozen_function_tells_modules_apart(ad):
+PARTS = """namespace inner { float pick(TensorView<float> table, uint i) { return table[i]; } }
+struct Picker
+{
+    float gain;
+    float pick(TensorView<float> table, uint i) { return gain * table[i]; }
+    Picker doubled() { Picker other = { 2 * gain }; return other; }
+}"""
+
+
+@pytest.mark.parametrize("named", ["function", "namespace", "method", "struct", "several"])
+def test_a_replay_reports_if_it_names_a_part_of_the_module(ad, named):
+    module, table = load(PARTS), ad.Float(1, 2, 3)
+    inner, pick, method = module.inner, module.inner.pick, module.Picker.pick
+    picker = module.Picker(ad.Float(1, 1))
+    step = dr.freeze(
+        {
+            "function": lambda table, i: pick(table, i),
+            "namespace": lambda table, i: inner.pick(table, i),
+            "method": lambda table, i: method({"gain": 1.0}, table, i),
+            "struct": lambda table, i: picker.pick(table, i),
+            "several": lambda table, i: (picker.pick(table, i) + pick(table, i)) / 2,
+        }[named]
+    )
+    for _ in range(2):
+        assert list(step(table, ad.UInt(0, 1))) == [1, 2]
+        slang2drjit.synchronize()
+        assert list(step(table, ad.UInt(2, 7))) == [3, 0]
+        with pytest.warns(BoundsWarning, match="index 7"):
+            slang2drjit.synchronize()
+    assert step.n_recordings == 1
+
+
+def test_state_fn_names_the_module_for_a_helper(ad):
+    module, table = load(PARTS), ad.Float(1, 2, 3)
+    step = dr.freeze(lambda table, i: load(PARTS).inner.pick(table, i), state_fn=lambda *_: module)
+    step(table, ad.UInt(0, 1))
+    step(table, ad.UInt(2, 7))
+    with pytest.warns(BoundsWarning, match="index 7"):
+        slang2drjit.synchronize()
+
+
+def test_a_frozen_function_returns_a_struct_with_only_its_own_fields(ad):
+    step = dr.freeze(lambda picker: picker.doubled())
+    for gain in (1, 2, 3):
+        fields = vars(step(load(PARTS).Picker(ad.Float(0, gain))))
+        assert {name: list(x) for name, x in fields.items()} == {"gain": [0, 2 * gain]}
+
+
+def test_a_frozen_function_tells_modules_and_functions_apart(ad):
     step = dr.freeze(lambda module, table, i: module.pick(table, i))
+    other = dr.freeze(lambda pick, table, i: pick(table, i))
     for scale in (1, 2, 1):
         module = load(PICK.replace("SCALE", str(scale)))
         assert list(step(module, ad.Float(1, 2, 3), ad.UInt(0, 1))) == [scale, 2 * scale]
+        assert list(other(module.pick, ad.Float(1, 2, 3), ad.UInt(0, 1))) == [scale, 2 * scale]
+    assert step.n_recordings == other.n_recordings == 2
 
 
 def test_a_recording_that_does_not_name_the_module_reports_too(ad):
-    pick = load(PICK.replace("SCALE", "1")).pick
-    step = dr.freeze(lambda table, i: pick(table, i))
+    step = dr.freeze(lambda table, i: load(PICK.replace("SCALE", "1")).pick(table, i))
     with pytest.warns(BoundsWarning, match="index 7"):
         step(ad.Float(1, 2, 3), ad.UInt(2, 7))
         slang2drjit.synchronize()
@@ -330,3 +380,12 @@ def test_printf_prints_the_lanes_that_reach_it(ad, capfd, is_symbolic):
     if not is_symbolic:
         dr.backward(y)
         assert list(dr.grad(x)) == [1, 3, 5] and capfd.readouterr().out == ""
+
+
+def test_printf_cannot_be_frozen(ad, capfd):
+    f = load('float f(float x)\n{ printf("%*.*f\\n", 8, 2, x); return x; }').f
+    with pytest.raises(RuntimeError) as caught:
+        dr.freeze(lambda x: f(x))(ad.Float(5, 6))
+    assert "source.slang:2: dr.freeze cannot record printf" in str(caught.value.__cause__)
+    dr.freeze(lambda x: f(x), enabled=False)(ad.Float(5, 6))
+    assert capfd.readouterr().out == "[5, 6]\n"

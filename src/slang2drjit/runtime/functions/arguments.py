@@ -153,10 +153,12 @@ def converter(
             return lambda x: wanted(x) << 32 - bits >> 32 - bits
         if given == dr.type_v(wanted) or (bits == 8 and given.name.lower() == name[:-2]):
             return None if type(value) is wanted else wanted
-        raise ArgumentError(
-            f"{subject} is {name}, but got {describe(value)}. "
-            f"Convert it with {wanted.__name__}(...)."
-        )
+        advice = f"Convert it with {wanted.__name__}(...)"
+        if dr.is_tensor_v(value):
+            advice = f"Convert the tensor with {dr.tensor_t(wanted).__name__}(...)"
+        elif leaf.path.endswith("]"):
+            advice = f"Give '{leaf.path.rpartition('[')[0]}' elements of type {wanted.__name__}"
+        raise ArgumentError(f"{subject} is {name}, but got {describe(value)}. {advice}.")
     if isinstance(value, bool | np.bool_):
         if name == "bool":
             return lambda x: wanted(bool(x))

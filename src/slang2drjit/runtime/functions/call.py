@@ -43,6 +43,7 @@ class Overload:
     def __init__(self, library: Library, function: sig.Function) -> None:
         self.function = function
         self.title = f"{function.full_name}()"
+        self._about = about = f"{self.title} ({function.location})"
         self._library = library
         self._parameters = inputs(function)
         self._leaves = [leaf for p in self._parameters for leaf in leaves(function, p)]
@@ -51,7 +52,7 @@ class Overload:
         self._gives_floats = any(leaf.kind[0] == "f" and not leaf.waived for leaf in results)
         self._result_kinds = [leaf.kind for leaf in results]
         self._has_views = any(leaf.kind == "view" for leaf in self._leaves)
-        self._splitters = [arguments.splitter(self.title, p.name, p.type) for p in self._parameters]
+        self._splitters = [arguments.splitter(about, p.name, p.type) for p in self._parameters]
         declared = {x.name for x in library.store.signature.globals}
         self._unused_globals = declared - {p.name for p in function.parameters}
         self._bindings: dict[tuple[type, ...], Binding] = {}
@@ -73,7 +74,7 @@ class Overload:
             binding = self._bindings[key] = self._binding(found, like)
         if binding.tensor_inputs:
             given = ((self._leaves[i].parameter, found[i]) for i in binding.tensor_inputs)
-            binding = binding._replace(shape=tensors.common_shape(self.title, given))
+            binding = binding._replace(shape=tensors.common_shape(self._about, given))
         for i, convert in binding.conversions:
             found[i] = convert(found[i])
         return found, binding
@@ -90,8 +91,8 @@ class Overload:
     def _binding(self, values: list[Any], like: Any) -> Binding:
         pairs = list(zip(self._leaves, values, strict=True))
         arrays = [*values, like()] if like else values
-        family = arguments.family_of(self.title, arrays, self._library.options.backend)
-        converters = [arguments.converter(self.title, leaf, family, x) for leaf, x in pairs]
+        family = arguments.family_of(self._about, arrays, self._library.options.backend)
+        converters = [arguments.converter(self._about, leaf, family, x) for leaf, x in pairs]
         natural = {float: "float", int: "int", bool: "bool"}
         exact = sum(natural.get(type(x), leaf.type.name) == leaf.type.name for leaf, x in pairs)
         classes = self._library.struct_class
@@ -213,7 +214,7 @@ class Overload:
                     else "Make the structs that it passes through IDifferentiable"
                 )
                 warn(
-                    f"{self.title} ({self.function.location}): '{leaf.path}' is tracked, but will "
+                    f"{self._about}: '{leaf.path}' is tracked, but will "
                     f"get no gradient. {remedy}, or pass dr.detach(...) if that is meant.",
                     GradientWarning,
                 )
@@ -223,7 +224,9 @@ class Overload:
         pairs = zip(self._leaves, values, strict=True)
         widths = {len(x): leaf.path for leaf, x in pairs if type(x) is not View and len(x) != 1}
         listed = ", ".join(f"'{path}' has {width}" for width, path in widths.items())
-        return ArgumentError(f"{self.title}: arrays must have one width, or width 1, but {listed}.")
+        return ArgumentError(
+            f"{self._about}: arrays must have one width, or width 1, but {listed}."
+        )
 
 
 @contextmanager

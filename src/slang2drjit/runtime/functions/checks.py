@@ -16,11 +16,13 @@ class _Site(NamedTuple):
     mode: str  # the boundsCheck option
     views: tuple[tuple[int, str, Any], ...]  # of the call: the input, its name and its shape
     about: tuple[Any, ...]  # see runtime.py
+    is_recorded: bool = False
 
     def report(self, index: int) -> None:
         kind, location, *details = self.about
         if kind == "nan":
-            raise nan_error(self.title, location, details[0], details[1], f"lane {index}")
+            lane = "a frozen function" if self.is_recorded else f"lane {index}"
+            raise nan_error(self.title, location, details[0], details[1], lane)
         where = f"{self.title} at {location}" if location else self.title
         index -= (index >> 31) << 32  # it was most likely negative
         if kind == "iterations":
@@ -46,6 +48,8 @@ _watches: dict[tuple[Any, ...], tuple[Any, list[_Site]]] = {}
 # All recordings share one word, so their sites are numbered together.
 _recorded_sites: list[_Site] = []
 _recorded_starts: dict[tuple[Any, ...], int] = {}
+_due: list[tuple[_Site, int]] = []  # what is left to report after an error
+_IS_A_CAUSE = 1 << 62  # a word keeps its largest value, and a NaN that was passed in is no cause
 
 
 def note(title: str, code: Code, mode: str, trace: Trace, inputs: list[Any], fault: Any) -> None:
@@ -62,30 +66,39 @@ def note(title: str, code: Code, mode: str, trace: Trace, inputs: list[Any], fau
     if is_frozen and (word := frozen.captured_word(uint64)) is not None:
         if key not in _recorded_starts:
             _recorded_starts[key] = len(_recorded_sites)
-            _recorded_sites.extend(_Site(title, mode, views, about) for about in code.sites)
+            _recorded_sites.extend(_Site(title, mode, views, x, True) for x in code.sites)
         number = site + _recorded_starts[key]
     else:
         key += (object(),) * is_frozen  # a recording cannot write to the word of an earlier one
         if key not in _watches:
-            _watches[key] = dr.zeros(uint64, 1), [_Site(title, mode, views, x) for x in code.sites]
+            sites = [_Site(title, mode, views, x, is_frozen) for x in code.sites]
+            _watches[key] = dr.zeros(uint64, 1), sites
         word, number = _watches[key][0], site
     kind = type(word)
-    # In any other mode, Dr.Jit would first evaluate the last call's write.
+    value = kind(number) << 32 | kind(index) | _IS_A_CAUSE
+    for k, about in enumerate(code.sites, 1):
+        if _was_given(about):
+            value = dr.select(site == k, value ^ _IS_A_CAUSE, value)
     active = dr.mask_t(kind)((site != 0) & trace.lanes)
-    dr.scatter(word, kind(number) << 32 | kind(index), 0, active, dr.ReduceMode.Permute)
+    dr.scatter_reduce(dr.ReduceOp.Max, word, value, 0, active, dr.ReduceMode.Direct)
 
 
-def _report(word: int, sites: list[_Site]) -> None:
-    if word:
-        sites[(word >> 32) - 1].report(word & 0xFFFFFFFF)
+def _was_given(about: tuple[Any, ...]) -> bool:
+    return about[0] == "nan" and about[2]
 
 
 def _poll() -> None:
-    while _watches:
-        word, sites = _watches.pop(next(iter(_watches)))
-        _report(word[0], sites)
-    for word in frozen.taken_words() if _recorded_sites else ():
-        _report(word, _recorded_sites)
+    found = [(word[0], sites) for word, sites in _watches.values()]
+    _watches.clear()
+    found += [(word, _recorded_sites) for word in (frozen.taken_words() if _recorded_sites else ())]
+    for word, sites in found:
+        if word:
+            _due.append((sites[((word & ~_IS_A_CAUSE) >> 32) - 1], word & 0xFFFFFFFF))
+    if any(site.about[0] == "nan" and not _was_given(site.about) for site, _ in _due):
+        _due[:] = [x for x in _due if not _was_given(x[0].about)]  # they only passed it on
+    while _due:
+        site, index = _due.pop(0)
+        site.report(index)
 
 
 reports.watch(_poll)

@@ -1,7 +1,7 @@
 """A word on the device that `dr.freeze` takes as an input, for the reports of failed checks.
 
 A replay runs no Python, and can write only to its inputs. Those include whatever the frozen
-function names, so a module offers the word when Dr.Jit looks into it for arrays.
+function names, so modules, functions and structs offer the word when Dr.Jit looks into them.
 """
 
 import sys
@@ -12,6 +12,7 @@ from typing import Any
 import drjit as dr
 
 from ..values.dtypes import array_types, backend_of
+from ..values.structs import REPORTS
 from ..values.trees import field_names
 
 _words: dict[str, Any] = {}  # by back end
@@ -33,22 +34,54 @@ def _backends_in(value: Any, depth: int = 5) -> Iterator[str]:
             yield from _backends_in(item, depth - 1)
 
 
-def offer(_: object, take: Callable[[int, str, str], None]) -> None:
-    """A module's `_traverse_1_cb_ro`. All inputs of a frozen function must be on one device."""
-    frame = sys._getframe(1)
-    if _is_freezing(frame) and (backend := next(_backends_in(frame.f_locals["input"]), None)):
-        if backend not in _words:
-            _words[backend] = dr.opaque(array_types(backend, False).UInt64, 0)
-        _offered[backend] = frame.f_locals["kwargs"]
-        take(_words[backend].index, "", "")
+def _word_for(frame: FrameType) -> Any:
+    """None, unless this is the frame of a frozen function. All its inputs are on one device."""
+    if not _is_freezing(frame) or not (found := next(_backends_in(frame.f_locals["input"]), "")):
+        return None
+    if found not in _words:
+        _words[found] = dr.opaque(array_types(found, False).UInt64, 0)
+    _offered[found] = frame.f_locals["kwargs"]
+    return _words[found]
 
 
-def take_back(_: object, exchange: Callable[[int, str, str], int]) -> None:
-    """A module's `_traverse_1_cb_rw`."""
-    frame = sys._getframe(1)
-    if _is_freezing(frame) and (backend := next(_backends_in(frame.f_locals["input"]), None)):
-        word = _words[backend]
-        _words[backend] = dr.detail.update_indices(word, [exchange(word.index, "", "")])
+def _offer(_: object, take: Callable[[int, str, str], None]) -> None:
+    if (word := _word_for(sys._getframe(1))) is not None:
+        take(word.index, "", "")
+
+
+def _take_back(_: object, exchange: Callable[[int, str, str], int]) -> None:
+    if (word := _word_for(sys._getframe(1))) is not None:
+        new = dr.detail.update_indices(word, [exchange(word.index, "", "")])
+        _words[backend_of(type(word)) or ""] = new
+
+
+def offering(base: type) -> type:
+    """A subclass for one object, since `dr.freeze` tells such objects apart only by class."""
+    hooks = {"_traverse_1_cb_ro": _offer, "_traverse_1_cb_rw": _take_back}
+    return type(base.__name__, (base,), {**hooks, "__module__": base.__module__})
+
+
+class _Fields:
+    """A struct's `DRJIT_STRUCT`. To `dr.freeze` alone, the word is one more field."""
+
+    def __init__(self, own: Any) -> None:
+        self._own = own
+
+    def __get__(self, *owner: object) -> dict[str, Any]:
+        fields, word = self._own.__get__(*owner), _word_for(sys._getframe(1))
+        return fields if word is None else {**fields, REPORTS: type(word)}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._own.__reduce__()
+
+
+def _word_of_a_struct(_: object) -> Any:
+    return _word_for(sys._getframe(1))
+
+
+def make_struct_offer(cls: Any) -> None:
+    cls.DRJIT_STRUCT = _Fields(vars(cls)["DRJIT_STRUCT"])
+    setattr(cls, REPORTS, property(_word_of_a_struct))
 
 
 def captured_word(like: type) -> Any:

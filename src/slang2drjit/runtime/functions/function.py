@@ -17,6 +17,7 @@ from ...model.errors import ArgumentError, Error, UnsupportedCapability, suggest
 from ...model.leaves import KINDS, inputs, leaves, outputs, with_this
 from ..introspection import docstring, python_signature
 from ..values.structs import StructValue, as_given
+from . import frozen
 from .library import Library
 
 if TYPE_CHECKING:
@@ -27,6 +28,9 @@ _INSTANCE_NAME = re.compile(r"[A-Za-z_][\w:.<>, -]{0,999}", re.ASCII)
 
 class SlangFunction:
     """All the overloads of one name. Making one is cheap, so that large modules load at once."""
+
+    def __new__(cls, *_: Any) -> Any:
+        return object.__new__(frozen.offering(SlangFunction))
 
     def __init__(
         self,

@@ -10,6 +10,7 @@ from ...build.store.base import Store
 from ...model import signature as sig
 from ...model.leaves import parts
 from ..values.structs import python_class
+from . import frozen
 
 
 class Library:
@@ -20,6 +21,8 @@ class Library:
     def declare(self, declaration: sig.TypeDeclaration) -> type:
         initial = functools.partial(self._initial_values, declaration.type)
         cls = python_class(declaration, self.options.backend, self.struct_class, initial)
+        if isinstance(declaration.type, sig.Struct):
+            frozen.make_struct_offer(cls)
         known = self.classes.setdefault(_key(declaration.type), cls)
         return known if isinstance(declaration.type, sig.Struct) else cls
 

@@ -83,8 +83,13 @@ class Trace:
         is_frozen = dr.flag(dr.JitFlag.FreezingScope)
         return dr.arange(self.types[2], 1 if is_frozen else self.width)
 
-    def print(self, text: str, active: Any, *numbers: Any) -> None:
+    def print(self, text: str, active: Any, *numbers: Any, where: str = "") -> None:
         """A call that no lane reaches prints nothing."""
+        if dr.flag(dr.JitFlag.FreezingScope):
+            raise UnsupportedCapability(
+                f"{where}: dr.freeze cannot record printf. Remove it, or pass enabled=False to "
+                "dr.freeze while you debug."
+            )
         active &= self.lanes
         if not self.is_symbolic and not dr.any(active):
             return

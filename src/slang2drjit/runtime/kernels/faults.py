@@ -41,6 +41,8 @@ class Mailbox:
             self._open()
             if kind == abi.NOT_FINITE:
                 where, is_given = self._nan_sites[subject - 1]
+                if is_given:
+                    reports.poll_all()  # a function or an earlier launch may have made it
                 thread = f"thread {tuple(numbers[:count])}"
                 raise nan_error(f"{self._name}()", where, is_given, self._mode, thread)
             message = self._describe(kind, subject, count, *numbers)

@@ -8,7 +8,7 @@ _watched: dict[Callable[[], None], None] = {}
 
 
 def watch(poll: Callable[[], None]) -> None:
-    """Have every `poll_all` call this, once the devices are idle."""
+    """Have every `poll_all` call this."""
     _watched[poll] = None
 
 

@@ -12,12 +12,14 @@ from ...model.errors import ArgumentError, suggest
 from ...model.leaves import KINDS, TYPE_NAMES
 
 _RESERVED = re.compile(r"_\w*_|mro")  # by Python's enums; such a case is passed as a string
+REPORTS = "_slang_reports"  # a field that only `dr.freeze` sees, and sets in a struct that it makes
 
 
 class StructValue:
     """A struct's fields, as they were given. The parameter that it is passed to converts them."""
 
     _slang_type: ClassVar[sig.Struct]
+    _slang_title: ClassVar[str]
     _initial_values: ClassVar[Any]  # returns a dict of the fields that have one
 
     def __init__(self, /, *values: Any, **named: Any) -> None:
@@ -29,7 +31,7 @@ class StructValue:
             # Dr.Jit makes a PyTree empty and then fills it, which must not start a build.
             vars(self).update({f.name: None for f in self._slang_type.fields if not f.has_default})
             return
-        title = f"{type(self).__name__}()"
+        title = self._slang_title
         if len(values) > len(names):
             raise ArgumentError(f"{title} has {len(names)} fields, but got {len(values)} values.")
         given = dict(zip(names, values, strict=False))
@@ -52,6 +54,8 @@ class StructValue:
         raise AttributeError(f"{type(self).__name__} has no field or method '{name}'.")
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name == REPORTS:
+            return
         if name not in vars(self):
             names = [field.name for field in self._slang_type.fields]
             if name not in names:
@@ -122,6 +126,8 @@ def python_class(
         }
 
     members = {"_slang_type": type_, "DRJIT_STRUCT": _FieldTypes(field_types)}
+    where = f" ({declaration.location})" if declaration.location else ""
+    members["_slang_title"] = f"{declaration.name}(){where}"
     members["_initial_values"] = staticmethod(initial_values)
     return type(declaration.name, (StructValue,), members)
 

@@ -131,7 +131,8 @@ class _Writer:
             )
             return f"{self.name(value)} = c.{make}({type_}, {value.data.size})"
         if value.op == "print":
-            return f"c.print({value.data!a}, {', '.join(map(self.use, value.args))})"
+            shown = ", ".join(map(self.use, value.args))
+            return f"c.print({value.data!a}, {shown}, where={str(value.where)!a})"
         op, args = name_of(value), value.args
         row = OPERATIONS[op]
         texts = [

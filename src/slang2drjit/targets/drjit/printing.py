@@ -8,7 +8,7 @@ from ...ir.nodes import SCALARS, Value
 from .limits import Refusal
 
 _ARGUMENT = re.compile(r'"(?:\\.|[^"\\])*"|@\d+@')
-_FIELD = re.compile(r"%%|%[-+ #0]*\d*(?:\.\d*)?[hlz]*[a-zA-Z]|[{}]")
+_FIELD = re.compile(r"%%|%[-+ #0]*[\d*]*(?:\.[\d*]*)?[hlz]*[a-zA-Z]|[{}]")
 
 
 def as_drjit_format(call: str, args: Sequence[Value]) -> tuple[str, list[Value]]:
@@ -21,6 +21,7 @@ def as_drjit_format(call: str, args: Sequence[Value]) -> tuple[str, list[Value]]
     def field(found: re.Match[str]) -> str:
         if found[0] in ("%%", "{", "}"):
             return found[0].replace("%%", "%").replace("{", "{{").replace("}", "}}")
+        del rest[: found[0].count("*")]  # a width or precision
         if not rest:
             return found[0]
         if (argument := rest.pop(0))[0] == '"':
