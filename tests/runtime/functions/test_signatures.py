@@ -231,7 +231,7 @@ def test_the_backend(ad, backend, module):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda m, t: m.same(t.Float64(1)), r"same\(\): 'x' is float, but got .*Float64"),
+        (lambda m, t: m.same(t.Float64(1)), r"same\(\) \(.*:37\): 'x' is float, but got .*Float64"),
         (lambda m, t: m.preset(t.Float(1), "1"), "but got str"),
         (lambda m, t: m.same(t.Array3f(1)), "but got .*Array3f"),
         (lambda m, t: m.noise.fbm(t.TensorXf([1, 2, 3])), r"tensor of shape \(3,\)"),

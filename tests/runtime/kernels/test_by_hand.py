@@ -94,7 +94,7 @@ def test_bad_pairs(module, cpu):
         module.once.bwd(x=(one, two)).autoLaunch()
     with pytest.raises(ArgumentError, match=r"so is its gradient, but got drjit.*Float64"):
         module.once.bwd(x=(one, cpu.Float64(1)))
-    with pytest.raises(ArgumentError, match="Only a DiffTensorView takes one"):
+    with pytest.raises(ArgumentError, match="Only a DiffTensorView or a buffer of floats takes"):
         module.sine(x=(one, one))
     with pytest.raises(GradientError, match=r"sine\(\) .* has no derivatives"):
         module.sine.bwd(x=one)

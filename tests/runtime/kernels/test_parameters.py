@@ -196,8 +196,8 @@ def bad_calls(module, types):
     return {
         "has no field 'scal'. Did you mean 'scale'": lambda: project(camera={**CAMERA, "scal": 1}),
         "its field 'nothing' is missing": lambda: project(camera={"o": (1, 2, 3)}),
-        r"Camera\(\) is missing the field 'nothing'": lambda: module.Camera(o=1),
-        r"Camera\(\) has no field 'oo'": lambda: module.Camera(oo=1),
+        r"Camera\(\) .* is missing the field 'nothing'": lambda: module.Camera(o=1),
+        r"Camera\(\) .* has no field 'oo'": lambda: module.Camera(oo=1),
         "'camera' is Camera, but got a Layer": lambda: project(camera=module.Layer([], 0)),
         "'camera' is Camera, but got int": lambda: project(camera=1),
         "'camera.o' is float3, which has 3 items, but got 2": lambda: project(
