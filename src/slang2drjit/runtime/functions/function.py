@@ -17,6 +17,7 @@ from ...model.errors import ArgumentError, Error, UnsupportedCapability, suggest
 from ...model.leaves import KINDS, inputs, leaves, outputs, with_this
 from ..introspection import docstring, python_signature
 from ..values.structs import StructValue, as_given
+from . import frozen
 from .library import Library
 
 if TYPE_CHECKING:
@@ -29,6 +30,9 @@ class SlangFunction:
     """A Slang function, with all its overloads. A call becomes part of Dr.Jit's kernel."""
 
     # Making one is cheap, so that large modules load at once.
+
+    def __new__(cls, *_: Any) -> Any:
+        return object.__new__(frozen.offering(SlangFunction))
 
     def __init__(
         self,
