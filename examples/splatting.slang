@@ -1,5 +1,5 @@
 // Tile-based Gaussian splatting: project, list the splats of each tile by depth, blend.
-// It also runs in slangtorch, which is what needs the [Differentiable] attributes.
+// It uses nothing that slangtorch lacks.
 
 import splatting_projection;
 
