@@ -14,13 +14,13 @@ from ..frontend.markers.fields import Fields
 from ..frontend.sources import cuda_headers
 from ..model import abi
 from ..model.errors import CompileError, UnsupportedCapability
-from ..model.signature import Function, from_json, to_json
+from ..model.signature import Function, Opaque, from_json, to_json
 from ..targets.cpu.host_source import PRELUDE
 from ..targets.cuda.analysis import Analysis
 from ..targets.cuda.derived import MAY_BE_MISWRITTEN, has_padded_buffers, with_derivatives
 from ..targets.cuda.tables import with_static_tables
 from ..targets.cuda.unit import write_unit
-from ..targets.cuda.wrapper import ENTRY, NEEDS_SHADER, SHADER, write_wrapper
+from ..targets.cuda.wrapper import ASKS_FOR_SHADER, ENTRY, NEEDS_SHADER, write_shader, write_wrapper
 from .store.base import Source
 
 _INCLUDE = Path(__file__).parents[1] / "targets" / "cuda" / "include"
@@ -38,9 +38,11 @@ def build_slang_cuda(source: Source, kernel: int, derivative: bool) -> bytes:
     function = source.signature.functions[kernel]
     generate = functools.partial(source.slang, _subject(function, "primal"), "kernel")
     code, fields = generate({function.module_path: write_wrapper(function)}, derivative)
-    if NEEDS_SHADER in code:
+    shader, texts = function.shader, filter(None, source.files.values())
+    if NEEDS_SHADER in code or (shader and any(map(ASKS_FOR_SHADER.search, texts))):
+        entry = write_shader(shader.threads) if shader else write_shader()
         wrapper = {function.module_path: write_wrapper(function, for_shader=True)}
-        wrapper[source.path] = wrapper.get(source.path, "") + SHADER
+        wrapper[source.path] = wrapper.get(source.path, "") + entry
         code, fields = generate(wrapper, derivative)
     return pickle.dumps((code, fields))
 
@@ -49,7 +51,12 @@ def build_kernel_globals(source: Source, kernel: int) -> bytes:
     """Those that it uses, or that a custom derivative does."""
     abi.Layout(source.signature.functions[kernel])  # it names a bad parameter better than Slang
     has_rules = any(HAS_RULE.search(text) for text in source.files.values() if text)
-    code, _ = pickle.loads(source.fetch("slang_cuda", kernel, has_rules))
+    try:
+        code, _ = pickle.loads(source.fetch("slang_cuda", kernel, has_rules))
+    except CompileError as error:  # Slang's own textures lack some members in CUDA
+        types = (x.type for x in source.signature.globals)
+        causes = {x.cause for x in types if isinstance(x, Opaque) and x.cause}
+        raise CompileError("\n".join((str(error), *causes))) from None
     with deep_recursion(source.signature.functions[kernel], "primal"):
         return to_json(ShaderParameters(code, source.signature.globals).used)
 

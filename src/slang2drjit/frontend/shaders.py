@@ -1,7 +1,7 @@
 """Make a shader's entry point an ordinary function, which a kernel of ours can call."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ..model import signature as sig
 from .declarations import Declared
@@ -19,6 +19,8 @@ _TEXTURE_BUFFER = re.compile(r"\btbuffer(?=\s+\w+\s*[:{])")  # Slang has none in
 _PUSHED = re.compile(
     r"\[\[(?:vk::)?push_constant\]\]|(?<!\w)\[(?:vk::)?push_constant\]|\blayout\(push_constant\)"
 )
+# HLSL's older name for one. With no register, it may be a type of the user's.
+_SAMPLER = re.compile(r"\bsampler(?=\s+\w+\s*:\s*register\b)")
 _SPECIALISED = re.compile(
     r"\[\[?(?:vk::constant_id\(\w+\)|vk::specialization_constant|SpecializationConstant)\]\]?"
     r"(\s*)(?:const\b)?"
@@ -32,6 +34,7 @@ def as_plain_code(text: str) -> str:
     """
     for ignored in (_NORMALISED, _PUSHED):
         text = ignored.sub(lambda found: " " * len(found[0]), text)
+    text = _SAMPLER.sub("SamplerState", text)
     text = _THREADS.sub(rf"\1{THREADS}", _TEXTURE_BUFFER.sub("cbuffer", text))
     return _SPECIALISED.sub(r"\1static const ", _STAGE.sub(rf"\1{STAGE}", text))
 
@@ -39,17 +42,18 @@ def as_plain_code(text: str) -> str:
 def supplied_values(
     parameters: Sequence[sig.Variable],
     written: Declared | None,
-    of_field: Callable[[sig.Struct, str], str],
+    fields: Callable[[sig.Struct], Iterable[tuple[sig.Variable, str]]],
 ) -> Iterator[tuple[str, str, sig.Type]]:
-    """Each parameter or field that has a semantic: its path, that semantic, and its type."""
+    """Each part of the parameters that have a semantic in them: its path, semantic and type."""
 
     def visit(path: str, semantic: str, type_: sig.Type) -> Iterator[tuple[str, str, sig.Type]]:
-        if semantic:
+        if semantic or not isinstance(type_, sig.Struct):
             yield path, semantic, type_
-        elif isinstance(type_, sig.Struct):
-            for field in type_.fields:
-                yield from visit(f"{path}.{field.name}", of_field(type_, field.name), field.type)
+        else:
+            for field, own in fields(type_):
+                yield from visit(f"{path}.{field.name}", own, field.type)
 
     semantics = {p.name: p.semantic for p in written.parameters} if written else {}
     for parameter in parameters:
-        yield from visit(parameter.name, semantics.get(parameter.name, ""), parameter.type)
+        parts = [*visit(parameter.name, semantics.get(parameter.name, ""), parameter.type)]
+        yield from parts if any(semantic for _, semantic, _ in parts) else ()

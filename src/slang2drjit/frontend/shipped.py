@@ -17,7 +17,7 @@ STOCK_TEXTURES = os.path.join(os.sep, "<stock textures>")
 _OWN_NAMES = "#undef fwd_diff\n#undef bwd_diff\n#line 1\n"
 _TEXTURES = {
     "textures": re.compile(r"(?:Texture|Sampler)(?:[123]D|Cube)(?:Array)?|SamplerState"),
-    "images": re.compile(r"RWTexture[123]D(?:Array)?|(?:RW)?Buffer<"),
+    "images": re.compile(r"R?WTexture[123]D(?:Array)?|(?:RW|(?:Append|Consume)Structured)?Buffer<"),
 }
 
 

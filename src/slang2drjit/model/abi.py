@@ -178,6 +178,8 @@ def texture_rank(type_: sig.Type) -> int:
 
 def advice_for(type_: sig.Type) -> str:
     """Why a type that looks as if it could be passed cannot."""
+    if isinstance(type_, sig.Opaque) and type_.cause:
+        return f" {type_.cause}"
     if re.match(r"(DescriptorHandle<)?((RW)?StructuredBuffer|Ptr)<", type_.name):
         return " Its elements must be numbers of one size, or have no padding between them."
     if re.match(r"(RW)?(Texture|Sampler)([123]D|Cube)(Array)?\b|SamplerState", type_.name):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cached_property
 from typing import Any, Literal, TypeVar
 
@@ -177,6 +177,7 @@ class Opaque:
     """A type that no Python value can stand for."""
 
     name: str
+    cause: str = field(default="", compare=False)  # where that is not the type itself
 
 
 Type = Scalar | Vector | Matrix | Array | Enum | Struct | View | Opaque

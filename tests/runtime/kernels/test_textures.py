@@ -183,5 +183,5 @@ def test_a_library_that_wants_more_of_textures_still_loads(cpu):
         float4 mipped(Texture2D t, uint2 p) { return t.mips[1][p]; }
         float twice(float x) { return 2 * x; }""")
     assert module.twice(cpu.Float(3))[0] == 6
-    with pytest.raises(slang2drjit.UnsupportedCapability, match="docs/resources.md"):
+    with pytest.raises(slang2drjit.UnsupportedCapability, match=r"resources.md.*\n.*slang:2:"):
         module.mipped(None, cpu.Array2u(0))

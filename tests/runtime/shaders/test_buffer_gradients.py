@@ -1,7 +1,5 @@
 """Structured buffers carry gradients in any kernel, however their elements are reached."""
 
-import warnings
-
 import drjit as dr
 import numpy as np
 import pytest
@@ -173,9 +171,7 @@ def test_no_diff_stops_fields_of_every_kind_of_global(ad):
     call = module.main(
         bias=bias, gain=gain, pair={"held": held, "free": free}, pairs=pairs, y=ad.Float(0)
     )
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", slang2drjit.GradientWarning)
-        dr.backward(y := call.autoLaunch(1))
+    dr.backward(y := call.autoLaunch(1))
     assert y[0] == 6 + 20 + 42
     assert [dr.grad(x)[0] for x in (bias, gain, held, free)] == [0, 2, 0, 4]
     assert list(dr.grad(pairs).array) == [0, 6]

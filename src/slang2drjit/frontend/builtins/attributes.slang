@@ -12,6 +12,7 @@ public struct S2DThreadsAttribute { int x = 1; int y = 1; int z = 1; }
 // A constant buffer or a parameter block is passed as the value that it holds.
 public typealias S2DConstantBuffer<T, Layout = DefaultDataLayout> = T;
 public typealias S2DParameterBlock<T> = T;
+public typealias S2DTextureBuffer<T> = T;
 
 // HLSL's types of at least 16 bits, which Slang lacks.
 #define S2D_WIDE(T) public typealias min16##T = T;

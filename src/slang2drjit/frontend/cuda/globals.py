@@ -11,7 +11,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from itertools import product
 
 from ...model import signature as sig
-from ..markers.fields import plain_name
+from ..markers.fields import parameter_field, plain_name
 from ..shaders import CBUFFER
 from ..tokens import Edit, apply_edits
 from .dialect import with_plain_accesses
@@ -42,19 +42,19 @@ class ShaderParameters:
             text = re.sub(rf"\b{alias}->", f"{access}->", text)
         self._code = Code(text := _CBUFFER_ALIAS.sub("", text))
         self.text, named = text, defaultdict(list)
-        for variable in declared:
+        for variable in (x for x in declared if not _is_empty(x.type)):
             named[plain_name(variable.name.rpartition(".")[2])].append(variable)
         for access, type_, name in self._fields(block[1], block[2]):
             own = named[plain_name(stem(name))]
             variable = own.pop(0) if own else sig.Variable(name, _RENAMED, is_global=True)
             if re.search(rf"\b{access}\b", text):
-                self._members[access] = type_, name, variable
+                self._members[access] = type_, parameter_field(name, variable.no_diff), variable
 
     def _fields(self, struct: str, pointer: str) -> Iterator[tuple[str, str, str]]:
         for type_, name in self._code.structs[struct]:
             if type_.startswith(CBUFFER):
                 yield from self._fields(type_.rstrip(" *"), f"{pointer}->{name}")
-            else:
+            elif name:  # Slang writes no type for a multisampled texture, so that is not parsed
                 yield f"{pointer}->{name}", type_, name
 
     @property
@@ -178,6 +178,12 @@ class ShaderParameters:
         else:
             for member, name in self._code.structs[type_]:
                 yield from self._copy(f"{target}.{name}", f"{source}.{name}", member)
+
+
+def _is_empty(type_: sig.Type) -> bool:
+    if isinstance(type_, sig.Array):
+        return _is_empty(type_.element)
+    return isinstance(type_, sig.Struct) and all(_is_empty(x.type) for x in type_.fields)
 
 
 def _without(text: str, structs: Container[str]) -> str:

@@ -32,8 +32,8 @@ class Program:
         self.may_wait -= {"if", "for", "while", "asm", "volatile", "float", "int", "sizeof"}
 
     def _is_no_diff(self, struct: str, field: str) -> bool:
-        if CONTEXT.fullmatch(struct):
-            return self.fields.is_no_diff_global(stem(field))
+        if CONTEXT.fullmatch(struct) and self.fields.is_no_diff_global(stem(field)):
+            return True
         return is_no_diff(field)
 
     def check_globals(self) -> None:

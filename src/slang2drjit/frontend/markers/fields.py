@@ -1,7 +1,7 @@
 """What the source says of the fields of structs, and of global variables.
 
 Slang changes names as it writes CUDA, so that two can become one. A field that has `no_diff` or a
-[DerivativeMember] is therefore given a name there that says so. A global cannot be given one.
+[DerivativeMember] is therefore given a name there that says so. A `static` cannot be given one.
 """
 
 import re
@@ -44,6 +44,11 @@ def _names(declared: Declarations) -> Iterator[Edit]:
                 yield tokens[field.start].start, tokens[field.start].start, mark
 
 
+def parameter_field(name: str, no_diff: bool) -> str:
+    """For a shader parameter among the `static` variables, none of which it can be taken for."""
+    return f"{_NO_DIFF if no_diff else 's2d_parameter'}_{name}"
+
+
 def is_no_diff(field: str) -> bool:
     """`field` is a name in generated code."""
     return field.startswith(_NO_DIFF)
@@ -63,10 +68,6 @@ class Fields:
         for path, declared in files.items():
             for name, no_diff, line in _globals(declared.outline):
                 self._globals[plain_name(name)][no_diff] = Location(COPY.sub("", path), line)
-            for scope in (x for x in declared.scopes if not x.is_type):  # with shader parameters
-                for name in scope.semantics:
-                    place = Location(COPY.sub("", path), scope.line)
-                    self._globals[plain_name(name)].setdefault(name in scope.no_diff, place)
 
     def is_no_diff_global(self, name: str) -> bool:
         return True in self._globals.get(plain_name(name), ())

@@ -24,10 +24,15 @@ _NOT_OF_REALS = re.compile(r"\bDiffTensorView\s*<(?!\s*(?:half|float|double)\s*[
 _INTERNAL = re.compile(r"\binternal error\b|error\[E9999\d\]")
 _OTHER_STAGE = re.compile(
     r"^(?P<path>\S.*?):(?P<line>\d+):\d+: error\[E36100\].*\n(?:.*\|.*\n)*?"
-    r".*?'(?P<name>[^']+)' requires capability '\{(?P<stage>fragment)?.*'s2d_\w+'.*",
+    r".*?'(?P<name>[^']+)' requires capability '\{(?P<stage>fragment)?"
+    r"(?:.*'s2d_\w+'|[^}\n]*\b(?:sm|GLSL|spirv)_\d).*",  # a long line is cut short
     re.M,
 )
 _ONLY_IN_PIXELS = re.compile(r"\b(?:(?:fwidth|dd[xy])(?:_coarse|_fine)?|clip)(?=\s*\()|\bdiscard\b")
+_ONLY_IN_GRAPHICS = re.compile(
+    r"\b(?:(?:In|De)crementCounter|WorkgroupCount|RayQuery|(?:RW)?Texture2DMS(?:Array)?)\b"
+)
+_FAR_MARK = re.compile(r"\| {200,}(?:\^+ )?")
 _ADVERTS = ("For assistance, file an issue", "---'", "--'", "----'")
 
 
@@ -40,6 +45,7 @@ def tidy(output: str, unit: Unit) -> str:
     lines = [line for line in "\n".join(messages).splitlines() if not line.startswith(_ADVERTS)]
     if len(lines) > _MAX_LINES:
         lines[_MAX_LINES:] = [f"... and {len(lines) - _MAX_LINES} more lines."]
+    lines = [_FAR_MARK.sub("| ", line) for line in lines]  # or the words after it would be cut off
     tidied = "\n".join(line[:400] for line in lines if line)
     return f"{unit.path}: {tidied}" if tidied.startswith(("error", "fatal", "internal")) else tidied
 
@@ -57,12 +63,13 @@ def explain_stages(messages: str, files: Snapshot) -> str:
     if not (found := _OTHER_STAGE.search(messages)):
         return messages
     path, line = found["path"], int(found["line"])
+    suspects = _ONLY_IN_PIXELS if found["stage"] else _ONLY_IN_GRAPHICS
     uses = [
         (other, line_of(text, token.start), token.text)
         for other, text in files.items()
-        if text and found["stage"]
+        if text
         for token in tokenize(text)
-        if token.kind == "name" and _ONLY_IN_PIXELS.match(text, token.start)
+        if token.kind == "name" and suspects.match(text, token.start)
     ]
     if not uses:
         return (
@@ -71,6 +78,11 @@ def explain_stages(messages: str, files: Snapshot) -> str:
         )
     # Slang does not say which use it reached. The first in or after the function is the likeliest.
     path, line, word = min(uses, key=lambda use: (use[0] != path, use[1] < line))
+    if not found["stage"]:
+        return (
+            f"{path}:{line}: error: '{found['name']}' uses something that Slang has only for "
+            f"graphics pipelines, and not for CUDA, such as '{word}' here."
+        )
     advice = (
         "Return early instead."
         if word in ("clip", "discard")
@@ -79,6 +91,15 @@ def explain_stages(messages: str, files: Snapshot) -> str:
     return (
         f"{path}:{line}: error: '{found['name']}' cannot run, since '{word}' exists only in "
         f"fragment shaders. {advice}"
+    )
+
+
+def explain_textures(messages: str) -> str:
+    """`messages` are from checking a module with our textures in place of Slang's."""
+    first = re.split(r"\n(?![ \d]*\|)", messages)[0]
+    return (
+        "None of the module's textures can be passed, since it uses one in a way that "
+        f"docs/resources.md does not list:\n{first}"
     )
 
 

@@ -17,6 +17,7 @@ from ..expansion import COPY, PREPARED
 from ..markers.shells import GENERATED
 from ..prepare import OVERLOAD_MARK, prepare
 from ..shaders import CBUFFER, STAGE, THREADS, supplied_values
+from ..shipped import texture_modules
 from ..sources import Snapshot, reveal
 from .binding import Binding, SourceLocation, decode, method, release, take_blob
 from .booleans import Booleans
@@ -61,10 +62,11 @@ class Reflection:
         self._booleans = Booleans(files)
         self._known: dict[int, sig.Type] = {}
         self._namesakes: dict[int, int] = {}  # by handle
+        self._struct_files: dict[tuple[tuple[str, ...], int], str] = {}  # by path and namesake
         self._pointed_to: set[int] = set()
         self._extents: dict[int, tuple[int, int]] = {}  # by id: a type's depth and fields
         self._depth = 0
-        self._path = ""
+        self._path = self._why_no_textures = ""
         self._functions: list[sig.Function] = []
         self._types: list[sig.TypeDeclaration] = []
         self._constants: list[sig.Constant] = []
@@ -74,8 +76,9 @@ class Reflection:
         self._has_comments = self._mentions("///")
         self._extensions: list[tuple[int, tuple[str, ...], str]] = []  # with scope and module
 
-    def module(self) -> sig.ModuleSignature:
+    def module(self, why_no_textures: str = "") -> sig.ModuleSignature:
         """All that the main file and the user's modules that it imports declare."""
+        self._why_no_textures = why_no_textures
         main = self._slang.output("spCompileRequest_getModule", self._request, 0)
         release(main)
         count = method(self._session, _MODULE_COUNT, "size")
@@ -114,7 +117,8 @@ class Reflection:
             name = self._slang.text("spReflectionDecl_getName", decl)
             if kind == DECL_STRUCT:
                 handle = self._slang.pointer("spReflection_getTypeFromDecl", decl)
-                self._namesakes[handle] = counts[(*scope, name)]
+                self._namesakes[handle] = number = counts[(*scope, name)]
+                self._struct_files[(*scope, name), number] = self._location(decl).path
                 counts[(*scope, name)] += 1
             if kind in (DECL_STRUCT, _DECL_NAMESPACE):
                 self._number_namesakes(decl, (*scope, name), counts)
@@ -323,16 +327,21 @@ class Reflection:
     ) -> sig.Shader | None:
         if STAGE not in attributes and THREADS not in attributes:
             return None
-        semantics = supplied_values(parameters, self._as_written(decl), self._semantic)
+        semantics = supplied_values(parameters, self._as_written(decl), self._semantics)
         return sig.Shader(*stage_and_threads(self._slang, attributes), parameters, tuple(semantics))
 
-    def _semantic(self, struct: sig.Struct, field: str) -> str:
-        return self._scope_of(struct.name).semantics.get(field, "")
+    def _semantics(self, struct: sig.Struct) -> Iterator[tuple[sig.Variable, str]]:
+        """Of each field, and of those that it inherits."""
+        scope = self._scope_of(struct.name, struct.namesake)
+        if scope.bases and isinstance(base := self._type_named(scope.bases[0]), sig.Struct):
+            yield from self._semantics(base)
+        yield from ((field, scope.semantics.get(field.name, "")) for field in struct.fields)
 
-    def _scope_of(self, struct: str) -> Scope:
+    def _scope_of(self, struct: str, namesake: int) -> Scope:
         """As it is written. It is empty for a struct that is not the user's."""
         path = tuple(re.sub("<.*>", "", struct).split("."))
-        scopes = (scope for file in self._files for scope in self._declarations(file).scopes)
+        files = (self._struct_files.get((path, namesake), ""), *self._files)
+        scopes = (scope for file in files if file for scope in self._declarations(file).scopes)
         own = (scope for scope in scopes if scope.path == path and scope.keyword == "struct")
         return next(own, Scope("struct", path))
 
@@ -400,7 +409,7 @@ class Reflection:
         name = decode(take_blob(slang.output("spReflectionType_GetFullName", handle)))
         name = re.sub(r", ?S2DGradient<\w+>", "", name)  # as the user would write it
         name = self._booleans.restore(name)
-        if buffer := buffer_named(name, self._type_named):
+        if buffer := buffer_named(name, functools.partial(self._element, handle)):
             return buffer
         if kind == _SCALAR:
             scalar = _SCALARS.get(slang.integer("spReflectionType_GetScalarType", handle))
@@ -410,7 +419,7 @@ class Reflection:
             number = self._namesakes.get(handle, 0)
             return replace(found, namesake=number) if isinstance(found, sig.Struct) else found
         if kind not in (_ARRAY, _VECTOR, _MATRIX, _ENUM):
-            return sig.Opaque(name)
+            return sig.Opaque(name, self._why_no_textures * bool(texture_modules(name)))
         element = self._type(slang.pointer("spReflectionType_GetElementType", handle))
         length = slang.size("spReflectionType_GetSpecializedElementCount", handle, self._layout)
         if kind == _ARRAY and 0 < length < 1 << 32:
@@ -430,9 +439,14 @@ class Reflection:
         ]
         return sig.Enum(name, element, tuple(cases))
 
-    def _type_named(self, name: str) -> sig.Type | None:
-        """The element of a buffer. None if that points to itself, as the node of a list does."""
-        handle = self._slang.pointer("spReflection_FindTypeByName", self._layout, name)
+    def _element(self, buffer: int, name: str) -> sig.Type | None:
+        """Two modules may have a struct of that name, but a pointer has no other way to tell."""
+        own = self._slang.pointer("spReflectionType_GetResourceResultType", buffer)
+        return self._type_named(name, own if own in self._namesakes else 0)
+
+    def _type_named(self, name: str, handle: int = 0) -> sig.Type | None:
+        """None if it points to itself, as the node of a list does."""
+        handle = handle or self._slang.pointer("spReflection_FindTypeByName", self._layout, name)
         if not handle or handle in self._pointed_to:
             return None
         self._pointed_to.add(handle)
@@ -460,7 +474,7 @@ class Reflection:
         if holder := holder_named(name, fields):
             return holder
         if any(isinstance(f.type, sig.Buffer) for f in fields) and self._says_no_diff:
-            marked = self._scope_of(name).no_diff
+            marked = self._scope_of(name, self._namesakes.get(handle, 0)).no_diff
             fields = [replace(f, no_diff=f.no_diff or f.name in marked) for f in fields]
         if not self._slang.flag(
             "spReflection_isSubType", self._layout, handle, self._differentiable

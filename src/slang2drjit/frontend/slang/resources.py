@@ -9,7 +9,7 @@ from ...model import signature as sig
 _MEMORY = re.compile(
     r"(?:DescriptorHandle<)?(?P<writable>RW)?(?P<kind>Ptr|StructuredBuffer|ByteAddressBuffer)\b"
     r"(?:<(?P<element>.*?)(?:, Access\.(?P<access>\w+), AddressSpace\.Device)?"
-    r", DefaultDataLayout>)?>?"
+    r", (?:Default|Scalar)DataLayout>)?>?"
 )
 _TEXTURE = re.compile(r"(?:RW)?Texture(?:(?P<dimensions>[123])D|Cube)(?P<layers>Array)?<")
 _KINDS = {"Ptr": "pointer", "StructuredBuffer": "structured", "ByteAddressBuffer": "bytes"}

@@ -48,6 +48,7 @@ _RENAMED = {
     "DiffTensorView": "S2DDiffTensorView",
     "ConstantBuffer": "S2DConstantBuffer",
     "ParameterBlock": "S2DParameterBlock",
+    "TextureBuffer": "S2DTextureBuffer",
     "WaveTangledVector": "S2DWaveTangledVector",  # see modules/slang2drjit/wave_vectors.slang
 }
 _CHECK_ONLY = ("-target", "cuda", "-no-codegen")
@@ -85,20 +86,26 @@ class Session:
         files: Snapshot = {}
         try:
             return self._describe(unit, files)
-        except CompileError:
+        except CompileError as error:
             if not any(map(shipped.texture_modules, files.values())):
                 raise
+            cause = diagnostics.explain_textures(str(error))
         # A library that wants more of textures than ours have still loads, for its other parts.
-        return self._describe(unit, {unit.path: unit.read(unit.path), shipped.STOCK_TEXTURES: None})
+        files = {unit.path: unit.read(unit.path), shipped.STOCK_TEXTURES: None}
+        return self._describe(unit, files, cause)
 
-    def _describe(self, unit: Unit, files: Snapshot) -> tuple[ModuleSignature, Snapshot, str]:
+    def _describe(
+        self, unit: Unit, files: Snapshot, why_no_textures: str = ""
+    ) -> tuple[ModuleSignature, Snapshot, str]:
         """The files are found by compiling them, and can be marked only once they are known."""
         shown: Snapshot = {}
         while True:
             try:
                 with self._compile(unit, files, _CHECK_ONLY, shown, record=True) as request:
                     if shown or not _mentions(unit, files, HAS_RULE):
-                        signature = self._reflect(Reflection, request, unit, files).module()
+                        signature = self._reflect(Reflection, request, unit, files).module(
+                            why_no_textures
+                        )
                         warnings = self._diagnostics(request, unit)
                         break
             except CompileError:

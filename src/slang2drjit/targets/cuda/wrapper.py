@@ -1,5 +1,6 @@
 """The Slang kernel that calls a user's kernel."""
 
+import re
 from collections.abc import Iterator
 
 from ...frontend.markers.shells import RULES_HERE
@@ -13,13 +14,7 @@ ENTRY = "s2d_kernel"
 # Slang sets up `static` variables only in a shader's entry point, and for a kernel makes them a
 # parameter. A shader's entry point must be in the main file, so it is used only where it must be.
 NEEDS_SHADER = f"{ENTRY}(KernelContext".encode()
-SHADER = f"""
-extern void s2d_body();
-static int s2d_anchor = 0;
-export void s2d_use_statics() {{ s2d_anchor++; }}
-[shader("compute")] [numthreads(1, 1, 1)] void {ENTRY}() {{ s2d_body(); }}
-"""
-
+ASKS_FOR_SHADER = re.compile(r"\bWorkgroupSize\s*\(")  # which Slang takes from the entry point
 
 _THREAD = "cudaThreadIdx()"
 _SYSTEM_VALUES = {
@@ -28,6 +23,15 @@ _SYSTEM_VALUES = {
     "SV_GROUPTHREADID": _THREAD,
     "SV_GROUPINDEX": f"uint3(({_THREAD}.z * {{1}} + {_THREAD}.y) * {{0}} + {_THREAD}.x)",
 }
+
+
+def write_shader(threads: tuple[int, int, int] = (1, 1, 1)) -> str:
+    return f"""
+extern void s2d_body();
+static int s2d_anchor = 0;
+export void s2d_use_statics() {{ s2d_anchor++; }}
+[shader("compute")] [numthreads{threads}] void {ENTRY}() {{ s2d_body(); }}
+"""
 
 
 def _supplied(kernel: sig.Function, names: dict[str, str]) -> Iterator[str]:
@@ -39,6 +43,9 @@ def _supplied(kernel: sig.Function, names: dict[str, str]) -> Iterator[str]:
             f"{kernel.name}() ({kernel.location}): numthreads must be positive constants that are "
             "known when the file is loaded."
         )
+    # With a call that only CUDA has, Slang checks that the rest has CUDA code too. Otherwise it
+    # leaves out whatever has none, and all that leads there, with no error.
+    yield f"{_THREAD};"
     yield from (
         f"{p.type.name} {names[p.name]};" for p in shader.parameters if p not in kernel.parameters
     )
@@ -46,9 +53,10 @@ def _supplied(kernel: sig.Function, names: dict[str, str]) -> Iterator[str]:
         length = type_.length if isinstance(type_, sig.Vector) else isinstance(type_, sig.Scalar)
         if semantic.upper() not in _SYSTEM_VALUES or not 0 < length <= 3:
             raise UnsupportedCapability(
-                f"{kernel.name}() ({kernel.location}): '{path}' is {type_.name} : {semantic}. A "
-                "compute shader can take SV_DispatchThreadID, SV_GroupID, SV_GroupThreadID and "
-                "SV_GroupIndex, as up to three numbers."
+                f"{kernel.name}() ({kernel.location}): '{path}' is {type_.name} : "
+                f"{semantic or 'no system value'}. A compute shader can take SV_DispatchThreadID, "
+                "SV_GroupID, SV_GroupThreadID and SV_GroupIndex, as up to three numbers. A struct "
+                "that has one of those can have nothing else."
             )
         name, dot, fields = path.partition(".")
         value = _SYSTEM_VALUES[semantic.upper()].format(*shader.threads)

@@ -1,5 +1,5 @@
-// Textures that a shader writes to, and typed buffers. Source that names one imports this unasked.
-// The texels are a structured buffer with an index for each axis, the slowest first.
+// Textures that a shader writes to, and typed, append and consume buffers. Source that names one
+// imports this unasked. Texels are a structured buffer with an index for each axis, slowest first.
 module images;
 
 #define CUDA(code) { __target_switch { default: __intrinsic_asm code; } }
@@ -36,6 +36,9 @@ IMAGE_3(RWTexture3D)
 IMAGE_2(RWTexture1DArray)
 IMAGE_3(RWTexture2DArray)
 
+#define WRITE_ONLY(shape) public typealias WTexture##shape<T = float4> = RWTexture##shape<T>;
+WRITE_ONLY(1D) WRITE_ONLY(2D) WRITE_ONLY(3D) WRITE_ONLY(1DArray) WRITE_ONLY(2DArray)
+
 public typealias Buffer<T = float4> = StructuredBuffer<T>;
 public typealias RWBuffer<T = float4> = RWStructuredBuffer<T>;
 
@@ -46,3 +49,18 @@ public typealias RWBuffer<T = float4> = RWStructuredBuffer<T>;
     }
 COUNTED(StructuredBuffer)
 COUNTED(RWStructuredBuffer)
+
+// The counter comes first, so that a launch returns the elements.
+#define STACK(name, Elements, method) \
+    public struct name<T> \
+    { \
+        internal RWStructuredBuffer<uint> counter; \
+        internal Elements<T> elements; \
+        uint count(int step) \
+        { uint was; InterlockedAdd(counter[0], uint(step), was); return was; } \
+        public void GetDimensions(out uint size, out uint stride) \
+        { elements.GetDimensions(size, stride); } \
+        public method \
+    }
+STACK(AppendStructuredBuffer, RWStructuredBuffer, void Append(T x) { elements[count(1)] = x; })
+STACK(ConsumeStructuredBuffer, StructuredBuffer, T Consume() { return elements[count(-1) - 1]; })

@@ -113,20 +113,25 @@ public struct S2DTexels<T : IS2DTexel, let D : int, let IsCube : bool>
 
     public __init(DiffTensorView<float> view) { this.view = view; }
 
+    // With other cases, so that a file still loads whose pixel shader also calls `fwidth`.
+    uint extent(uint axis)
+    { __target_switch { case cuda: return view.size(axis); default: return 0; } }
+    float read(uint4 at) { __target_switch { case cuda: return view.load(at); default: return 0; } }
+
     public int3 size(int level)
     {
-        int3 size = int3(view.size(2), view.size(1), view.size(0));
+        int3 size = int3(extent(2), extent(1), extent(0));
         [ForceUnroll] for (int k = 0; k < D; k++) size[k] = max(size[k] >> level, 1);
         return size;
     }
 
     public int levels()
     {
-        if (view.size(3) == T.Channels) return 1;
-        return int(view.load(uint4(view.size(0), view.size(1), view.size(2), view.size(3)) - 1));
+        if (extent(3) == T.Channels) return 1;
+        return int(read(uint4(extent(0), extent(1), extent(2), extent(3)) - 1));
     }
 
-    Level largest() { return { int3(view.size(2), view.size(1), view.size(0)), -1 }; }
+    Level largest() { return { int3(extent(2), extent(1), extent(0)), -1 }; }
 
     Level level(int number)
     {
@@ -141,10 +146,10 @@ public struct S2DTexels<T : IS2DTexel, let D : int, let IsCube : bool>
         if (level.start >= 0)
         {
             let n = uint(level.start + (at.z * level.size.y + at.y) * level.size.x + at.x);
-            let row = n / view.size(2);
-            index = uint4(row / view.size(1), row % view.size(1), n % view.size(2), T.Channels + c);
+            let row = n / extent(2);
+            index = uint4(row / extent(1), row % extent(1), n % extent(2), T.Channels + c);
         }
-        return view.load(index);
+        return read(index);
     }
 
     float[T.Channels] fetch(Level level, int3 at)
@@ -161,7 +166,7 @@ public struct S2DTexels<T : IS2DTexel, let D : int, let IsCube : bool>
         float[T.Channels] texel = {};
         if (within(at, largest().size))
             [ForceUnroll] for (int c = 0; c < T.Channels; c++)
-                texel[c] = view.load(uint4(at.z, at.y, at.x, c));
+                texel[c] = read(uint4(at.z, at.y, at.x, c));
         return T.fromChannels(texel);
     }
 
@@ -177,7 +182,7 @@ public struct S2DTexels<T : IS2DTexel, let D : int, let IsCube : bool>
     // A position from 0 to 1 in the first D components, and the layer.
     float3 position(float4 at, out int layer)
     {
-        let layers = D == 1 ? int(view.size(1)) : int(view.size(0)) / (IsCube ? 6 : 1);
+        let layers = D == 1 ? int(extent(1)) : int(extent(0)) / (IsCube ? 6 : 1);
         layer = clamp(int(floor((IsCube ? at.w : at[D]) + 0.5)), 0, layers - 1);
         if (!IsCube) return at.xyz;
         int face;
@@ -274,7 +279,7 @@ public struct S2DTexels<T : IS2DTexel, let D : int, let IsCube : bool>
         if (!IsCube) return step * float3(largest().size);
         int face;
         let ahead = onFace(at, face).z;
-        return 0.5 * view.size(2) * (step - at * step[face / 2] / at[face / 2]) / ahead;
+        return 0.5 * extent(2) * (step - at * step[face / 2] / at[face / 2]) / ahead;
     }
 
     // One corner of the four that a linear filter blends, in the order of Gather.

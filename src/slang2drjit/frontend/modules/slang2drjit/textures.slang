@@ -25,13 +25,16 @@ int3 padded(int3 p) { return p; }
 #define SAMPLES(given, n, m) \
     public T Sample(given() float##n at, int##m offset = 0) \
     { return texels().sample(sampler.modes(), padded(at), padded(offset)); } \
+    public T Sample(given() float##n at, int##m offset, float least) \
+    { return texels().sample(sampler.modes(), padded(at), padded(offset), least); } \
     public T SampleLevel(given() float##n at, float level, int##m offset = 0) \
     { return texels().sample(sampler.modes(), padded(at), padded(offset), level); } \
-    public T SampleBias(given() float##n at, float bias, int##m offset = 0) \
-    { return texels().sample(sampler.modes(), padded(at), padded(offset), bias); } \
-    public T SampleGrad(given() float##n at, float##m dx, float##m dy, int##m offset = 0) \
+    public T SampleBias(given() float##n at, float bias, int##m offset = 0, float least = 0) \
+    { return texels().sample(sampler.modes(), padded(at), padded(offset), max(bias, least)); } \
+    public T SampleGrad( \
+        given() float##n at, float##m dx, float##m dy, int##m offset = 0, float least = 0) \
     { \
-        let level = texels().detail(padded(at), padded(dx), padded(dy)); \
+        let level = max(texels().detail(padded(at), padded(dx), padded(dy)), least); \
         return texels().sample(sampler.modes(), padded(at), padded(offset), level); \
     }
 #define CORNER(c, offset, corner) texels().gather(sampler.modes(), padded(at), offset, c, corner)
