@@ -68,7 +68,7 @@ def usable_peers(options: argparse.Namespace) -> tuple[str, ...]:
 def main() -> int:
     options, rows = parse()
     if options.list:
-        print("\n".join(f"{row.name:<26}{row.title}" for row in rows))
+        print("\n".join(f"{row.name:<32}{row.title}" for row in rows))
         return 0
     options.out.mkdir(parents=True, exist_ok=True)
     stem = options.out / f"benchmarks-{options.backend}"

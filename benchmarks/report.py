@@ -65,9 +65,9 @@ def table(results: Results) -> str:
             for entry in result["checks"]
         ]
         cells += [f"FAILED {text.partition(':')[0]}" for text in failures(result)]
-        lines.append(f"{name:<26}{duration(seconds) if seconds else '':>10}  {'; '.join(cells)}")
+        lines.append(f"{name:<32}{duration(seconds) if seconds else '':>10}  {'; '.join(cells)}")
     return "\n".join(
-        [f"{'row':<26}{'our time':>10}  / side: our time over its; (≤ target)", *lines]
+        [f"{'row':<32}{'our time':>10}  / side: our time over its; (≤ target)", *lines]
     )
 
 
