@@ -25,18 +25,16 @@ template <class Small, class T> S2D_FUNCTION Small s2d_small(T x) {
     else return Small(max(min(int(x), end - 1), least));
 }
 
-// Of two vectors, component by component.
-template <class T, class N, class F> S2D_FUNCTION T s2d_each(T x, N by, F shift) {
-    for (uint k = 0; k < sizeof(T) / sizeof(x.x); k++) (&x.x)[k] = shift((&x.x)[k], (&by.x)[k]);
-    return x;
-}
-
 // C++ leaves a shift by the width or more undefined. These do as the GPU's instructions do.
 template <class T, class N> S2D_FUNCTION auto s2d_shift_left(T x, N by) {
-    if constexpr (__is_class(T)) return s2d_each(x, by, [](auto a, auto n) { return s2d_shift_left(a, n); });
-    else return (unsigned long long)by < 8 * sizeof(+x) ? x << by : 0;
+    if constexpr (__is_class(T)) {
+        for (uint k = 0; k < sizeof(T) / sizeof(x.x); k++) (&x.x)[k] = s2d_shift_left((&x.x)[k], (&by.x)[k]);
+        return x;
+    } else return (unsigned long long)by < 8 * sizeof(+x) ? x << by : 0;
 }
 template <class T, class N> S2D_FUNCTION auto s2d_shift_right(T x, N by) {
-    if constexpr (__is_class(T)) return s2d_each(x, by, [](auto a, auto n) { return s2d_shift_right(a, n); });
-    else return (unsigned long long)by < 8 * sizeof(+x) ? x >> by : x >> (8 * sizeof(+x) - 1) >> 1;
+    if constexpr (__is_class(T)) {
+        for (uint k = 0; k < sizeof(T) / sizeof(x.x); k++) (&x.x)[k] = s2d_shift_right((&x.x)[k], (&by.x)[k]);
+        return x;
+    } else return (unsigned long long)by < 8 * sizeof(+x) ? x >> by : x >> (8 * sizeof(+x) - 1) >> 1;
 }
