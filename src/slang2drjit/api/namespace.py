@@ -53,8 +53,7 @@ def build_module(members: Members, label: Label) -> Any:
     store, options = members.store, members.options
     # A class of its own, since that is all that tells `dr.freeze` one such object from another.
     hooks = {"_traverse_1_cb_ro": frozen.offer, "_traverse_1_cb_rw": frozen.take_back}
-    has_functions = any(f.kind != "kernel" for f in store.signature.functions)
-    kind = type("Namespace", (Namespace,), hooks) if has_functions else Namespace
+    kind = type("Namespace", (Namespace,), hooks)
     module = kind(f"Slang module '{os.path.basename(store.path)}'", members.instance)
     label((), module)
 

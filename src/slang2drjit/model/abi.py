@@ -21,6 +21,7 @@ from .errors import UnsupportedCapability
 MAX_RANK = 5
 MERGED_BLOCKS = 4
 TENSOR_CORE_TARGET = 80  # the first GPUs with `mma` of the shape that Slang uses
+LONGEST_RECORDED_TABLE = 256  # of constants, which dr.freeze can hold only as a chain of selects
 MAX_PARAMETER_BYTES = 32764  # CUDA's own limit
 
 _T = TypeVar("_T")
@@ -328,6 +329,30 @@ class Variant:
     rows: tuple[int, ...] = ()  # by slot, the size of a short last axis; 0 if it is left open
     flags: tuple[tuple[int, int], ...] = ()  # handles whose flags are settled, with those
     merged: bool = False  # each block does the work of MERGED_BLOCKS, with all loads first
+
+
+@sig.record
+@dataclass(frozen=True)
+class Write:
+    """A store or an atomic add that each thread of a traced kernel makes at most once."""
+
+    slot: int
+    axes: tuple[int, ...] = ()  # as in Ownership; empty unless the other indices are constants
+    is_read: bool = False  # the kernel also loads from the view, with indices of that form
+    adds: bool = False
+    where: str = ""  # tells it from the others
+
+
+@sig.record
+@dataclass(frozen=True)
+class Traced:
+    """One pass of a kernel as Python, for `dr.freeze`. See runtime/functions/runtime.py."""
+
+    code: str = ""  # the kernel's own has three outputs for each write
+    writes: tuple[Write, ...] = ()
+    limits: str = ""  # code that gives, for each of `limited_axes`, where idle threads start
+    limited_axes: tuple[int, ...] = ()
+    obstacle: str = ""  # why there is no code
 
 
 def dropped_handles(variant: Variant, facts: Facts, primal: Facts) -> set[Handle]:

@@ -24,6 +24,7 @@ from ...model.strict import refuse_if_strict
 from ...model.version import __version__
 from . import cache
 from .base import Source
+from .progress import announced_if_slow
 
 _COMPILER = ("model", "ir", "autodiff", "frontend", "targets", "build")
 
@@ -78,9 +79,10 @@ class SourceStore(Source):
     def _describe(self, manifest: str) -> tuple[ModuleSignature, Snapshot]:
         from ...frontend.slang.client import request
 
-        signature, files, warnings = request(
-            self.path, "describe", self._reader, library=self.library, meanwhile=self._get_ready
-        )
+        with self._announced(()):
+            signature, files, warnings = request(
+                self.path, "describe", self._reader, library=self.library, meanwhile=self._get_ready
+            )
         # Unlike JSON, a pickle holds a struct once, however many functions take it.
         cache.write(manifest, pickle.dumps((signature, [(p, digest(t)) for p, t in files.items()])))
         self._say(f"checked\n{warnings}".strip())
@@ -102,21 +104,32 @@ class SourceStore(Source):
         data = self._fetched.get(key) or cache.read(key)
         if data is None:
             build, start = _builder(product), time.perf_counter()
-            with _without_collection(), self._placed(arguments):
+            with _without_collection(), self._placed(arguments), self._announced(arguments):
                 data = build(self, *arguments)
             self._say(f"built {product} in {time.perf_counter() - start:.2f} s")
             cache.write(key, data)
         self._fetched[key] = data
         return data
 
-    def _placed(self, arguments: tuple[object, ...]) -> AbstractContextManager[None]:
+    def _subject(self, arguments: tuple[object, ...]) -> Function | Constant | None:
         """A product's first argument says what it is of."""
-        from ..failures import placed
-
         subject = arguments[0] if arguments else None
         if isinstance(number := getattr(subject, "kernel", subject), int):
             subject = self.signature.functions[number]
-        if not isinstance(subject, Function | Constant):
+        return subject if isinstance(subject, Function | Constant) else None
+
+    def _announced(self, arguments: tuple[object, ...]) -> AbstractContextManager[None]:
+        if not (subject := self._subject(arguments)):
+            return announced_if_slow(os.path.basename(self.path))
+        modes = (getattr(x, "mode", x) for x in arguments)
+        mode = next((x for x in modes if x in ("forward", "backward")), None)
+        derivative = f"the {mode} derivative of " if mode else ""
+        return announced_if_slow(f"{derivative}'{subject.name}' ({subject.location.short})")
+
+    def _placed(self, arguments: tuple[object, ...]) -> AbstractContextManager[None]:
+        from ..failures import placed
+
+        if not (subject := self._subject(arguments)):
             return nullcontext()
         return placed(subject.location, subject.name, self.files.keys())
 
@@ -143,9 +156,9 @@ def _builder(product: str) -> Callable[..., bytes]:
 
     if product in kernels.PRODUCTS:
         return kernels.PRODUCTS[product]
-    from .. import functions, listings
+    from .. import functions, listings, traced
 
-    return (functions.PRODUCTS | listings.PRODUCTS)[product]
+    return (functions.PRODUCTS | listings.PRODUCTS | traced.PRODUCTS)[product]
 
 
 def _toolchain(product: str, arguments: tuple[object, ...]) -> object:

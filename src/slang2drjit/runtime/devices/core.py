@@ -137,12 +137,11 @@ def has_no_lanes(backend: int, types: Any) -> bool:
         return not dr.any(mask)
 
 
-def leave_recordings(backend: Any, kernel: str) -> None:
-    """Dr.Jit cannot record a launch of ours, so one that it records must not be replayed."""
-    if recording := flags() & RECORDING:
-        if recording & _SYMBOLIC:
-            raise UnsupportedCapability(
-                f"{kernel}() is a kernel, and cannot be launched inside a symbolic loop, branch or "
-                "call, such as a Mitsuba plugin. Make it a plain Slang function, which is inlined."
-            )
-        dr.detail.freeze_discard(backend, f"the Slang kernel {kernel}() was launched")
+def is_freezing(kernel: str) -> bool:
+    """Whether `dr.freeze` is recording. Raises if symbolic code is, where no kernel can run."""
+    if (recording := flags() & RECORDING) & _SYMBOLIC:
+        raise UnsupportedCapability(
+            f"{kernel}() is a kernel, and cannot be launched inside a symbolic loop, branch or "
+            "call, such as a Mitsuba plugin. Make it a plain Slang function, which is inlined."
+        )
+    return bool(recording)

@@ -1,10 +1,9 @@
 """One overload of a function: all that its signature decides, and the call itself."""
 
 import functools
-import gc
 import json
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import drjit as dr
@@ -24,8 +23,6 @@ from .derivative import attach
 from .library import Library
 from .runtime import Trace
 from .views import View
-
-_FAST_MATH = dr.JitFlag.FastMath
 
 
 class Binding(NamedTuple):
@@ -134,7 +131,7 @@ class Overload:
     @functools.cached_property
     def _polynomial_inputs(self) -> set[int]:
         """Those that Dr.Jit's own AD can follow; see targets/drjit/polynomials.py."""
-        with suppress(BundleError), _no_collection_while_recording():
+        with suppress(BundleError), runtime.no_collection_while_recording():
             return set(json.loads(self._library.store.fetch("polynomial_inputs", self.function)))
         return set()
 
@@ -174,20 +171,14 @@ class Overload:
 
     def _code_for(self, mode: str) -> runtime.Code:
         if mode not in self._code:
-            with _no_collection_while_recording():
+            with runtime.no_collection_while_recording():
                 source = self._library.store.fetch("function", self.function, mode)
                 self._code[mode] = runtime.load(source, self.title)
         return self._code[mode]
 
     def _run(self, mode: str, trace: Trace, values: list[Any], seeds: list[Any]) -> list[Any]:
         code, width = self._code_for(mode), trace.width
-        if is_relaxed := code.is_exact and dr.flag(_FAST_MATH):
-            dr.set_flag(_FAST_MATH, False)
-        try:
-            results, fault = code.run(trace, values, seeds)
-        finally:
-            if is_relaxed:
-                dr.set_flag(_FAST_MATH, True)
+        results, fault = code.call(trace, values, seeds)
         if fault:
             checks.note(self.title, code, self._library.options.bounds_check, trace, values, fault)
         return [x if x is None or len(x) >= width else trace.widened(x) for x in results]
@@ -224,22 +215,6 @@ class Overload:
         widths = {len(x): leaf.path for leaf, x in pairs if type(x) is not View and len(x) != 1}
         listed = ", ".join(f"'{path}' has {width}" for width, path in widths.items())
         return ArgumentError(f"{self.title}: arrays must have one width, or width 1, but {listed}.")
-
-
-@contextmanager
-def _no_collection_while_recording() -> Iterator[None]:
-    """Dr.Jit aborts if an array made from NumPy is freed while `dr.freeze` records.
-
-    Lowering makes so many objects that it would collect any such garbage of the caller's.
-    """
-    if not (gc.isenabled() and dr.flag(dr.JitFlag.FreezingScope)):
-        yield
-        return
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
 
 
 def in_order(

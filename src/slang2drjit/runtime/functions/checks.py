@@ -10,6 +10,8 @@ from . import frozen
 from .runtime import Code, Trace
 from .views import View
 
+_OUTCOMES = {"view": "The read gave zero.", "store": "The store was dropped."}
+
 
 class _Site(NamedTuple):
     title: str
@@ -30,12 +32,12 @@ class _Site(NamedTuple):
             )
             return reports.report(f"{where}: {problem}", "raise")
         problem = f"index {index} is out of range for an array of length {details[0]}."
-        for number, name, shape in self.views if kind == "view" else ():
+        for number, name, shape in self.views if kind in _OUTCOMES else ():
             if number == details[0]:
                 size = f", which has shape {shape}" if shape else ""
                 problem = (
-                    f"index {index} is out of range on axis {details[1]} of {name}{size}. The read "
-                    "gave zero."
+                    f"index {index} is out of range on axis {details[1]} of {name}{size}. "
+                    f"{_OUTCOMES[kind]}"
                 )
         if self.mode != "off":
             reports.report(f"{where}: {problem}", self.mode)
@@ -49,7 +51,7 @@ _recorded_starts: dict[tuple[Any, ...], int] = {}
 
 
 def note(title: str, code: Code, mode: str, trace: Trace, inputs: list[Any], fault: Any) -> None:
-    if mode == "off" and all(about[0] in ("view", "array") for about in code.sites):
+    if mode == "off" and all(about[0] in (*_OUTCOMES, "array") for about in code.sites):
         return
     site, index = fault
     uint64, is_frozen = dr.uint64_array_t(type(site)), dr.flag(dr.JitFlag.FreezingScope)

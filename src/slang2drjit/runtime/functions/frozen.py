@@ -22,6 +22,15 @@ def _is_freezing(frame: FrameType) -> bool:
     return frame.f_code.co_filename == dr.__file__ and "nonlocals_" in frame.f_code.co_varnames
 
 
+def freezing_frames() -> Iterator[FrameType]:
+    """Those of the frozen functions that are being called, the innermost first."""
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        if _is_freezing(frame) and "input" in frame.f_locals:  # one that is disabled has none
+            yield frame
+        frame = frame.f_back
+
+
 def _backends_in(value: Any, depth: int = 5) -> Iterator[str]:
     if backend := backend_of(type(value)):
         yield backend
@@ -53,11 +62,9 @@ def take_back(_: object, exchange: Callable[[int, str, str], int]) -> None:
 
 def captured_word(like: type) -> Any:
     """None, unless it is an input of the recording that is being made."""
-    frame: FrameType | None = sys._getframe()
     backend = backend_of(like) or ""
-    while frame and not (_is_freezing(frame) and frame.f_locals["kwargs"] is _offered.get(backend)):
-        frame = frame.f_back
-    return _words[backend] if frame else None
+    is_input = any(x.f_locals["kwargs"] is _offered.get(backend) for x in freezing_frames())
+    return _words[backend] if is_input else None
 
 
 def taken_words() -> Iterator[int]:

@@ -3,7 +3,7 @@
 Lowered code is a Python module with:
 
     FORMAT    the version of this interface that it was written for
-    SITES     its checks, from number 1: ("view", location, input, axis),
+    SITES     its checks, from number 1: ("view" or "store", location, input, axis),
               ("array", location, length), ("iterations", location, bound)
               or ("nan", location, whether it was given, mode)
     REFUSALS  from version 2: (inputs, message) for each derivative that cannot be followed
@@ -15,12 +15,15 @@ that failed (zero if none did) and the index at which it did.
 """
 
 import functools
+import gc
 import math
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import drjit as dr
 
+from ...model.abi import LONGEST_RECORDED_TABLE
 from ...model.errors import BundleError, UnsupportedCapability
 from ...model.leaves import TYPE_NAMES
 from . import elementary, layers
@@ -29,7 +32,7 @@ FORMAT = 2
 
 _SHORT_COLUMN = 8
 _LONGEST_UNROLLED_FILL = 64
-_LONGEST_RECORDED_TABLE = 256
+_FAST_MATH = dr.JitFlag.FastMath
 
 
 class Code(NamedTuple):
@@ -38,6 +41,15 @@ class Code(NamedTuple):
     refusals: tuple[tuple[tuple[int, ...], str], ...]
     is_exact: bool
 
+    def call(self, trace: "Trace", inputs: list[Any], seeds: list[Any]) -> tuple[list[Any], Any]:
+        if is_relaxed := self.is_exact and dr.flag(_FAST_MATH):
+            dr.set_flag(_FAST_MATH, False)
+        try:
+            return self.run(trace, inputs, seeds)
+        finally:
+            if is_relaxed:
+                dr.set_flag(_FAST_MATH, True)
+
 
 def load(source: bytes, title: str) -> Code:
     names: dict[str, Any] = {}
@@ -45,6 +57,22 @@ def load(source: bytes, title: str) -> Code:
     if names["FORMAT"] > FORMAT:
         raise BundleError(f"{title} was built by a newer slang2drjit. Upgrade, or build it again.")
     return Code(names["run"], names["SITES"], names.get("REFUSALS", ()), names.get("EXACT", False))
+
+
+@contextmanager
+def no_collection_while_recording() -> Iterator[None]:
+    """Dr.Jit aborts if an array made from NumPy is freed while `dr.freeze` records.
+
+    Lowering makes so many objects that it would collect any such garbage of the caller's.
+    """
+    if not (gc.isenabled() and dr.flag(dr.JitFlag.FreezingScope)):
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 @functools.cache
@@ -204,10 +232,10 @@ class Trace:
     def lookup(self, type_: Any, table: Any, index: Any, valid: Any) -> Any:
         """An element of a constant NumPy array."""
         if dr.flag(dr.JitFlag.FreezingScope):  # a recording can read only its inputs
-            if len(table) > _LONGEST_RECORDED_TABLE:
+            if len(table) > LONGEST_RECORDED_TABLE:
                 raise UnsupportedCapability(
                     f"dr.freeze cannot record a Slang function that indexes a constant array of "
-                    f"{len(table)} elements, over {_LONGEST_RECORDED_TABLE}. Pass it as a view."
+                    f"{len(table)} elements, over {LONGEST_RECORDED_TABLE}. Pass it as a view."
                 )
             return self.read([type_(x) for x in table.tolist()], index, valid)
         if id(table) not in self._tables:

@@ -13,6 +13,7 @@ from ..values.views import Shape
 from .geometry import Sizes
 from .memo import remember
 from .plan import Plan
+from .recording import discard
 from .setup import GIVEN, KEPT, LITERAL, ZEROS, Setup
 from .tracking import Tracking
 
@@ -96,7 +97,8 @@ class Record:
         tracking, buffers = self.tracking, self.saved.copy()
         plan = tracking.plan
         key: tuple[Any, ...] = (self.setup, mode)  # then the slots whose seeds are literals
-        core.leave_recordings(plan.jit_backend, plan.name)
+        if core.is_freezing(plan.name):
+            discard(plan, "it was launched outside the frozen function that differentiates it")
         for place, slot in enumerate(slots):
             seed = buffers[gradient_of(slot)] = seeds[place]
             key += (slot,) if seed.state is _LITERAL else ()

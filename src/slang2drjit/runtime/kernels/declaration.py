@@ -27,6 +27,7 @@ class Declaration:
         self.place = self.kernel.location.short
         self.layout = abi.Layout(self.kernel)
         self.automatic_sizes: dict[tuple[Any, ...], Sizes] = {}  # until `tune` finds better
+        self.has_warned_of_freezing = False
         self._passes: dict[tuple[abi.Mode, bool, bool], Pass] = {}
 
     def title(self, leaf: abi.Leaf) -> str:

@@ -1,5 +1,6 @@
 """Launch a call whose plan is known: run it, track its outputs, and hand back what changed."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -53,7 +54,7 @@ class Launcher:
     ) -> Any:
         """This runs on every launch, so it spends few calls on the usual one."""
         plan = self.plan
-        core.leave_recordings(plan.jit_backend, plan.name)
+        is_frozen = core.is_freezing(plan.name)
         arrays, shapes = plan.read(views, arguments)
         aliases = Aliases.among(plan, views, arrays) if self._may_alias else None
         if not isinstance(sizes, tuple):
@@ -64,22 +65,27 @@ class Launcher:
         results = {}
         for handle, array in arrays.items():
             results[handle] = core.untracked(array)
-        packed, held = self._pack(scalars, indirect) if scalars else (b"", indirect)
         tracking = None
         if plan.records and dr.grad_enabled(*arrays.values(), *indirect):
             tracking = self._tracking(arrays, indirect)
             tracking.warn(arrays, views)
-            setup = autodiff.launch(
-                tracking, arrays, indirect, results, packed, held, shapes, sizes
-            )
+        elif plan.has_pairs and plan.declaration.mode == "primal":
+            warn_beside_pairs(plan, arrays, views)
+        if is_frozen and self._trace(tracking, (views, scalars), arrays, results, shapes, sizes):
+            changed = plan.changing
         else:
-            if plan.has_pairs and plan.declaration.mode == "primal":
-                warn_beside_pairs(plan, arrays, views)
-            setup = plan.setup(shapes, sizes)
-            setup.run(results, packed)
-        if self.shortcut:
-            self.shortcut.learn(views, sizes, setup, tracking)
-        for handle in aliases.to_write_back(setup.changed, results) if aliases else setup.changed:
+            packed, held = self._pack(scalars, indirect) if scalars else (b"", indirect)
+            if tracking:
+                setup = autodiff.launch(
+                    tracking, arrays, indirect, results, packed, held, shapes, sizes
+                )
+            else:
+                setup = plan.setup(shapes, sizes)
+                setup.run(results, packed)
+            if self.shortcut:
+                self.shortcut.learn(views, sizes, setup, tracking)
+            changed = setup.changed
+        for handle in aliases.to_write_back(changed, results) if aliases else changed:
             before, after = arrays[handle], results[handle]
             if after.index != before.index or before.index_ad or after.index_ad or plan.packs:
                 self._write_back(handle, plan.by_handle(views)[handle], before, after)
@@ -90,6 +96,13 @@ class Launcher:
             else:
                 outputs.append(view[0] if isinstance(view, tuple) else view)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    @functools.cached_property
+    def _trace(self) -> Callable[..., bool]:
+        # Imported only now, since it needs NumPy, and a first launch has no other use for that.
+        from . import traced
+
+        return functools.partial(traced.launch, traced.Traceable(self.plan))
 
     def _tracking(self, arrays: dict[Handle, Any], indirect: list[Any]) -> Tracking:
         key = tuple(map(dr.grad_enabled, (*arrays.values(), *indirect)))

@@ -39,6 +39,7 @@ DTYPES = {
 _BY_VARIABLE_TYPE = {
     dr.type_v(getattr(dr.llvm, dtype.flat)): dtype for dtype in DTYPES.values() if dtype.suffix
 }
+DTYPES_BY_NUMBER = {type_.value: dtype for type_, dtype in _BY_VARIABLE_TYPE.items()}
 _BACKENDS = {dr.JitBackend.CUDA: "cuda", dr.JitBackend.LLVM: "llvm"}
 
 

@@ -6,7 +6,18 @@ from typing import Any, NamedTuple
 
 from ...ir.blame import NAN
 from ...ir.effects import Roots
-from ...ir.nodes import FLOATS, TRUE, VIEW, Function, Memory, Value, constant, indices, walk
+from ...ir.nodes import (
+    FLOATS,
+    TRUE,
+    VIEW,
+    Function,
+    Memory,
+    Value,
+    constant,
+    indices,
+    is_structured,
+    walk,
+)
 from ...ir.simplify import simplify
 from ...model.abi import MAX_RANK, Mode
 from .arithmetic import Arithmetic, held
@@ -115,12 +126,12 @@ class _Accesses(Arithmetic):
         self.values[old] = constant(held(old.type), 0)
 
     def _check(self, old: Value) -> None:
-        (kind, limit), (failed, index) = old.data, self.args(old)
+        (kind, limit, *more), (failed, index) = old.data, self.args(old)
         if old.data == NAN:
             return self._keep(failed, index, self.build("lane", type="u32"))
         if kind == "array" and self._ranges.is_below(old.args[1], limit):
             return
-        self._report(failed, index, (kind, str(old.where or ""), limit))
+        self._report(failed, index, (kind, str(old.where or ""), limit, *more))
         if kind == "iterations":
             build = self.build
             build.store(self._overran, build("or", build.load(self._overran), failed))
@@ -203,7 +214,7 @@ class _Accesses(Arithmetic):
 
     def _shape(self, old: Value) -> Value:
         build, result, name = self.build, constant("u32", 0), _SHAPES[old.data]
-        assert old.args[0].type == VIEW
+        assert old.args[0].type == VIEW or is_structured(old.args[0].type)
         for view, chosen in self._candidates(old.args[0]):
             for axis in range(MAX_RANK) if old.args[1:] else (0,):
                 meant = build("eq", self[old.args[1]], axis) if old.args[1:] else TRUE

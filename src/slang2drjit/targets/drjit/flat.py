@@ -7,7 +7,18 @@ from ...autodiff.rules import derivative_type
 from ...frontend.cuda.operands import Values
 from ...ir.builder import Builder
 from ...ir.copier import inline
-from ...ir.nodes import FLOATS, NO_VIEW, VIEW, Function, Loop, Mode, Value, constant, walk
+from ...ir.nodes import (
+    FLOATS,
+    NO_VIEW,
+    VIEW,
+    Function,
+    Loop,
+    Mode,
+    Value,
+    constant,
+    is_structured,
+    walk,
+)
 from ...ir.simplify import simplify
 from ...model import signature as sig
 from ...model.abi import element_of
@@ -37,8 +48,9 @@ class Flat:
 
     @property
     def gradients(self) -> dict[Value, Value]:
-        """Of the views that have one."""
-        return {self.given[x.number]: value for value, x in self.views.items() if x.is_gradient}
+        """Of the views that have one. A kernel's structured buffer stands for its own."""
+        pairs = {self.given[x.number]: value for value, x in self.views.items() if x.is_gradient}
+        return pairs | {value: value for value in self.views if is_structured(value.type)}
 
 
 def visible(value: Values) -> list[Value]:

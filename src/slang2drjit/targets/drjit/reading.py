@@ -8,12 +8,12 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from ...autodiff.request import Derivative, Request
-from ...frontend.cuda.lowering import Functions
+from ...frontend.cuda.lowering import Functions, Lowering
 from ...frontend.cuda.operands import Address, Operand, Place, Values
 from ...frontend.cuda.program import Program
 from ...frontend.cuda.survey import CONTEXT
 from ...frontend.cuda.syntax import Definition
-from ...frontend.cuda.types import VOID, Type, stem
+from ...frontend.cuda.types import VOID, Type, Types, stem
 from ...frontend.markers.fields import Fields
 from ...ir.builder import Builder
 from ...ir.nodes import Function, Memory, Value, constant
@@ -54,16 +54,21 @@ class Reader(Functions):
     """With `checks`, an index outside a local array is reported."""
 
     def __init__(
-        self, text: str, users_files: Collection[str], fields: Fields, checks: bool
+        self,
+        text: str,
+        users_files: Collection[str],
+        fields: Fields,
+        checks: bool,
+        types: type[Types] = BufferTypes,
     ) -> None:
         program = Program(text, users_files, fields)
-        program.types = BufferTypes(program.code, program._is_no_diff)
+        program.types = types(program.code, program._is_no_diff)
         super().__init__(program)
         self.checks = checks
         self.constant = functools.cache(self._constant)
 
     def lowering(self, differentiated: bool) -> Inlining:
-        return Inlining(self, differentiated)
+        return _FunctionInlining(self, differentiated)
 
     def derive(self, function: Function, request: Request) -> Derivative:
         return derive_in_fixed_memory(function, request)
@@ -107,7 +112,7 @@ def _column_numbers(type_: Type, first: int = 0) -> list[int]:
     return found
 
 
-class Inlining(BufferReads):
+class Inlining(Lowering):
     def __init__(self, reader: Reader, differentiated: bool) -> None:
         super().__init__(reader, differentiated)
         self.build, self._reader = _LimitedBuilder(), reader
@@ -185,7 +190,11 @@ class Inlining(BufferReads):
         return self.scalar(x)
 
 
-class CallSpy(Inlining):
+class _FunctionInlining(Inlining, BufferReads):
+    pass
+
+
+class CallSpy(_FunctionInlining):
     """Notes the arguments of the last call that the entry point makes."""
 
     def __init__(self, reader: Reader, has_result: bool) -> None:
