@@ -36,7 +36,7 @@ class Namespace:
         return self.__instance(name)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith(("__", "_Namespace__")):
+        if name.startswith(("__", "_Namespace__", "DRJIT_STRUCT")):  # dr.freeze asks at each call
             raise AttributeError(name)
         if name in self.__lazy:
             return self.__lazy[name].get()

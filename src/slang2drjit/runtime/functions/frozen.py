@@ -4,8 +4,9 @@ A replay runs no Python, and can write only to its inputs. Those include whateve
 function names, so a module offers the word when Dr.Jit looks into it for arrays.
 """
 
+import functools
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from types import FrameType
 from typing import Any
 
@@ -31,21 +32,33 @@ def freezing_frames() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def _backends_in(value: Any, depth: int = 5) -> Iterator[str]:
-    if backend := backend_of(type(value)):
-        yield backend
-    elif depth:
+_backend_of = functools.lru_cache(256)(backend_of)
+
+
+def _backend_among(values: Collection[Any], depth: int = 4) -> str | None:
+    """This runs twice in each replay, so it looks near the top first."""
+    if backend := next(filter(None, map(_backend_of, map(type, values))), None):
+        return backend
+    for value in values if depth else ():
         items = value.values() if isinstance(value, Mapping) else value
         if not isinstance(value, Mapping | list | tuple):
-            items = (getattr(value, name) for name in field_names(value))
-        for item in items:
-            yield from _backends_in(item, depth - 1)
+            items = [getattr(value, name) for name in field_names(value)]
+        if backend := _backend_among(items, depth - 1):
+            return backend
+    return None
+
+
+def _backend_of_call(frame: FrameType) -> str | None:
+    if not _is_freezing(frame):
+        return None
+    inputs = frame.f_locals["input"]
+    return _backend_among(inputs["args"], 3) or _backend_among(inputs.values())
 
 
 def offer(_: object, take: Callable[[int, str, str], None]) -> None:
     """A module's `_traverse_1_cb_ro`. All inputs of a frozen function must be on one device."""
     frame = sys._getframe(1)
-    if _is_freezing(frame) and (backend := next(_backends_in(frame.f_locals["input"]), None)):
+    if backend := _backend_of_call(frame):
         if backend not in _words:
             _words[backend] = dr.opaque(array_types(backend, False).UInt64, 0)
         _offered[backend] = frame.f_locals["kwargs"]
@@ -54,8 +67,7 @@ def offer(_: object, take: Callable[[int, str, str], None]) -> None:
 
 def take_back(_: object, exchange: Callable[[int, str, str], int]) -> None:
     """A module's `_traverse_1_cb_rw`."""
-    frame = sys._getframe(1)
-    if _is_freezing(frame) and (backend := next(_backends_in(frame.f_locals["input"]), None)):
+    if backend := _backend_of_call(sys._getframe(1)):
         word = _words[backend]
         _words[backend] = dr.detail.update_indices(word, [exchange(word.index, "", "")])
 
