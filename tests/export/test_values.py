@@ -67,7 +67,7 @@ sqrt(y) rsqrt(y) pow(y,x) pow(x,floor(y)) pow(floor(y),floor(y)) pow(max(x,0),2.
 round(floor(9*x)+0.5) ceil(9*x) trunc(9*x) copysign(y,x) smoothstep(0,1,x) ldexp(y,i&3) frexp(9*x,e)
 float(i) float(u) half(x)*half(y)+half(0.1) half(x*1e-5)*1e5 min(y,1/0.0) min(y,3.4028234e38) f16tof32(f32tof16(x))
 min(float(half(y*3e4)),7e4) sin(half(y))"""
-INTEGERS = """i+0x7fffffff i*77777 -i -u i/7 i%7 i%(int(y)-5) u/7 u%7 i>>(u&31) u>>(i&31) i<<3 ~i abs(i) min(i,5) max(u,5u)
+INTEGERS = """i+0x7fffffff i*77777 -i -u i/7 i%7 i%(int(y)-5) u/7 u%7 i>>(u&31) u>>(i&31) i<<3 3<<u%40 -9>>u%40 ~i abs(i) min(i,5) max(u,5u)
 countbits(u) reversebits(u) firstbithigh(i) firstbithigh(u&1) firstbitlow(u&12) int(99*x) uint(99*y) asint(x) sign(x)
 int8_t(i)+int8_t(u) uint16_t(u)*uint16_t(3) isnan(asfloat(u|0x7f800000)) isinf(asfloat(u&0x7f800000|0x7e000000))
 (x>0)!=(y>2) (i^(-2147483647-1))>>1 e"""
@@ -94,6 +94,29 @@ def test_each_operation(cpu, every_runner, tmp_path):
     slang2drjit.export(function, tmp_path)
     expected = dict(zip(names, in_drjit(cpu, function, inputs), strict=True))
     assert_all_give(every_runner, tmp_path, inputs, expected)
+
+
+EDGES = """
+void edges(float x, float y, out float2 rests, out float3 angles, out float2 areas, out bool bounded)
+{
+    rests = float2(fmod(x, y), fmod(half(clamp(x, -6e4, 6e4)), half(0.1)));
+    angles = float3(atan2(x, y), asin(clamp(x, -1, 1)), acos(clamp(x, -1, 1)));
+    areas = float2(asinh(x), acosh(abs(x) + 1));
+    bounded = max(abs(sin(x)), abs(cos(x))) < 1.0001;
+}
+"""
+
+
+def test_zeros_of_either_sign_and_large_arguments(every_runner, tmp_path):
+    sizes = np.float32([0, 1e-20, 0.1, 0.7, 1, 3, 12345.678, 3e6, 1e9, 1e20])
+    x, y = (z.ravel() for z in np.meshgrid(*[np.concatenate([sizes, -sizes])] * 2))
+    near, narrow = np.clip(x, -1, 1), np.float16(np.clip(x, -6e4, 6e4))
+    with np.errstate(invalid="ignore"):
+        expected = {"rests": [np.fmod(x, y), np.fmod(narrow, np.float16(0.1))]}
+    expected["angles"] = np.arctan2(x, y), np.arcsin(near), np.arccos(near)
+    expected |= {"areas": [np.arcsinh(x), np.arccosh(abs(x) + 1)], "bounded": np.ones_like(x)}
+    slang2drjit.export(load(EDGES).edges, tmp_path)
+    assert_all_give(every_runner, tmp_path, {"x": x, "y": y}, expected, 1e-5)
 
 
 LANGUAGE = """
@@ -136,6 +159,7 @@ struct Arrays
     float changed(int i) { return at(i) + summed(w, i) + w[i + 1]; }
 };
 float narrow(half x, vector<float, 1> gain) { return gain.x * x; }
+float inputs(float x) { return x; }  // as the entry point might name a buffer
 float constants() { return 1 / 0.0 > 1 ? TABLE[1][1] : 0; }
 uint2 saturated(float x) { return uint2(int(x), uint(x)); }
 
@@ -199,10 +223,35 @@ def test_stored_values_of_every_kind_and_indices_outside_them(cpu, every_runner,
     slang2drjit.synchronize()
 
 
+GLOBALS = """
+uniform float gain, spare;
+TextureCube<float> sky;
+Sampler2D<float> mips;
+Texture2D<int> labels;
+SamplerState sampler;
+float3 lit(float3 p, float gain)
+{
+    return ::gain * float3(gain * sky.SampleLevel(sampler, p, 0), mips.SampleLevel(p.xy, abs(p.z)), labels.Load(int3(p.x > 0, 0, 0)));
+}
+"""
+
+
+def test_globals_and_textures_of_other_kinds(cpu, tmp_path):
+    lit, rng = load(GLOBALS).lit, np.random.default_rng(4)
+    sky, *levels = (cpu.TensorXf(rng.normal(size=x)) for x in ((6, 2, 2), (2, 2), (1, 1)))
+    fixed = {"gain": 2, "global.gain": 3, "spare": 4, "sky": sky, "labels": np.int32([[5, -1]])}
+    fixed |= {"sampler": dr.FilterMode.Linear, "mips": (levels, dr.WrapMode.Repeat)}
+    inputs = {"p": rng.uniform(-1, 1, (3, ROWS))}
+    slang2drjit.export(lit, tmp_path, targets="spirv", **fixed)
+    expected = {"result": in_drjit(cpu, lit, inputs, **fixed)}
+    assert_all_give([runners.spirv_on_vulkan], tmp_path, inputs, expected)
+
+
 X = np.linspace(0.1, 1.9, 40)
 SLOPE = 2 * X + np.floor(4 * X) * X ** (np.floor(4 * X) - 1)
 FUNCTIONS = {
     "narrow": ({"x": X, "gain": [1000 + 0 * X]}, 1000 * np.float16(X).astype(float)),
+    "inputs": ({"x": X}, X),
     "constants": ({}, [5]),
     "saturated": (
         {"x": [-1e20, -1.5, 3e9, 1e20]},
