@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -90,6 +90,13 @@ class Row:
     # What slangtorch must build, which is done for all rows at once before any timing.
     builds: Sequence[Source] = ()
     measure: Callable[[Context], dict[str, Any]] | None = None
+    # Of Dr.Jit's pool, which our CPU kernels use too. By default there is one for each core.
+    threads: int | None = None
+
+    def and_on_one_thread(self) -> list["Row"]:
+        """Warp runs a CPU kernel on one thread, so only the second row compares like with like."""
+        name, title = f"{self.name}_one_thread", f"{self.title}, on one thread"
+        return [self, replace(self, name=name, title=title, threads=1, tenth=None, targets={})]
 
 
 def check(what: str, value: float, limit: float | None) -> dict[str, Any]:

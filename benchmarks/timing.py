@@ -6,6 +6,7 @@ import time
 import traceback
 from typing import Any
 
+import drjit as dr
 import numpy as np
 
 import slang2drjit
@@ -19,7 +20,12 @@ CHECKS_COST, GROWTH = 1.1, 11
 
 
 def run(row: Row, context: Context) -> dict[str, Any]:
-    result = row.measure(context) if row.measure else _compare(row, context)
+    threads = dr.thread_count()
+    dr.set_thread_count(row.threads or threads)
+    try:
+        result = row.measure(context) if row.measure else _compare(row, context)
+    finally:
+        dr.set_thread_count(threads)
     sides = result["sides"]
     ratios = []
     for side in sides:

@@ -95,7 +95,7 @@ ROWS = [
         tenth=648,
         targets={"slangtorch": 0.67},
     ),
-    BRDF.row(
+    *BRDF.row(
         "cpu_ggx",
         "GGX loss with a 1024² texture of 7 parameters, forward and backward",
         "both",
@@ -103,5 +103,5 @@ ROWS = [
         tenth=324,
         targets={"warp": 0.5},
         backends=("llvm",),
-    ),
+    ).and_on_one_thread(),
 ]

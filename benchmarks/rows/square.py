@@ -134,7 +134,7 @@ ROWS = [
         targets={"slangtorch": 0.7},
         **large,
     ),
-    SQUARE.row(
+    *SQUARE.row(
         "cpu_square",
         "x² over 2^20 items, forward and backward from a dense gradient",
         "both",
@@ -142,5 +142,5 @@ ROWS = [
         tenth=ON_CPU // 10,
         targets={"warp": 1.0},
         backends=("llvm",),
-    ),
+    ).and_on_one_thread(),
 ]

@@ -86,12 +86,12 @@ ROWS = [
         targets={"slangtorch": 1 / 3},
         **sizes,
     ),
-    PLAIN.row(
+    *PLAIN.row(
         "cpu_triangle",
         "soft triangle, 1024², forward and backward",
         "both",
         targets={"warp": 0.5},
         backends=("llvm",),
         **sizes | {"size": 1024, "tenth": 324},
-    ),
+    ).and_on_one_thread(),
 ]

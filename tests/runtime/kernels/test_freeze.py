@@ -8,7 +8,8 @@ from types import SimpleNamespace
 import drjit as dr
 import numpy as np
 import pytest
-from support import THREAD, assert_close, load, to_numpy
+from drjit.opt import Adam
+from support import THREAD, assert_close, load, to_numpy, tracked
 
 import slang2drjit
 
@@ -62,7 +63,7 @@ void paint(uint2 id: SV_DispatchThreadID, Texture2D<float> x, uniform float gain
            RWTexture2D<float> y) {
     uint w, h;
     y.GetDimensions(w, h);
-    if (all(id < uint2(w, h))) y[id] = gain * x[id] * x[uint2(w - 1 - id.x, id.y)];
+    y[id] = gain * x[id] * x[uint2(w - 1 - id.x, id.y)];
 }
 KERNEL(kinds, TensorView<float3> x, TensorView<half> h, int8_t k, TensorView<bool> b,
        TensorView<int3> y) {
@@ -71,6 +72,15 @@ KERNEL(kinds, TensorView<float3> x, TensorView<half> h, int8_t k, TensorView<boo
     b[i] = x[i].y > 0.5;
 }
 KERNEL(shift, TensorView<float> x, uint by, TensorView<float> y) { EACH(x) y[i + by] = x[i]; }
+
+[DrJitEntryPoint]
+DiffTensorView smooth(DiffTensorView x) {
+    var once = DrJitTensor<float>.zerosLike(x);
+    var again = DrJitTensor<float>.zerosLike(x);
+    __dispatch_kernel(stencil)(x, 0.5, once);
+    __dispatch_kernel(stencil)(once, 0.5, again);
+    return again;
+}
 
 KERNEL(neighbour, TensorView<float> y) { EACH(y) if (i % 2 == 1) y[i] = y[i - 1]; }
 KERNEL(rows, TensorView<float> y) {
@@ -139,11 +149,12 @@ def test_it_agrees_with_real_launches_as_widths_change(ad, module, name):
 
     frozen = dr.freeze(step)
     # Multiples too, which Dr.Jit would take for the same launch at another size.
-    for width in (8, 16, *2 * rng.integers(1, 150, 2)):
+    for width in (6, 12, *2 * rng.integers(1, 150, 2)):
         for turn in range(4):
             x, weights = (ad.Float(rng.random(width).tolist()) for _ in range(2))
             gain, before = dr.opaque(ad.Float, rng.random()), traces.count
             actual = frozen(x, gain, weights)
+            slang2drjit.synchronize()
             assert turn < 2 or traces.count == before
             for found, expected in zip(actual, step(x, gain, weights), strict=True):
                 assert_close(found, to_numpy(expected))
@@ -161,6 +172,41 @@ def test_other_types_and_several_outputs(ad, module):
         for found, expected in zip(frozen(x, h), step(x, h), strict=True):
             assert found.numpy().tolist() == expected.numpy().tolist()
     assert frozen.n_recordings == 1
+
+
+def test_an_optimiser_and_an_entry_point(ad, module):
+    def step(optimiser, target):
+        dr.backward(dr.sum((module.smooth(x=optimiser["x"]).autoLaunch() - target) ** 2))
+        optimiser.step()
+
+    frozen, target = dr.freeze(step), ad.Float(3, 1, 2)
+    twins = [Adam(lr=0.1, params={"x": ad.Float(1, 2, 3)}) for _ in range(2)]
+    for _ in range(8):
+        frozen(twins[0], target)
+        step(twins[1], target)
+    assert_close(twins[0]["x"], to_numpy(twins[1]["x"]))
+    assert frozen.n_recordings < 4
+
+
+def test_a_nan_reaches_the_gradient(ad, module):
+    @dr.freeze
+    def gradient(x, weights):
+        x = tracked(x + 0)
+        dr.backward(module.same(x=x, gain=2.0).autoLaunch() * weights)
+        return dr.grad(x)
+
+    assert list(gradient(ad.Float(1, 2), ad.Float(3, 4))) == [6, 0]
+    np.testing.assert_equal(list(gradient(ad.Float(1, 2), ad.Float(np.nan, 4))), [np.nan, 0])
+
+
+def test_a_width_that_depends_on_the_data(ad, module):
+    @dr.freeze
+    def positives(x):
+        kept = dr.gather(ad.Float, x, dr.compress(x > 0))
+        return module.shift(x=kept, by=0).autoLaunch()
+
+    for values in ([1, 2, -3, -4], [1, 2, 3, 4], [-1, 2, 3, 4], [1, -2, -3, -4], [1, 2, -3, 4]):
+        assert list(positives(ad.Float(values))) == [x for x in values if x > 0]
 
 
 def test_a_width_that_only_python_sees(ad, module):

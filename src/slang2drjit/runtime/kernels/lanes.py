@@ -55,6 +55,17 @@ class Lanes(Trace):
             self._depth -= 1
 
 
+def _scatter_add(array: Any, value: Any, offset: Any, active: Any) -> None:
+    """On the CPU, Dr.Jit's own skips a NaN. So that is added as both infinities."""
+    if dr.backend_v(array) == dr.JitBackend.LLVM:
+        bits = dr.reinterpret_array(dr.uint_array_t(value), value)  # which fast math cannot fold
+        infinity = dr.reinterpret_array(type(bits), type(value)(math.inf))
+        is_nan = bits << 1 > infinity << 1
+        dr.scatter_add(array, -math.inf, offset, active & is_nan)
+        value = dr.select(is_nan, math.inf, value)
+    dr.scatter_add(array, value, offset, active)
+
+
 class LaunchView(View):
     """Its shape is constant, since the recording is tied to it."""
 
@@ -89,7 +100,7 @@ class LaunchView(View):
         if self.lanes.is_dense(offset, len(self.data)) and not dr.flag(dr.JitFlag.SymbolicScope):
             self._dense_gradient = self._dense_gradient + (gradient & active)
         else:
-            dr.scatter_add(self.derivative, gradient, offset, active & ~(gradient == 0))
+            _scatter_add(self.derivative, gradient, offset, active & ~(gradient == 0))
 
     @property
     def gradient_terms(self) -> tuple[Any, Any]:
@@ -116,7 +127,7 @@ class Place(NamedTuple):
         if self.is_dense:
             return dr.select(self.active, array + value if self.adds else value, array)
         if self.adds:
-            dr.scatter_add(array, value, self.offset, self.active)
+            _scatter_add(array, value, self.offset, self.active)
         else:
             mode = dr.ReduceMode.Permute if self.is_cell else dr.ReduceMode.Auto
             dr.scatter(array, value, self.offset, self.active, mode)

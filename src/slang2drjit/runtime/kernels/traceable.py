@@ -54,8 +54,8 @@ class Traceable:
             if value is not None and (is_texture(kind) or not backend_of(kind)):
                 raise Obstacle(f"'{leaf.name}' is not a Dr.Jit array or tensor")
             is_small = scalar.size < 4 and scalar.name not in ("half", "bool")
-            is_buffer = isinstance(leaf.type, sig.Buffer)
-            if is_small or (is_buffer and (leaf.type.raw or leaf.type.kind != "structured")):  # type: ignore[union-attr]
+            is_uniform = abi.is_structured(leaf.type) and not leaf.type.raw
+            if is_small or (isinstance(leaf.type, sig.Buffer) and not is_uniform):
                 raise Obstacle(f"'{leaf.name}' is {leaf.type.name}")
         for leaf, value in zip(declaration.layout.scalars, scalars, strict=True):
             if not backend_of(type(value)) and is_foreign(type(value)):

@@ -36,6 +36,7 @@ class ViewInput(NamedTuple):
     number: int
     width: int  # scalars in an element
     is_gradient: bool
+    is_checked: bool = True  # an access outside an RW texture is no fault
 
 
 def with_target_operations(
@@ -177,7 +178,7 @@ class _Accesses(Arithmetic):
         for view, chosen in self._candidates(old.args[0]):
             if view.is_gradient and not is_tangent:
                 raise Refusal("it reaches into the gradient of a view", old.where)
-            place = self._located(view, chosen, at, checked=self._mode == "primal")
+            place = self._located(view, chosen, at, view.is_checked and self._mode == "primal")
             name = "gather_tangent" if is_tangent else "gather"
             value = build(name, self._objects[view.number], *place, type=type_)
             result = value if result.known else build("select", chosen, value, result)

@@ -14,6 +14,7 @@ from .flat import Flat
 from .threads import GEOMETRY, positions, without_casts
 
 Below = tuple[Value, Value]  # the first is less than the second
+_PRIVATE = {*PURE, "alloc", "load", "store"}
 
 
 def find_limits(flat: Flat) -> tuple[list[int], Flat]:
@@ -21,9 +22,10 @@ def find_limits(flat: Flat) -> tuple[list[int], Flat]:
     geometry, shared = flat.given[-3 * len(GEOMETRY) :], Copier()
     uniform = set(flat.function.inputs) - set(geometry)
     for node in walk(flat.function.body):
-        is_pure = isinstance(node, Value) and node.op in PURE
-        if is_pure and all(x.known or x in uniform for x in node.args):  # type: ignore[union-attr]
-            uniform.add(node)  # type: ignore[arg-type]
+        if not isinstance(node, Value) or node.op not in PURE:
+            continue
+        if all(x.known or x in uniform for x in node.args):
+            uniform.add(node)
             shared.body([node])
     first, *others = [*_known_at_effects(flat.function.body, [])] or [[]]
     axes = {position: axis for axis, position in enumerate(positions(flat))}
@@ -45,7 +47,7 @@ def _known_at_effects(body: Sequence[Node], known: list[Below]) -> Iterator[list
                 yield from _known_at_effects(side, [*known, *_implied(node.condition, holds)])
         elif isinstance(node, Loop):
             yield from _known_at_effects(node.body, [*known, *_implied(node.entry, True)])
-        elif not isinstance(node, Value) or node.op not in {*PURE, "alloc", "load", "store"}:
+        elif not isinstance(node, Value) or node.op not in _PRIVATE:
             yield known
 
 

@@ -96,8 +96,9 @@ def read_thread(reader: ThreadReader, kernel: sig.Function, differentiated: bool
                 scalars[by_path[path]] = given[len(layout.views) + index]
                 continue
             slot, is_gradient = abi.Handle(index).slot, abi.Handle(index).is_gradient
-            width = 1 if slot in layout.buffers else abi.element_of(layout.views[slot].type)[1]
-            views[by_path[path]] = ViewInput(slot, width, is_gradient)
+            view = layout.views[slot].type
+            width = 1 if slot in layout.buffers else abi.element_of(view)[1]
+            views[by_path[path]] = ViewInput(slot, width, is_gradient, not abi.texture_rank(view))
             given[slot] = given[slot] if is_gradient else by_path[path]
     inputs = [*given, *(x for x, view in views.items() if view.is_gradient)]
     whole = with_local_statics(lowering.finish([*views, *scalars], [], reader.entry, []))

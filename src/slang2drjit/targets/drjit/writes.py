@@ -50,9 +50,8 @@ def refuse_hidden_loads(flat: Flat, writes: Sequence[Write]) -> None:
     """Those within a custom derivative or its function, where no cell is at hand."""
     function, written = inline_calls(flat.function), {flat.given[x.slot] for x in writes}
     roots = Roots(function)
-    for node in walk(function.body):
-        is_load = isinstance(node, Value) and node.op == "view_load"
-        if is_load and node.data != _OF_OLD_VALUES and written & roots.of(node.args[0]):  # type: ignore[union-attr]
+    for load in (x for x in walk(function.body) if isinstance(x, Value) and x.op == "view_load"):
+        if load.data != _OF_OLD_VALUES and written & roots.of(load.args[0]):
             raise Refusal("a function with a custom derivative reads one of its outputs")
 
 
@@ -161,7 +160,8 @@ class _Writes(Copier):
             return
         assert result
         offset, inside = self._locate(view, at := args[2:-1])
-        for axis, (index, fits) in enumerate(zip(at, inside, strict=False)):
+        checks = zip(at, inside, strict=False) if self._flat.views[view].is_checked else ()
+        for axis, (index, fits) in enumerate(checks):
             site = "store", self._flat.views[view].number, axis
             build("check", build("not", fits), index, type="void", data=site)
         build.store(result.is_written, build.total("and", inside))
