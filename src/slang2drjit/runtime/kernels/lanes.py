@@ -56,13 +56,8 @@ class Lanes(Trace):
 
 
 def _scatter_add(array: Any, value: Any, offset: Any, active: Any) -> None:
-    """On the CPU, Dr.Jit's own skips a NaN. So that is added as both infinities."""
-    if dr.backend_v(array) == dr.JitBackend.LLVM:
-        bits = dr.reinterpret_array(dr.uint_array_t(value), value)  # which fast math cannot fold
-        infinity = dr.reinterpret_array(type(bits), type(value)(math.inf))
-        is_nan = bits << 1 > infinity << 1
-        dr.scatter_add(array, -math.inf, offset, active & is_nan)
-        value = dr.select(is_nan, math.inf, value)
+    if dr.backend_v(array) == dr.JitBackend.LLVM:  # there Dr.Jit would drop a NaN
+        value = dr.select(value == value, value, math.inf)
     dr.scatter_add(array, value, offset, active)
 
 

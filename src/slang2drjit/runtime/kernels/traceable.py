@@ -87,8 +87,9 @@ class Traceable:
         declaration = self.plan.declaration
         try:
             return sig.from_json(declaration.store.fetch("traced_kernel", declaration.index, mode))
-        except Error:  # a real launch may manage, and else it raises when that pass is run
-            return abi.Traced(obstacle=f"its {mode} pass cannot be written as Dr.Jit operations")
+        except Error as error:  # a real launch may manage, and else it raises when that pass is run
+            cause = str(error).partition("\n")[0]
+            return abi.Traced(obstacle=f"its {mode} pass cannot be traced ({cause})")
 
     @property
     def limits(self) -> runtime.Code:

@@ -20,6 +20,7 @@ from ..cuda.arguments import Arguments
 from .accesses import ViewInput
 from .buffers import EXTENT, STRIDE
 from .flat import Flat
+from .limits import Refusal
 from .reading import Inlining, Reader
 
 GEOMETRY = ("position", "threadIdx", "blockIdx", "blockDim", "gridDim")
@@ -83,9 +84,11 @@ def read_thread(reader: ThreadReader, kernel: sig.Function, differentiated: bool
     lowering, arguments = reader.lowering(differentiated), Arguments(reader.program.code, kernel)
     lowering.build.where, layout = kernel.location, arguments.layout
     lowering.run(reader.entry, [])
+    if lowering.own_rule:
+        raise Refusal("it has a derivative kernel of its own")
     declared = [*layout.views, *layout.scalars]
-    leaves = [FunctionLeaf(x.name, x.type, x.differentiable, x.no_diff) for x in declared]
-    leaves += (FunctionLeaf(name, sig.Scalar("uint"), False, False) for name in _COORDINATES)
+    leaves = [FunctionLeaf(x.name, x.type, x.differentiable, x.no_diff, x.name) for x in declared]
+    leaves += (FunctionLeaf(name, sig.Scalar("uint"), False, False, name) for name in _COORDINATES)
     given = [Value("input", VIEW if leaf.kind == "view" else leaf.kind) for leaf in leaves]
     views: dict[Value, ViewInput] = {}
     scalars: dict[Value, Value] = {}
