@@ -37,7 +37,7 @@ def _traced(source: Source, index: int, mode: abi.Mode) -> abi.Traced:
     check_size(thread.function)
     check_nesting(thread.function.body)
     pure, writes = with_writes_as_results(thread)
-    pure = pure if is_primal else flat.derivative(pure, mode)
+    pure = pure if mode == "primal" else flat.derivative(pure, mode)
     refuse_hidden_loads(pure, writes)
     _refuse_unrecordable(inline_calls(pure.function))
     code = to_python(pure, mode, source.unit, kernel.location)

@@ -100,9 +100,9 @@ class Launcher:
     @functools.cached_property
     def _trace(self) -> Callable[..., bool]:
         # Imported only now, since it needs NumPy, and a first launch has no other use for that.
-        from . import traced
+        from . import traceable, traced
 
-        return functools.partial(traced.launch, traced.Traceable(self.plan))
+        return functools.partial(traced.launch, traceable.Traceable(self.plan))
 
     def _tracking(self, arrays: dict[Handle, Any], indirect: list[Any]) -> Tracking:
         key = tuple(map(dr.grad_enabled, (*arrays.values(), *indirect)))

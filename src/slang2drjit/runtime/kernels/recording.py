@@ -83,8 +83,8 @@ def discard(plan: Plan, obstacle: str) -> None:
     if not plan.declaration.has_warned_of_freezing:
         plan.declaration.has_warned_of_freezing = True
         warn(
-            f"{plan.name}() ({plan.declaration.place}) cannot be recorded by dr.freeze: {obstacle}. "
-            "The results are right, but the frozen function is not recorded, and runs in full at "
-            "each call. Launch this kernel outside it to have the rest recorded.",
+            f"{plan.name}() ({plan.declaration.place}) cannot be recorded by dr.freeze: "
+            f"{obstacle}. The results are right, but the frozen function is not recorded, and runs "
+            "in full at each call. Launch this kernel outside it to have the rest recorded.",
             RuntimeWarning,
         )

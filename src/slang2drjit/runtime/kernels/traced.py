@@ -80,7 +80,8 @@ class _Launch:
         traceable.check_sizes(shapes, sizes)
         self._writes = traceable.pass_for("primal").product.writes
         if tracking:  # later, it would be too late for a real launch
-            traceable.pass_for("forward"), traceable.pass_for("backward")
+            traceable.pass_for("forward")
+            traceable.pass_for("backward")
         self._views = [self._view(slot, buffers, shape) for slot, shape in enumerate(shapes)]
         leaves = plan.declaration.layout.scalars
         self.scalars = [self._scalar(*pair) for pair in zip(leaves, scalars, strict=True)]
@@ -171,8 +172,9 @@ class _Launch:
 
     def _start(self, mode: abi.Mode) -> tuple[Tracking, Lanes, list[Any]]:
         """A derivative is refused, and warned of, exactly as that of a real launch."""
-        assert (tracking := self._tracking)
-        core.is_freezing(self.name)
+        tracking = self._tracking
+        assert tracking
+        core.is_freezing(self.name)  # for its error in symbolic code
         declaration, count = self._plan.declaration, len(self._views)
         tracking.warn_of_pass(declaration.pass_for(mode, True, bool(tracking.scalar_places)))
         tracked = {*tracking.inputs, *(count + number for number in tracking.scalar_numbers)}
