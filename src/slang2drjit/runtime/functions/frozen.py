@@ -4,8 +4,9 @@ A replay runs no Python, and can write only to its inputs. Those include whateve
 function names, so modules, functions and structs offer the word when Dr.Jit looks into them.
 """
 
+import functools
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from types import FrameType
 from typing import Any
 
@@ -23,20 +24,41 @@ def _is_freezing(frame: FrameType) -> bool:
     return frame.f_code.co_filename == dr.__file__ and "nonlocals_" in frame.f_code.co_varnames
 
 
-def _backends_in(value: Any, depth: int = 5) -> Iterator[str]:
-    if backend := backend_of(type(value)):
-        yield backend
-    elif depth:
+def freezing_frames() -> Iterator[FrameType]:
+    """Those of the frozen functions that are being called, the innermost first."""
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        if _is_freezing(frame) and "input" in frame.f_locals:  # one that is disabled has none
+            yield frame
+        frame = frame.f_back
+
+
+_backend_of = functools.lru_cache(256)(backend_of)
+
+
+def _backend_among(values: Collection[Any], depth: int = 4) -> str | None:
+    """This runs twice in each replay, so it looks near the top first."""
+    if backend := next(filter(None, map(_backend_of, map(type, values))), None):
+        return backend
+    for value in values if depth else ():
         items = value.values() if isinstance(value, Mapping) else value
         if not isinstance(value, Mapping | list | tuple):
-            items = (getattr(value, name) for name in field_names(value))
-        for item in items:
-            yield from _backends_in(item, depth - 1)
+            items = [getattr(value, name) for name in field_names(value)]
+        if backend := _backend_among(items, depth - 1):
+            return backend
+    return None
+
+
+def _backend_of_call(frame: FrameType) -> str | None:
+    if not _is_freezing(frame):
+        return None
+    inputs = frame.f_locals["input"]
+    return _backend_among(inputs["args"], 3) or _backend_among(inputs.values())
 
 
 def _word_for(frame: FrameType) -> Any:
     """None, unless this is the frame of a frozen function. All its inputs are on one device."""
-    if not _is_freezing(frame) or not (found := next(_backends_in(frame.f_locals["input"]), "")):
+    if not (found := _backend_of_call(frame)):
         return None
     if found not in _words:
         _words[found] = dr.opaque(array_types(found, False).UInt64, 0)
@@ -86,11 +108,9 @@ def make_struct_offer(cls: Any) -> None:
 
 def captured_word(like: type) -> Any:
     """None, unless it is an input of the recording that is being made."""
-    frame: FrameType | None = sys._getframe()
     backend = backend_of(like) or ""
-    while frame and not (_is_freezing(frame) and frame.f_locals["kwargs"] is _offered.get(backend)):
-        frame = frame.f_back
-    return _words[backend] if frame else None
+    is_input = any(x.f_locals["kwargs"] is _offered.get(backend) for x in freezing_frames())
+    return _words[backend] if is_input else None
 
 
 def taken_words() -> Iterator[int]:

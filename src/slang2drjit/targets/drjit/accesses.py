@@ -6,7 +6,18 @@ from typing import Any, NamedTuple
 
 from ...ir.blame import NAN
 from ...ir.effects import Roots
-from ...ir.nodes import FLOATS, TRUE, VIEW, Function, Memory, Value, constant, indices, walk
+from ...ir.nodes import (
+    FLOATS,
+    TRUE,
+    VIEW,
+    Function,
+    Memory,
+    Value,
+    constant,
+    indices,
+    is_structured,
+    walk,
+)
 from ...ir.simplify import simplify
 from ...model.abi import MAX_RANK, Mode
 from .arithmetic import Arithmetic, held
@@ -25,6 +36,7 @@ class ViewInput(NamedTuple):
     number: int
     width: int  # scalars in an element
     is_gradient: bool
+    is_checked: bool = True  # an access outside an RW texture is no fault
 
 
 def with_target_operations(
@@ -115,12 +127,12 @@ class _Accesses(Arithmetic):
         self.values[old] = constant(held(old.type), 0)
 
     def _check(self, old: Value) -> None:
-        (kind, limit), (failed, index) = old.data, self.args(old)
+        (kind, limit, *more), (failed, index) = old.data, self.args(old)
         if old.data == NAN:
             return self._keep(failed, index, self.build("lane", type="u32"))
         if kind == "array" and self._ranges.is_below(old.args[1], limit):
             return
-        self._report(failed, index, (kind, str(old.where or ""), limit))
+        self._report(failed, index, (kind, str(old.where or ""), limit, *more))
         if kind == "iterations":
             build = self.build
             build.store(self._overran, build("or", build.load(self._overran), failed))
@@ -166,7 +178,7 @@ class _Accesses(Arithmetic):
         for view, chosen in self._candidates(old.args[0]):
             if view.is_gradient and not is_tangent:
                 raise Refusal("it reaches into the gradient of a view", old.where)
-            place = self._located(view, chosen, at, checked=self._mode == "primal")
+            place = self._located(view, chosen, at, view.is_checked and self._mode == "primal")
             name = "gather_tangent" if is_tangent else "gather"
             value = build(name, self._objects[view.number], *place, type=type_)
             result = value if result.known else build("select", chosen, value, result)
@@ -203,7 +215,7 @@ class _Accesses(Arithmetic):
 
     def _shape(self, old: Value) -> Value:
         build, result, name = self.build, constant("u32", 0), _SHAPES[old.data]
-        assert old.args[0].type == VIEW
+        assert old.args[0].type == VIEW or is_structured(old.args[0].type)
         for view, chosen in self._candidates(old.args[0]):
             for axis in range(MAX_RANK) if old.args[1:] else (0,):
                 meant = build("eq", self[old.args[1]], axis) if old.args[1:] else TRUE
