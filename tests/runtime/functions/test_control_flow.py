@@ -298,3 +298,31 @@ def test_a_branch_whose_result_folds_to_zero(ad):
         return x < 2 ? y : x;
     }"""
     assert list(load(source).f(ad.Float(-1, 1, 3), 0.0)) == [1, 0, 3]
+
+
+def test_an_index_that_starts_alike_in_all_lanes_and_then_differs(ad):
+    module = load("""float f(float x, int step, int n)
+    {
+        float a[20], sum = 0;
+        for (int e = 0; e < 20; e++) a[e] = x * e;
+        for (int i = 0, at = 0; i < n; i++, at += step) { sum += a[at] * x; a[at + 1] = 0; }
+        return sum;
+    }""")
+    steps, counts = ad.Int(1, 2, 3), ad.Int(4, 4, 4)
+    check(lambda x: module.f(x, steps, counts), lambda x: x * x * [0, 12, 18], ad.Float(1, 2, 3))
+
+
+def test_an_array_that_is_written_after_a_loop_with_no_bound_has_read_it(ad):
+    module = load("""float f(float x, int n)
+    {
+        float a[6] = { x, x, 2 * x, x, x, x }, product = 1;
+        for (int i = n; i >= 0; i--) product *= a[i];
+        a[n] = 1;
+        return product + a[0];
+    }""")
+    n = np.array([0, 1, 3])
+    check(
+        lambda x: module.f(x, ad.Int(n)),
+        lambda x: x ** (n + 1) * [1, 1, 2] + np.where(n, x, 1),
+        ad.Float(1, 2, 3),
+    )

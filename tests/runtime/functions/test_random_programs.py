@@ -5,6 +5,7 @@ For more of them: SLANG2DRJIT_TEST_PROGRAMS=2000 pytest -n auto --dist loadgroup
 
 import functools
 import os
+import re
 from pathlib import Path
 
 import drjit as dr
@@ -35,6 +36,7 @@ SECOND = np.array([*_rng.uniform(-1, 1, (3, LANES)), np.zeros(LANES)])  # anothe
 
 
 def marked(text, program="", helpers=""):
+    text = text if program else re.sub(r"\[MaxIters\(\d+\)\]", "", text)
     return TYPES + text.replace("@", program).replace("$", helpers)
 
 

@@ -166,9 +166,11 @@ def test_sums_in_partial_divergent_and_crowded_warps(
     array, tolerance = PRECISIONS[precision]
     weights = rng.normal(size=count) * (rng.random(count) < 0.8)
     kernel = getattr(module, f"gather_{precision}")
-    assert_close(
-        *gathered_gradient(kernel, ad, getattr(ad, array), where, weights, size, block), tolerance
-    )
+    found, sums = gathered_gradient(kernel, ad, getattr(ad, array), where, weights, size, block)
+    # Terms cancel, and rounding follows the partial sums, whose order varies on a GPU.
+    partial = np.sqrt(np.bincount(where[where >= 0], weights[where >= 0] ** 2, size).max())
+    scale = max(np.abs(sums).max(), partial, 1e-30)
+    np.testing.assert_allclose(to_numpy(found), sums, rtol=0, atol=tolerance * scale)
 
 
 @pytest.mark.parametrize(("precision", "count"), [("half", 30_000), ("float", 1 << 22)])

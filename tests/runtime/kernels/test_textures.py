@@ -131,7 +131,7 @@ def test_freeze_replays_for_a_texture_of_another_size(module, ad, wrap):
     frozen = dr.freeze(lambda texture, x, y: module.fetched(texture, x, y))
     for height, width in ((3, 5), (5, 3), (4, 7), (4, 7), (2, 2)):
         texels = ad.TensorXf(dr.arange(ad.Float, height * width * 3), (height, width, 3))
-        texture = ad.Texture2f(texels, use_accel=False, wrap_mode=wrap)
+        texture = ad.Texture2f(texels, migrate=False, wrap_mode=wrap)
         found = frozen(texture, dr.opaque(ad.Int, width - 1), dr.opaque(ad.Int, height - 1))
         assert_close(found, np.c_[[*to_numpy(texels)[-1, -1], 10 * width + height]])
     assert frozen.n_recordings < 5

@@ -218,9 +218,17 @@ class Trace:
             column.write(element, i, self.lanes)
         return column
 
+    def _of_each_lane(self, index: Any) -> Any:
+        """Dr.Jit takes an index of width 1 to be the same in all lanes.
+
+        But a loop's variable has the width of its first value, whatever the loop then does to it.
+        """
+        is_fixed = isinstance(index, int) or index.state == dr.VarState.Literal
+        return index if is_fixed or len(index) > 1 else self.widened(index)
+
     def read(self, column: Any, index: Any, valid: Any) -> Any:
         if not isinstance(column, list):
-            return column.read(index, valid & self.lanes)
+            return column.read(self._of_each_lane(index), valid & self.lanes)
         result = column[index if isinstance(index, int) else 0]
         for i in range(1, 0 if isinstance(index, int) else len(column)):
             result = dr.select(index == i, column[i], result)
@@ -228,7 +236,7 @@ class Trace:
 
     def write(self, column: Any, index: Any, active: Any, value: Any) -> Any:
         if not isinstance(column, list):
-            column.write(value, index, active & self.lanes)
+            column.write(value, self._of_each_lane(index), active & self.lanes)
             return column
         if isinstance(index, int):
             return [*column[:index], dr.select(active, value, column[index]), *column[index + 1 :]]

@@ -29,7 +29,7 @@ def derive_in_fixed_memory(function: Function, request: Request) -> Derivative:
     if not _size_logs(derivative.function):
         return derivative
     function = with_local_statics(function)
-    promoter = Promoter(function, _small_arrays_written_in_loops(function), {})
+    promoter = Promoter(function, _small_arrays_with_logs(function), {})
     derivative = derive(simplify(prune(promoter.function(function))), request)
     if _size_logs(derivative.function):
         derivative = derive(with_declared_bounds(function), request)
@@ -68,11 +68,17 @@ def _size_logs(function: Function) -> list[Value]:
     return [store for length, store in lengths.values() if length > _LONGEST_LOG]
 
 
-def _small_arrays_written_in_loops(function: Function) -> set[Value]:
+def _small_arrays_with_logs(function: Function) -> set[Value]:
+    """Those that are written in a loop, or after a loop that reads them."""
     loops = (x for x in walk(function.body) if isinstance(x, Loop))
-    inner = (x for loop in loops for x in walk(loop.body) if isinstance(x, Value))
-    written = {x.args[0] for x in inner if x.op == "store" and x.args[0].op == "alloc"}
-    return {x for x in written if x.data.size <= _LONGEST_CARRIED_ARRAY}
+    in_loops = {x for loop in loops for x in walk(loop.body)}
+    read, found = set(), set()
+    for x in walk(function.body):
+        if isinstance(x, Value) and x.op == "load" and x in in_loops:
+            read.add(x.args[0])
+        elif isinstance(x, Value) and x.op == "store" and (x in in_loops or x.args[0] in read):
+            found.add(x.args[0])
+    return {x for x in found if x.op == "alloc" and x.data.size <= _LONGEST_CARRIED_ARRAY}
 
 
 def with_declared_bounds(function: Function) -> Function:
