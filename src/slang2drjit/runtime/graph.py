@@ -201,18 +201,18 @@ class _Link:
         return {place for place, y in self._before.items() if core.ad_references(y) > 2}
 
     def wanted(self, gradients: list[Any]) -> list[Any]:
-        if not (reached := self.reached_inputs()) or self.reached_outputs():
+        if self.reached_outputs() or not (reached := self.reached_inputs()):
             return gradients
         return [x if place in reached else _zeros_like(x) for place, x in enumerate(gradients)]
 
     def _rest(self) -> tuple[list[int], list[int]] | None:
         """The inputs and outputs that a traversal leaves joined, if it reaches just a part."""
-        inputs, outputs = self.reached_inputs(), self.reached_outputs()
-        places = [place for place in self._after if place not in inputs]
         left = [place for place, y in self._before.items() if core.ad_references(y) == 2]
-        if (inputs or outputs) and places and (left or len(self.outputs) == 1):
-            return places, left or [0]
-        return None
+        if not left and len(self.outputs) != 1:
+            return None
+        inputs = self.reached_inputs()
+        places = [place for place in self._after if place not in inputs]
+        return (places, left or [0]) if places and (inputs or self.reached_outputs()) else None
 
     def after_a_pass(self) -> bool:
         """Whether anything is left to join, should the operation be removed now."""

@@ -32,7 +32,11 @@ FORMAT = 2
 
 _SHORT_COLUMN = 8
 _LONGEST_UNROLLED_FILL = 64
-_FAST_MATH = dr.JitFlag.FastMath
+_FAST_MATH, _SYMBOLIC, _SPILL = (
+    dr.JitFlag.FastMath,
+    dr.JitFlag.SymbolicScope,
+    dr.JitFlag.SpillToSharedMemory,
+)
 
 
 class Code(NamedTuple):
@@ -89,12 +93,12 @@ class Trace:
         self.types, self.tracked = types_of(family), tracked
         self.width = 1 if widest is None else len(widest)
         self._widest = widest
-        self.is_symbolic = dr.flag(dr.JitFlag.SymbolicScope)
+        self.is_symbolic = dr.flag(_SYMBOLIC)
         self._tables: dict[int, Any] = {}
         if self.is_symbolic and "cuda" in family.__name__:
             # With this, Dr.Jit ends the process on a virtual call that runs out of registers. It is
             # read when the caller evaluates, so it has to stay off.
-            dr.set_flag(dr.JitFlag.SpillToSharedMemory, False)
+            dr.set_flag(_SPILL, False)
 
     @functools.cached_property
     def lanes(self) -> Any:
