@@ -131,7 +131,7 @@ def test_freeze_replays_for_a_texture_of_another_size(module, ad, wrap):
     frozen = dr.freeze(lambda texture, x, y: module.fetched(texture, x, y))
     for height, width in ((3, 5), (5, 3), (4, 7), (4, 7), (2, 2)):
         texels = ad.TensorXf(dr.arange(ad.Float, height * width * 3), (height, width, 3))
-        texture = ad.Texture2f(texels, use_accel=False, wrap_mode=wrap)
+        texture = ad.Texture2f(texels, migrate=False, wrap_mode=wrap)
         found = frozen(texture, dr.opaque(ad.Int, width - 1), dr.opaque(ad.Int, height - 1))
         assert_close(found, np.c_[[*to_numpy(texels)[-1, -1], 10 * width + height]])
     assert frozen.n_recordings < 5
@@ -183,5 +183,5 @@ def test_a_library_that_wants_more_of_textures_still_loads(cpu):
         float4 mipped(Texture2D t, uint2 p) { return t.mips[1][p]; }
         float twice(float x) { return 2 * x; }""")
     assert module.twice(cpu.Float(3))[0] == 6
-    with pytest.raises(slang2drjit.UnsupportedCapability, match="docs/resources.md"):
+    with pytest.raises(slang2drjit.UnsupportedCapability, match=r"resources.md.*\n.*slang:2:"):
         module.mipped(None, cpu.Array2u(0))
