@@ -267,6 +267,8 @@ class Facts:
     # The loops whose logs are spilled, to the buffer of the last slot's values. See derived.h.
     spills: tuple[sig.Location, ...] = ()
     nan_sites: tuple[tuple[sig.Location, bool], ...] = ()  # from number 1; see ir/blame.py
+    staged_bytes: int = 0  # the shared memory that a launch on a GPU provides for HalfMLPs
+    may_loop: bool = False  # it has those, and one block could do the work of several in turn
 
     def values(self, slot: int) -> Use:
         return self.uses[values_of(slot)]
@@ -310,6 +312,7 @@ class Variant:
     rows: tuple[int, ...] = ()  # by slot, the size of a short last axis; 0 if it is left open
     flags: tuple[tuple[int, int], ...] = ()  # handles whose flags are settled, with those
     merged: bool = False  # each block does the work of MERGED_BLOCKS, with all loads first
+    looped: bool = False  # a short row of blocks goes through the launch's grid
 
 
 def dropped_handles(variant: Variant, facts: Facts, primal: Facts) -> set[Handle]:

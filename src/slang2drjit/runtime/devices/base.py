@@ -13,6 +13,12 @@ class LoadedCode(ABC):
 
     max_block_threads = 1024
 
+    def provide_shared(self, size: int) -> None:  # noqa: B027
+        """Give each block that many bytes of shared memory, where the code does not declare them."""
+
+    def blocks_at_once(self, block_threads: int) -> int:
+        return 1
+
     @abstractmethod
     def starter(
         self, entry: str, block: Triple, grid: Triple, workers: int, arguments: int

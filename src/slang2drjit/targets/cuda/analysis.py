@@ -15,7 +15,7 @@ from .arrays import find_accesses, subscript_rows
 from .derived import Notes
 from .flow import ELEMENT, READ_ELEMENT, Flow, Instance, Site
 from .order import find_order
-from .resources import declared_operations
+from .resources import declared_operations, staging
 from .values import Position
 from .wave_vectors import size_pools
 from .wrapper import ENTRY
@@ -58,6 +58,7 @@ class Analysis:
         self.foreign_text = self._foreign_text(headers)
         reached = "\n".join(text[d.start : d.body.end] for d in definitions)
         self.live_text = f"{reached}\n{self.foreign_text}"
+        self.staging = staging(kernel, self.layout, self.live_text)
         if "globalParams" in reached:
             raise UnsupportedCapability(
                 f"{kernel.name}() ({kernel.location}) reads a global shader parameter, which "
@@ -87,6 +88,11 @@ class Analysis:
             if site and call.children[0].text == "atomicAdd" and site.is_gradient:
                 found[call] = site
         return found
+
+    def chosen_at_run_time(self) -> set[int]:
+        """The handles of accesses at which lanes may differ in their view."""
+        sites = (site for instance in self.instances for site in instance.sites.values())
+        return {handle for site in sites if len(site.handles) > 1 for handle in site.handles}
 
     def is_once(self, instance: Instance) -> bool:
         return bool(_ONCE.fullmatch(instance.definition.name))
@@ -134,6 +140,7 @@ class Analysis:
         if "blockIdx" in self.live_text and "blockDim" not in self.live_text:
             features.append("cudaBlockIdx() without cudaBlockDim()")
         draws = {self.code.location(n.start) for i in self.instances for n in self.draws(i)}
+        is_movable = not (features or draws) and self._only_asks_for_its_block()
         return abi.Facts(
             uses,
             axes,
@@ -144,22 +151,26 @@ class Analysis:
             draws_per_thread=self._draws_per_thread(draws),
             array_sites=tuple(self.array_sites),
             block_threads=self._block_threads,
-            streams=axes == (0,) and not features and not draws and self._streams(uses),
+            streams=axes == (0,) and is_movable and self._streams(uses),
             refusals=self._notes.refusals,
             spills=self._notes.spills,
             nan_sites=self._notes.nan_sites,
+            staged_bytes=4 * self.staging.words,
+            may_loop=bool(self.staging.words) and is_movable and not self._notes.spills,
         )
+
+    def _only_asks_for_its_block(self) -> bool:
+        """Whether another block could stand in, if only blockIdx were put right."""
+        nodes = (node for i in self.instances for node in i.definition.body.walk())
+        has_foreign_code = "(" in self.foreign_text or any(n.kind == "opaque" for n in nodes)
+        return not has_foreign_code and not _SEES_GRID.search(self.live_text)
 
     def _streams(self, uses: Sequence[abi.Use]) -> bool:
         """Each thread loads and stores a few elements of its own, with little work between."""
         nodes = [node for i in self.instances for node in i.definition.body.walk()]
-        is_plain = "(" not in self.foreign_text and not any(
-            n.kind in ("loop", "opaque") for n in nodes
-        )
         loaded = [use.ownership.cells for use in uses if use.ownership and use.only(abi.LOAD)]
         return (
-            is_plain
-            and not _SEES_GRID.search(self.live_text)
+            not any(node.kind == "loop" for node in nodes)
             and sum(node.kind in ("binary", "call") for node in nodes) <= _STREAM_OPERATIONS
             and 0 < sum(map(len, loaded)) <= _STREAM_LOADS
             and all(use.cell_operation == abi.STORE or use.only(abi.LOAD) for use in uses)

@@ -8,7 +8,9 @@ from ...model import abi
 from ...model import signature as sig
 from ...model.errors import UnsupportedCapability
 
-SHARED_BYTES = 48 << 10  # the most that a kernel can declare
+# Of shared memory, a kernel can declare 48 KiB. A launch can ask for more: every GPU with tensor
+# cores has 99 KiB for a block, and the largest have 227.
+_DECLARED_BYTES, _USUAL_BYTES, _MOST_BYTES = 48 << 10, 99 << 10, 227 << 10
 _MLP_CALL = re.compile(r"s2d_mlp_(?:forward|backward)<([^>]*)>")
 _ATOMIC = re.compile(r"(\b(\w+) +\w+ = (?:\(\w[\w ]*\))?atomic[A-Z]\w+\((?:\(\w[\w ]*\*\))?\(&)\(")
 _SHARED = re.compile(r"\b__shared__\b")
@@ -43,6 +45,35 @@ def retype_atomics(code: str) -> str:
     return _ATOMIC.sub(r"\1s2d_of<\2>(", code) if "Buffer" in code else code
 
 
+class Staging(NamedTuple):
+    """Where HalfMLPs lie in shared memory, in words and by slot. See include/mlp_tiles.h."""
+
+    words: int
+    weights: dict[int, int]
+    sums: dict[int, int]  # a network that has no room for these adds straight to global memory
+
+
+def staging(kernel: sig.Function, layout: abi.Layout, code: str) -> Staging:
+    networks = _staged_networks(layout, code)
+    words, weights, sums = 0, {}, {}
+    for slot, network in networks.items():
+        weights[slot] = words
+        words += sum(o * i // 2 + o for i, o in _padded_layers(network))
+    if 4 * words > _MOST_BYTES:
+        raise UnsupportedCapability(
+            f"{kernel.name}() ({kernel.location}) needs {4 * words:,} bytes of shared memory for "
+            f"the weights of its HalfMLPs, and no GPU has over {_MOST_BYTES:,} for a block. Use a "
+            "smaller one, or MLP."
+        )
+    # The kernel's own shared memory is of a size that we cannot see.
+    room = _USUAL_BYTES - (_DECLARED_BYTES if _SHARED.search(code) else 4 * layout.slots + 16)
+    for slot, network in networks.items() if "s2d_mlp_backward" in code else ():
+        size = sum(o * (i + 4) for i, o in _padded_layers(network))
+        if 4 * (words + size) <= room:
+            sums[slot], words = words, words + size
+    return Staging(words, weights, sums)
+
+
 class Additions(NamedTuple):
     defines: list[str]
     headers: list[str]  # in order, around view.h and gradient.h
@@ -50,31 +81,15 @@ class Additions(NamedTuple):
     after: str
 
 
-def additions(kernel: sig.Function, layout: abi.Layout, code: str) -> Additions:
+def additions(layout: abi.Layout, code: str, staged: Staging) -> Additions:
     has_buffers = "Buffer" in code or "s2d_memory" in code
-    headers = [*["buffer.h"] * has_buffers, "view.h", "gradient.h", "derived.h", "arithmetic.h"]
+    headers = [*["buffer.h"] * has_buffers, "view.h", "gradient.h", "runs.h", "derived.h"]
+    headers += ["arithmetic.h"]
     headers += ["mlp.h"] * bool(_MLP_CALL.search(code))
     if not (networks := _staged_networks(layout, code)):
         return Additions([], headers, "", "")
-    words, staged, sums = 0, {}, {}
-    room = SHARED_BYTES - 4 * layout.slots - 16  # less the counts of finished threads
-    for slot, network in networks.items():
-        staged[slot] = words
-        words += sum(o * i // 2 + o for i, o in _padded_layers(network))
-    if 4 * words > room:
-        raise UnsupportedCapability(
-            f"{kernel.name}() ({kernel.location}) needs {4 * words} bytes of shared memory for the "
-            f"weights of its HalfMLPs, and a block has {SHARED_BYTES}. Use a smaller one, or MLP."
-        )
-    # Without room for its sums, a network adds straight to global memory. The kernel's own shared
-    # memory is of a size that we cannot see, so it gets most of the room.
-    room //= 4 if _SHARED.search(code) else 1
-    for slot, network in networks.items() if "s2d_mlp_backward" in code else ():
-        size = sum(o * i + o for i, o in _padded_layers(network))
-        if 4 * (words + size) <= room:
-            sums[slot], words = words, words + size
-    defines = ["#define SLANG_CUDA_ENABLE_HALF 1", f"#define S2D_STAGED_WORDS {words}"]
-    for name, places in (("AT", staged), ("SUMS_AT", sums)):
+    defines = ["#define SLANG_CUDA_ENABLE_HALF 1", f"#define S2D_STAGED_WORDS {staged.words}"]
+    for name, places in (("AT", staged.weights), ("SUMS_AT", staged.sums)):
         choices = "".join(f"(slot) == {slot} ? {place} : " for slot, place in places.items())
         defines.append(f"#define S2D_STAGED_{name}(slot) ({choices}0)")
     # Staging does not depend on the activation, so any will do.

@@ -13,6 +13,7 @@ from .rewrite import rewrite
 
 _FEATURES = {"HALF": r"__half|\bhalf\b|F16_", "BF16": "__nv_bfloat16", "FP8": "__nv_fp8"}
 _FEW_CELLS = 8  # to read early or pass round a warp, either of which costs registers
+_FEW_RUNS = 8  # to inline all of their code, which is faster but takes longer to build
 
 
 def write_unit(
@@ -21,7 +22,7 @@ def write_unit(
     layout = analysis.layout
     code, entry = rewrite(analysis, variant, primal.draws)
     code = retype_atomics(code)
-    added = additions(analysis.kernel, layout, code + analysis.foreign_text)
+    added = additions(layout, code + analysis.foreign_text, analysis.staging)
     elements = [leaf.type.element for leaf in layout.views if isinstance(leaf.type, sig.View)]
     types = [*map(cuda_type, elements), "double"]
     uses, gradients = dict(abi.by_handle(facts.uses)), variant.gradients
@@ -47,8 +48,10 @@ def write_unit(
         "BOUNDS": f"__launch_bounds__({variant.block_threads})" if variant.block_threads else "",
         "REPLAY": int(variant.replay),
         "MERGED": abi.MERGED_BLOCKS if variant.merged else 0,
+        "LOOPED": int(variant.looped),
         "TAPED": int(variant.taped),
         "INDIRECT": int(variant.indirect_scalars),
+        "FEW_RUNS": int(len(re.findall(r"s2d_(?:send|hold|release)\(", code)) <= _FEW_RUNS),
     }
     ranks = (f"slot == {slot} ? {rank} : " for slot, rank in enumerate(variant.ranks or ()))
     sizes = (f"slot == {slot} ? sizeof({type_}) : " for slot, type_ in enumerate(types))
@@ -69,6 +72,13 @@ def write_unit(
     flags = (f"handle == {handle} ? {bits} : " for handle, bits in variant.flags)
     known = [handle for handle in uses if gradients or not handle.is_gradient]
     folds = (f"s2d_fold_copies<{types[h.slot]}>(args, {h});" for h in summed)
+    stands_in = variant.merged or variant.looped
+    # A HashGrid's length has been checked, and it masks its indices.
+    grids = (
+        f"slot == {slot} || "
+        for slot, leaf in enumerate(layout.views)
+        if isinstance(leaf.type, sig.Holder) and leaf.type.kind == "hash_grid"
+    )
     lines = [
         *(
             f"#define SLANG_CUDA_ENABLE_{feature} 1"
@@ -82,6 +92,7 @@ def write_unit(
         f"#define S2D_SIZE(s2d, slot, axis) ({''.join(even)}s2d.args.shapes[slot].sizes[axis])",
         f"#define S2D_LEAST(slot, axis) ({''.join(least)}0u)",
         f"#define S2D_ROW(slot) ({''.join(rows)}0u)",
+        f"#define S2D_IN_RANGE(slot) ({''.join(grids)}false)",
         f"#define S2D_FLAGS(handle) ({''.join(flags)}-1)",
         *interior.defines(),
         _predicate("UNIFORM", (handle for handle in summed if facts.uses[handle].uniform)),
@@ -90,15 +101,17 @@ def write_unit(
         _predicate("DROPPED", dropped),
         _predicate("OWNED", owned),
         _predicate("SUMMED", summed),
+        _predicate("IN_RUNS", set(summed) - analysis.chosen_at_run_time()),
         _predicate("TAKEN_EARLY", taken_early),
         f"#define S2D_CELL(handle, i) ({''.join(f'{c} ? {n} : ' for n, c in enumerate(cells))}-1)",
         *added.defines,
         *(f'#include "{header}"' for header in added.headers),
-        f"#define blockIdx s2d.block\n{code}\n#undef blockIdx" if variant.merged else code,
+        f"#define blockIdx s2d.block\n{code}\n#undef blockIdx" if stands_in else code,
         '#line 1 "launch"',
         f"S2D_FUNCTION void s2d_preload(S2DThread& s2d) {{ {' '.join(preloads)} }}",
-        "S2D_FUNCTION void s2d_work(S2DThread& s2d) {",
-        f"{added.before} {entry}(s2d); {added.after} {' '.join(flushes)} }}",
+        f"S2D_FUNCTION void s2d_work(S2DThread& s2d) {{ {entry}(s2d); {' '.join(flushes)} }}",
+        f"S2D_FUNCTION void s2d_open_block(const S2DThread& s2d) {{ {added.before} }}",
+        f"S2D_FUNCTION void s2d_close_block(const S2DThread& s2d) {{ {added.after} }}",
         *interior.functions(),
         '#include "thread.h"',
         "S2D_ENTRY(s2d_run, S2DArgs, s2d_thread)",

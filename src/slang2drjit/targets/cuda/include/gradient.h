@@ -88,27 +88,41 @@ S2D_FUNCTION T s2d_take_once(S2DThread& s2d, int handle, S2DIndex<N> index) {
 #ifdef S2D_HOST
 
 // Each worker has a copy to itself.
+S2D_FUNCTION size_t s2d_copy(const S2DShape&) { return s2d_worker(); }
+
 template <class T, class W>
 S2D_FUNCTION void s2d_add_shared(const S2DThread& s2d, int handle, S2DOffset offset, W value) {
     const S2DShape& shape = s2d.args.shapes[handle / 2];
     if (s2d_uniform(shape.copies))
-        s2d.args.sums[handle / 2][size_t(s2d_worker()) * shape.pitch + offset] += value;
+        s2d.args.sums[handle / 2][s2d_copy(shape) * shape.pitch + offset] += value;
     else if (value != 0) atomicAdd((T*)s2d.args.buffers[handle] + offset, T(value));
 }
 
 #else
 
-// The sum over a group of `peers`, in the lowest of them. All `active` lanes take part, each in
+S2D_FUNCTION size_t s2d_copy(const S2DShape& shape) {
+    return (blockIdx.x + 5 * blockIdx.y + 11 * blockIdx.z) & (shape.copies - 1);
+}
+
+S2D_FUNCTION uint s2d_lanes_below() {
+    uint below;
+    asm("mov.u32 %0, %%lanemask_lt;" : "=r"(below));
+    return below;
+}
+
+// The sums over a group of `peers`, in the lowest of them. All `active` lanes take part, each in
 // one group. In every round, the lanes of even rank add the next peer that is still in play.
-template <class W> S2D_FUNCTION W s2d_sum_peers(uint active, uint peers, uint below, W value) {
+template <int N, class W>
+S2D_FUNCTION void s2d_sum_peers(uint active, uint peers, uint below, W* values) {
     uint rank = __popc(peers & below), above = peers & ~(2 * below + 1);
     while (__any_sync(active, above)) {
-        const W next = __shfl_sync(active, value, __ffs(above) - 1);
-        value += above ? next : W(0);
+        S2D_UNROLL for (int k = 0; k < N; k++) {
+            const W next = __shfl_sync(active, values[k], __ffs(above) - 1);
+            if (above) values[k] += next;
+        }
         above &= __ballot_sync(active, rank % 2 == 0);
         rank /= 2;
     }
-    return value;
 }
 
 // The sum over all active lanes, as 26-bit fixed point below the largest of them: finer than a
@@ -131,17 +145,15 @@ S2D_FUNCTION bool s2d_sum_fixed_point(uint active, float& value) {
 template <class W>
 static __device__ __noinline__ W s2d_sum_groups(uint active, uint64_t element, W value, uint below) {
     const uint peers = __match_any_sync(active, element);
-    value = s2d_sum_peers(active, peers, below, value);
+    s2d_sum_peers<1>(active, peers, below, &value);
     return peers & below ? W(0) : value;
 }
 
 template <class T, class W>
 S2D_FUNCTION void s2d_add_shared(const S2DThread& s2d, int handle, S2DOffset offset, W value) {
     const S2DShape& shape = s2d.args.shapes[handle / 2];
-    const uint active = __activemask();
+    const uint active = __activemask(), below = s2d_lanes_below();
     const uint64_t element = uint64_t(handle) << 32 | offset;
-    uint below;
-    asm("mov.u32 %0, %%lanemask_lt;" : "=r"(below));
     int all_same = true;
     if (!S2D_UNIFORM(handle)) __match_all_sync(active, element, &all_same);
     // With a constant mask, the compiler need not check at each step that the lanes are together.
@@ -154,14 +166,17 @@ S2D_FUNCTION void s2d_add_shared(const S2DThread& s2d, int handle, S2DOffset off
     }
     if (value == 0) return;
     if (shape.copies) {
-        const uint copy = (blockIdx.x + 5 * blockIdx.y + 11 * blockIdx.z) & (shape.copies - 1);
-        atomicAdd(s2d.args.sums[handle / 2] + size_t(copy) * shape.pitch + offset, double(value));
+        atomicAdd(s2d.args.sums[handle / 2] + s2d_copy(shape) * shape.pitch + offset, double(value));
     } else {
         atomicAdd((T*)s2d.args.buffers[handle] + offset, T(value));
     }
 }
 
 #endif
+
+template <int N> S2D_FUNCTION bool s2d_is_carried(const S2DThread& s2d, int handle, S2DIndex<N> index) {
+    return s2d_known_places(s2d, handle) && S2D_CARRIER(handle, index.i) >= 0;
+}
 
 template <class T, int N, class V>
 S2D_FUNCTION void s2d_accumulate(S2DThread& s2d, int handle, S2DIndex<N> index, V term) {
@@ -170,7 +185,7 @@ S2D_FUNCTION void s2d_accumulate(S2DThread& s2d, int handle, S2DIndex<N> index, 
     const auto value = s2d_widen(term);
     if (const int cell = s2d_cell(handle, index); cell >= 0) {
         s2d_cell_sum(s2d, cell, value) += value;
-    } else if (s2d_known_places(s2d, handle) && S2D_CARRIER(handle, index.i) >= 0) {
+    } else if (s2d_is_carried(s2d, handle, index)) {
         s2d.carried[S2D_CARRIER(handle, index.i)] += value;
     } else if (inside) {
         T* at = s2d_address<T>(s2d, handle, index);

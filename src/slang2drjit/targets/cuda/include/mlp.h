@@ -2,9 +2,6 @@
 // row for each output, then the biases. The launcher has checked how many there are.
 #pragma once
 
-#define S2D_UNROLL _Pragma("unroll")
-#define S2D_ROLLED _Pragma("unroll 1")
-
 // Without fibers, the CPU's threads have no warp to work with.
 #if defined(S2D_HOST) && !S2D_COOPERATIVE
 #define S2D_HAS_WARPS 0
@@ -48,53 +45,11 @@ S2D_FUNCTION bool s2d_whole_warp(int handle) {
 #endif
 }
 
-// Where this thread adds to the gradient of the weights: one of gradient.h's copies, if it has any.
-struct S2DWeightSums {
-    double* copy;
-    float* gradient;
-
-    __device__ __forceinline__ S2DWeightSums(const S2DThread& s2d, int handle) {
-        const S2DShape& shape = s2d.args.shapes[handle / 2];
-#ifdef S2D_HOST
-        const size_t number = s2d_worker();
-#else
-        const size_t number = (blockIdx.x + 5 * blockIdx.y + 11 * blockIdx.z) & (shape.copies - 1);
-#endif
-        copy = shape.copies ? s2d.args.sums[handle / 2] + number * shape.pitch : nullptr;
-        gradient = (float*)s2d.args.buffers[handle + 1];
-    }
-    __device__ __forceinline__ void add(uint index, float term) const {
-#ifdef S2D_HOST
-        if (copy) copy[index] += term;
-#else
-        if (copy) atomicAdd(copy + index, double(term));
-#endif
-        else atomicAdd(gradient + index, term);
-    }
-};
-
 // ---- In float, a thread for each sample
-
-// Leaves in each lane the warp's sum of terms[lane % N], for N - 1 shuffles instead of 5 N: in
-// each round a lane hands half of its terms to a partner, and takes over the other half.
-template <int N, int count = N> S2D_FUNCTION float s2d_sum_by_lane(float* terms, uint lane) {
-    if constexpr (count == 1) {
-        S2D_UNROLL for (int step = N; step < 32; step *= 2)
-            terms[0] += __shfl_xor_sync(~0u, terms[0], step);
-        return terms[0];
-    } else {
-        const bool upper = lane & count / 2;
-        S2D_UNROLL for (int k = 0; k < count / 2; k++) {
-            const float low = terms[k], high = terms[k + count / 2];
-            terms[k] = (upper ? high : low) + __shfl_xor_sync(~0u, upper ? low : high, count / 2);
-        }
-        return s2d_sum_by_lane<N, count / 2>(terms, lane);
-    }
-}
 
 // Adds the warp's sum of `scale * x[i]` to the gradient of weight `first + i`, for each i.
 template <int N, int start = 0>
-S2D_FUNCTION void s2d_add_row(S2DWeightSums sums, uint first, float scale, const S2DFloats<N>& x) {
+S2D_FUNCTION void s2d_add_row(S2DSums sums, uint first, float scale, const S2DFloats<N>& x) {
     constexpr int left = N - start, run = left > 16 ? 32 : left > 8 ? 16 : left > 4 ? 8 : 4;
     const uint lane = s2d_thread_in_block() % 32;
     float terms[run];
@@ -107,7 +62,7 @@ S2D_FUNCTION void s2d_add_row(S2DWeightSums sums, uint first, float scale, const
 template <int I, int O>
 S2D_FUNCTION void s2d_add_outer_product(const S2DThread& s2d, int handle, uint first,
                                         const S2DFloats<I>& x, const S2DFloats<O>& d) {
-    const S2DWeightSums sums(s2d, handle);
+    const S2DSums sums(s2d, handle);
     if (s2d_whole_warp(handle)) {
         S2D_ROLLED for (int o = 0; o < O; o++) s2d_add_row<I>(sums, first + o * I, d[o], x);
         return s2d_add_row<O>(sums, first + O * I, 1, d);

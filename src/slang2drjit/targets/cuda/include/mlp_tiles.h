@@ -47,7 +47,7 @@ template <class Net, int L> struct S2DLayer {
         const S2DPair pair = s2d_wide(stage.staged[staged_at + word(o, i)]);
         return i % 2 ? pair.y : pair.x;
     }
-    S2D_FUNCTION void add(S2DStage stage, S2DWeightSums all, uint o, uint i, bool is_bias,
+    S2D_FUNCTION void add(S2DStage stage, S2DSums all, uint o, uint i, bool is_bias,
                           float term) {
         if (stage.has_sums)
             atomicAdd(stage.sums + sums_at + (is_bias ? O * I + o : sum(o, i)), term);
@@ -83,7 +83,7 @@ S2D_FUNCTION void s2d_stage_network(const S2DThread& s2d) {
 }
 
 template <class Net, int L = 0>
-S2D_FUNCTION void s2d_flush_layers(S2DStage stage, S2DWeightSums all, uint rank, uint lanes) {
+S2D_FUNCTION void s2d_flush_layers(S2DStage stage, S2DSums all, uint rank, uint lanes) {
     typedef S2DLayer<Net, L> Layer;
     constexpr uint inputs = Layer::inputs, matrix = Layer::outputs * inputs;
     _Pragma("unroll 4") for (uint k = rank; k < matrix + Layer::outputs; k += lanes) {
@@ -107,7 +107,7 @@ template <class Net, int slot> S2D_FUNCTION void s2d_flush_network(const S2DThre
     const uint finished = __shfl_sync(active, before, __ffs(active) - 1) + lanes;
     if (finished < blockDim.x * blockDim.y * blockDim.z) return;
     __threadfence_block();
-    s2d_flush_layers<Net>(stage, S2DWeightSums(s2d, 2 * slot), rank, lanes);
+    s2d_flush_layers<Net>(stage, S2DSums(s2d, 2 * slot), rank, lanes);
 }
 
 // ---- A whole warp
@@ -154,7 +154,7 @@ template <int N> S2D_FUNCTION S2DTiles<N> s2d_transposed(S2DTiles<N> x) {
 
 // The sum over samples of d times x, from their transposes. A last tile of ones gives the biases'.
 template <class Layer>
-S2D_FUNCTION void s2d_warp_outer_product(S2DStage stage, S2DWeightSums all, float scale,
+S2D_FUNCTION void s2d_warp_outer_product(S2DStage stage, S2DSums all, float scale,
                                          const S2DTiles<Layer::I>& x, const S2DTiles<Layer::O>& d) {
     constexpr uint ones = 0x3c003c00;
     const uint g = stage.lane / 4, t = stage.lane % 4;
@@ -183,7 +183,7 @@ S2D_FUNCTION void s2d_warp_outer_product(S2DStage stage, S2DWeightSums all, floa
 // `scale` undoes the one that dy was given.
 template <class Net, int L = 0, class Layer = S2DLayer<Net, L>>
 S2D_FUNCTION S2DWideTiles<Layer::I> s2d_warp_backward(
-    S2DStage stage, S2DWeightSums all, bool wanted, float scale, const S2DTiles<Layer::I>& x,
+    S2DStage stage, S2DSums all, bool wanted, float scale, const S2DTiles<Layer::I>& x,
     const S2DTiles<s2d_padded(Net::outputs)>& dy) {
     S2DTiles<Layer::O> d;
     if constexpr (L == Net::last) {
@@ -237,7 +237,7 @@ static __device__ __noinline__ S2DFloats<Net::outputs> s2d_lane_forward(int slot
 
 template <class Net, int L = 0, class X>
 static __device__ __noinline__ X s2d_lane_backward(
-    int slot, S2DWeightSums all, bool wanted, X x, S2DFloats<Net::outputs> dy) {
+    int slot, S2DSums all, bool wanted, X x, S2DFloats<Net::outputs> dy) {
     typedef S2DLayer<Net, L> Layer;
     const S2DStage stage(slot);
     S2DFloats<Net::out(L)> d;
@@ -275,7 +275,7 @@ template <class Net>
 S2D_FUNCTION S2DFloats<Net::inputs> s2d_half_backward(const S2DThread& s2d, int handle,
                                                       const S2DFloats<Net::inputs>& x,
                                                       const S2DFloats<Net::outputs>& dy) {
-    const S2DWeightSums all(s2d, handle);
+    const S2DSums all(s2d, handle);
     const bool wanted = s2d_present(s2d, handle + 1);
     if (!s2d_whole_warp(handle)) return s2d_lane_backward<Net>(handle / 2, all, wanted, x, dy);
     // The gradient of a mean is too small for a half, so the warp scales its largest to near 1.

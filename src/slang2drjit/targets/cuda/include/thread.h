@@ -1,4 +1,4 @@
-// The life of one CUDA thread. cuda/unit.py defines s2d_preload and s2d_work before it includes this.
+// The life of one CUDA thread. cuda/unit.py defines its steps before it includes this.
 #pragma once
 
 #if S2D_MERGED
@@ -26,12 +26,33 @@ S2D_FUNCTION void s2d_thread(const S2DArgs& args) {
     s2d_finish(faulty, args);
 }
 
+#elif S2D_LOOPED
+
+// To stage a network and to write out its gradient takes a block as long as its samples do. So only
+// as many blocks start as run at once, and each stands for several.
+S2D_FUNCTION void s2d_thread(const S2DArgs& args) {
+    const uint64_t grid = args.scalars[S2D_SCALAR_WORDS];
+    const uint across = uint(grid), down = grid >> 32 & 0xffff, blocks = across * down * (grid >> 48);
+    s2d_open_block({args});
+    S2D_ROLLED for (uint k = blockIdx.x; k < blocks; k += gridDim.x) {
+        S2DThread s2d = {args};
+        s2d.block = make_uint3(k % across, k / across % down, k / across / down);
+        s2d_preload(s2d);
+        s2d_work(s2d);
+        s2d_finish(s2d, args);
+        __syncwarp();
+    }
+    s2d_close_block({args});
+}
+
 #else
 
 S2D_FUNCTION void s2d_thread(const S2DArgs& args) {
     S2DThread s2d = {args};
     s2d_preload(s2d);
+    s2d_open_block(s2d);
     s2d_work(s2d);
+    s2d_close_block(s2d);
     s2d_finish(s2d, args);
 }
 

@@ -9,6 +9,8 @@
 #undef TensorView
 
 #define S2D_FUNCTION static __device__ __forceinline__
+#define S2D_UNROLL _Pragma("unroll")
+#define S2D_ROLLED _Pragma("unroll 1")
 
 // Slang calls these, but its prelude lacks them.
 #define F64_asinh asinh
@@ -43,7 +45,7 @@ struct S2DArgs {
     double* sums[S2D_SLOTS];       // striped copies of a gradient; or marks, for s2d_mark_once
     uint64_t* tape;
     uint64_t scalars[S2D_SCALAR_WORDS + 1];  // values or addresses; a mask; the tape's depth,
-                                             // or the number of blocks that were merged
+                                             // or the grid that is merged or looped over
     S2DShape shapes[S2D_SLOTS];
     S2DReport* report;  // in the host's memory
     uint64_t epoch;     // grows each time that the host has read a report
@@ -57,7 +59,7 @@ struct S2DThread {
     const uint even_sizes[3] = {S2D_EVEN_SIZES(args)};
     uint fault, fault_index[5];
     uint draws;
-    uint3 block;  // only if blocks are merged
+    uint3 block;  // only if blocks are merged or looped over
     bool interior;  // only on the host: the indices in S2D_BOUNDED are known to be in range
     S2DOffset x;    // such a thread's position, in a form that visibly does not wrap round
     double carried[S2D_CARRIED + 1];  // what it adds to elements that all threads share
@@ -79,7 +81,7 @@ S2D_FUNCTION S2DIndex<3> s2d_index(uint3 i) { return {{i.x, i.y, i.z}}; }
 S2D_FUNCTION S2DIndex<4> s2d_index(uint4 i) { return {{i.x, i.y, i.z, i.w}}; }
 
 S2D_FUNCTION uint s2d_position(const S2DThread& s2d, int axis) {
-    const uint3 at = (S2D_MERGED ? s2d.block : blockIdx) * blockDim + threadIdx;
+    const uint3 at = (S2D_MERGED || S2D_LOOPED ? s2d.block : blockIdx) * blockDim + threadIdx;
     return axis == 0 ? at.x : axis == 1 ? at.y : at.z;
 }
 
@@ -108,6 +110,7 @@ S2D_FUNCTION uint s2d_size(const S2DThread& s2d, int handle, uint axis) {
 
 // How many elements one step along an axis skips.
 S2D_FUNCTION uint s2d_step(const S2DThread& s2d, int handle, uint axis) {
+    if (S2D_IN_RANGE(handle / 2)) return 1;
     uint step = 1;
 #pragma unroll
     for (uint later = 1; later < 5; later++) step *= later > axis ? s2d_size(s2d, handle, later) : 1;
@@ -255,7 +258,7 @@ S2D_FUNCTION S2DOffset s2d_offset(const S2DThread& s2d, int handle, S2DIndex<N> 
 
 // Whether an access may go ahead. One with too few indices does, at index 0 of the other axes.
 template <int N> S2D_FUNCTION bool s2d_check(S2DThread& s2d, int handle, S2DIndex<N> index) {
-    if (!S2D_CHECKS) return s2d_present(s2d, handle);
+    if (!S2D_CHECKS || S2D_IN_RANGE(handle / 2)) return s2d_present(s2d, handle);
     if (s2d_plainly(s2d, handle, index)) return true;
     const bool inside = s2d_contains(s2d, handle, index);
     const bool whole = s2d_known_places(s2d, handle) || s2d_step(s2d, handle, N - 1) == 1;
@@ -265,7 +268,10 @@ template <int N> S2D_FUNCTION bool s2d_check(S2DThread& s2d, int handle, S2DInde
 
 template <class T, int N>
 S2D_FUNCTION T* s2d_address(const S2DThread& s2d, int handle, S2DIndex<N> index) {
-    return (T*)s2d.args.buffers[handle] + s2d_offset(s2d, handle, index);
+    void* start = s2d.args.buffers[handle];
+    // With that and no checks, neighbouring loads become one wide load.
+    if (S2D_IN_RANGE(handle / 2)) start = __builtin_assume_aligned(start, 16);
+    return (T*)start + s2d_offset(s2d, handle, index);
 }
 
 template <int N> S2D_FUNCTION int s2d_cell(int handle, S2DIndex<N> index) {
