@@ -1,4 +1,4 @@
-// Tile-based Gaussian splatting: project, list the splats of each tile by depth, blend.
+// Tile-based Gaussian splatting: project, list the splats of each tile, sort them by depth, blend.
 // It uses nothing that slangtorch lacks.
 
 import splatting_projection;
@@ -33,7 +33,7 @@ int4 tilesTouched(Ellipse e, float opacity, float2 size)
 void project(DiffTensorView means, DiffTensorView logScales, DiffTensorView rotations,
              DiffTensorView logitOpacities, TensorView<float> camera, no_diff float focal,
              int width, int height, DiffTensorView splats, TensorView<float> depths,
-             TensorView<int> boxes, TensorView<int> counts)
+             TensorView<int> boxes)
 {
     uint i = threadId().x;
     if (i >= means.size(0))
@@ -65,51 +65,67 @@ void project(DiffTensorView means, DiffTensorView logScales, DiffTensorView rota
     boxes[i, 1] = box.y;
     boxes[i, 2] = box.z;
     boxes[i, 3] = box.w;
-    counts[i] = (box.z - box.x) * (box.w - box.y);
 }
 
-// One entry for each tile of each splat, nearest splat first. `ends` is the running sum of counts.
+// counts: one for each tile, zero to begin with.
 [AutoPyBindCUDA]
 [CUDAKernel]
-void listTiles(TensorView<int> byDepth, TensorView<int> ends, TensorView<int> boxes,
-               int tilesAcross, TensorView<int> tiles, TensorView<int> owners)
+void countSplats(TensorView<int> boxes, int tilesAcross, TensorView<int> counts)
 {
     uint i = threadId().x;
-    if (i >= byDepth.size(0))
+    if (i >= boxes.size(0))
         return;
-    int splat = byDepth[i];
-    int entry = ends[i];
-    int left = boxes[splat, 0], right = boxes[splat, 2], bottom = boxes[splat, 3];
-    for (int y = boxes[splat, 1]; y < bottom; y++)
+    int left = boxes[i, 0], right = boxes[i, 2], bottom = boxes[i, 3], before;
+    for (int y = boxes[i, 1]; y < bottom; y++)
+        for (int x = left; x < right; x++)
+            counts.InterlockedAdd(y * tilesAcross + x, 1, before);
+}
+
+// Fill each tile's part of the queue, in any order, while its count goes back down to zero.
+// An entry has the depth above the splat's number. Positive floats sort as their bits do.
+[AutoPyBindCUDA]
+[CUDAKernel]
+void listSplats(TensorView<int> boxes, TensorView<float> depths, int tilesAcross,
+                TensorView<int> starts, TensorView<int> counts, TensorView<int64_t> queue)
+{
+    uint i = threadId().x;
+    if (i >= boxes.size(0))
+        return;
+    int64_t entry = int64_t(asint(depths[i])) << 32 | i;
+    int left = boxes[i, 0], right = boxes[i, 2], bottom = boxes[i, 3], before;
+    for (int y = boxes[i, 1]; y < bottom; y++)
         for (int x = left; x < right; x++)
         {
-            entry--;
-            tiles[entry] = y * tilesAcross + x;
-            owners[entry] = splat;
+            counts.InterlockedAdd(y * tilesAcross + x, -1, before);
+            queue[starts[y * tilesAcross + x] + before - 1] = entry;
         }
 }
 
-// `byTile` is a stable sort of the entries. ranges: (tiles, 2), zero to begin with.
+// A bitonic sort, with one block for each tile. Every exchange moves the smaller entry to the
+// front, so the count need not be a power of two.
 [AutoPyBindCUDA]
 [CUDAKernel]
-void groupByTile(TensorView<int> byTile, TensorView<int> tiles, TensorView<int> owners,
-                 TensorView<int> queue, TensorView<int> ranges)
+void sortTiles(TensorView<int> starts, TensorView<int64_t> queue)
 {
-    uint i = threadId().x;
-    if (i >= byTile.size(0))
-        return;
-    int tile = tiles[byTile[i]];
-    queue[i] = owners[byTile[i]];
-    if (i + 1 == byTile.size(0))
-        ranges[tile, 1] = i + 1;
-    if (i == 0)
-        return;
-    int before = tiles[byTile[i - 1]];
-    if (before != tile)
-    {
-        ranges[before, 1] = i;
-        ranges[tile, 0] = i;
-    }
+    uint first = starts[cudaBlockIdx().x], count = starts[cudaBlockIdx().x + 1] - first;
+    for (uint sorted = 1; sorted < count; sorted *= 2)
+        for (uint gap = sorted; gap > 0; gap /= 2)
+        {
+            for (uint pair = cudaThreadIdx().x; pair < count; pair += cudaBlockDim().x)
+            {
+                uint i = 2 * pair - (pair & (gap - 1));
+                uint j = i ^ (gap == sorted ? 2 * gap - 1 : gap);
+                if (j >= count)
+                    continue;
+                int64_t near = queue[first + i], far = queue[first + j];
+                if (far < near)
+                {
+                    queue[first + i] = far;
+                    queue[first + j] = near;
+                }
+            }
+            GroupMemoryBarrierWithGroupSync();
+        }
 }
 
 struct Splat : IDifferentiable
@@ -139,6 +155,13 @@ float alphaAt(Splat splat, no_diff float2 pixel)
     return min(splat.opacity * exp(-0.5 * power), DENSEST);
 }
 
+// The 32 lanes of a warp take 8 by 4 pixels, which fewer splats touch than two whole rows.
+uint2 pixelOfThread()
+{
+    uint lane = cudaThreadIdx().x;
+    return cudaBlockIdx().xy * TILE + uint2(lane % 8 + lane / (8 * TILE) * 8, lane / 8 % TILE);
+}
+
 groupshared Splat batch[BATCH];
 groupshared int batchIds[BATCH];
 groupshared int finished;
@@ -146,21 +169,21 @@ groupshared int finished;
 // Walk a tile's splats from front to back, a batch at a time. Going backward, the `final` colour
 // less the sum so far is what the splats behind contribute, so nothing else had to be saved.
 float3 walk<let BACKWARD : bool>(DiffTensorView splats, DiffTensorView colours,
-                                 TensorView<int> queue, TensorView<int> ranges, uint2 size,
+                                 TensorView<int64_t> queue, TensorView<int> starts, uint2 size,
                                  float3 final, float3 gradient)
 {
-    uint lane = cudaThreadIdx().y * TILE + cudaThreadIdx().x;
+    uint lane = cudaThreadIdx().x;
     uint tile = cudaBlockIdx().y * ((size.x + TILE - 1) / TILE) + cudaBlockIdx().x;
-    float2 pixel = float2(threadId().xy) + 0.5;
+    float2 pixel = float2(pixelOfThread()) + 0.5;
     float3 sum = 0;
     float transmittance = 1;
-    bool done = any(threadId().xy >= size), counted = false;
+    bool done = any(pixelOfThread() >= size), counted = false;
     if (lane == 0)
         finished = 0;
     GroupMemoryBarrierWithGroupSync();
 
-    int end = ranges[tile, 1];
-    for (int start = ranges[tile, 0]; start < end; start += BATCH)
+    int end = starts[tile + 1];
+    for (int start = starts[tile]; start < end; start += BATCH)
     {
         if (done && !counted)
             InterlockedAdd(finished, 1);
@@ -170,7 +193,7 @@ float3 walk<let BACKWARD : bool>(DiffTensorView splats, DiffTensorView colours,
             break;
         if (start + lane < end)
         {
-            batchIds[lane] = queue[start + lane];
+            batchIds[lane] = int(queue[start + lane]);
             batch[lane] = loadSplat(splats, colours, batchIds[lane]);
         }
         GroupMemoryBarrierWithGroupSync();
@@ -199,32 +222,30 @@ float3 walk<let BACKWARD : bool>(DiffTensorView splats, DiffTensorView colours,
     return sum;
 }
 
-void blendDerivative(DiffTensorView splats, DiffTensorView colours, TensorView<int> queue,
-                     TensorView<int> ranges, DiffTensorView image)
+void blendDerivative(DiffTensorView splats, DiffTensorView colours, TensorView<int64_t> queue,
+                     TensorView<int> starts, DiffTensorView image)
 {
-    uint x = threadId().x, y = threadId().y;
-    uint2 size = uint2(image.size(1), image.size(0));
+    uint2 at = pixelOfThread(), size = uint2(image.size(1), image.size(0));
     float3 colour = 0, gradient = 0;
-    if (x < size.x && y < size.y)
+    if (all(at < size))
         for (uint c = 0; c < 3; c++)
         {
-            colour[c] = image.primal[y, x, c];
-            gradient[c] = image.diff.diff[y, x, c];
+            colour[c] = image.primal[at.y, at.x, c];
+            gradient[c] = image.diff.diff[at.y, at.x, c];
         }
-    walk<true>(splats, colours, queue, ranges, size, colour, gradient);
+    walk<true>(splats, colours, queue, starts, size, colour, gradient);
 }
 
-// Launch it with one block of TILE by TILE threads for each tile.
+// Launch it with one block of BATCH threads for each tile.
 [AutoPyBindCUDA]
 [CUDAKernel]
 [BackwardDerivative(blendDerivative)]
-void blend(DiffTensorView splats, DiffTensorView colours, TensorView<int> queue,
-           TensorView<int> ranges, DiffTensorView image)
+void blend(DiffTensorView splats, DiffTensorView colours, TensorView<int64_t> queue,
+           TensorView<int> starts, DiffTensorView image)
 {
-    uint x = threadId().x, y = threadId().y;
-    uint2 size = uint2(image.size(1), image.size(0));
-    float3 colour = walk<false>(splats, colours, queue, ranges, size, 0, 0);
-    if (x < size.x && y < size.y)
+    uint2 at = pixelOfThread(), size = uint2(image.size(1), image.size(0));
+    float3 colour = walk<false>(splats, colours, queue, starts, size, 0, 0);
+    if (all(at < size))
         for (uint c = 0; c < 3; c++)
-            image[y, x, c] = colour[c];
+            image[at.y, at.x, c] = colour[c];
 }

@@ -76,7 +76,7 @@ def test_inspect_shows_signatures_and_code(run):
     ):
         assert re.search(line, summary)
     assert "__global__" in run("inspect", MODEL, "--code", "keep", "--mode", "backward")
-    assert "dr.sin(" in run("inspect", MODEL, "--code", "noise::wave")
+    assert ".sin(" in run("inspect", MODEL, "--code", "noise::wave")
     assert "def run(" in run("inspect", MODEL, "--code", "twice<float>")
     assert "Did you mean 'keep'" in run("inspect", MODEL, "--code", "kep", status=1)
 

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from ..frontend.cuda.globals import ShaderParameters
+from ..frontend.markers.edits import HAS_RULE
 from ..frontend.markers.fields import Fields
 from ..frontend.sources import cuda_headers
 from ..model import abi
@@ -15,10 +17,10 @@ from ..model.errors import CompileError, UnsupportedCapability
 from ..model.signature import Function, from_json, to_json
 from ..targets.cpu.host_source import PRELUDE
 from ..targets.cuda.analysis import Analysis
-from ..targets.cuda.derived import MAY_BE_MISWRITTEN, with_derivatives
+from ..targets.cuda.derived import MAY_BE_MISWRITTEN, has_padded_buffers, with_derivatives
 from ..targets.cuda.tables import with_static_tables
 from ..targets.cuda.unit import write_unit
-from ..targets.cuda.wrapper import NEEDS_SHADER, SHADER, write_wrapper
+from ..targets.cuda.wrapper import ENTRY, NEEDS_SHADER, SHADER, write_wrapper
 from .store.base import Source
 
 _INCLUDE = Path(__file__).parents[1] / "targets" / "cuda" / "include"
@@ -43,13 +45,28 @@ def build_slang_cuda(source: Source, kernel: int, derivative: bool) -> bytes:
     return pickle.dumps((code, fields))
 
 
+def build_kernel_globals(source: Source, kernel: int) -> bytes:
+    """Those that it uses, or that a custom derivative does."""
+    abi.Layout(source.signature.functions[kernel])  # it names a bad parameter better than Slang
+    has_rules = any(HAS_RULE.search(text) for text in source.files.values() if text)
+    code, _ = pickle.loads(source.fetch("slang_cuda", kernel, has_rules))
+    with deep_recursion(source.signature.functions[kernel], "primal"):
+        return to_json(ShaderParameters(code, source.signature.globals).used)
+
+
+def kernel_cuda(source: Source, kernel: int, derivative: bool) -> tuple[str, Fields | None]:
+    """Slang's code, in which globals are arguments."""
+    code, fields = pickle.loads(source.fetch("slang_cuda", kernel, derivative))
+    numbers = source.kernel(kernel).global_numbers
+    return ShaderParameters(code, source.signature.globals).bound(ENTRY, numbers), fields
+
+
 def build_generated(source: Source, kernel: int, mode: abi.Mode, scalars: bool) -> bytes:
-    function = source.signature.functions[kernel]
-    code, fields = pickle.loads(source.fetch("slang_cuda", kernel, mode != "primal"))
-    text, nan_check = code.decode(errors="surrogateescape"), source.unit.nan_check
+    function, nan_check = source.kernel(kernel), source.unit.nan_check
     with deep_recursion(function, mode):
-        if fields is not None or nan_check or MAY_BE_MISWRITTEN.search(code):
-            files, fields = source.files.keys(), fields or Fields({})
+        text, fields = kernel_cuda(source, kernel, mode != "primal")
+        if fields or nan_check or has_padded_buffers(function) or MAY_BE_MISWRITTEN.search(text):
+            fields, files = fields or Fields({}), source.files.keys()
             text = with_derivatives(text, files, fields, function, mode, scalars, nan_check)
         return with_static_tables(text).encode(errors="surrogateescape")
 
@@ -119,7 +136,7 @@ def _translation_unit(
 
 @contextmanager
 def _analysis(source: Source, kernel: int, mode: abi.Mode, scalars: bool) -> Iterator[Analysis]:
-    function = source.signature.functions[kernel]
+    function = source.kernel(kernel)
     text = source.fetch("generated", kernel, mode, scalars).decode(errors="surrogateescape")
     headers = tuple(cuda_headers(source.unit, source.files).items())
     with deep_recursion(function, mode):
@@ -148,6 +165,7 @@ def _subject(function: Function, mode: abi.Mode) -> str:
 
 PRODUCTS: dict[str, Callable[..., bytes]] = {
     "slang_cuda": build_slang_cuda,
+    "kernel_globals": build_kernel_globals,
     "generated": build_generated,
     "prelude": build_prelude,
     "facts": build_facts,

@@ -7,19 +7,20 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Literal
 
 from ...model import signature as sig
 from ...model.errors import CompileError
 from ...model.limits import MAX_TYPE_DEPTH, MAX_TYPE_FIELDS
 from ..comments import description
-from ..declarations import Declarations, Declared, declarations_of
+from ..declarations import Declarations, Declared, Scope, declarations_of
 from ..expansion import COPY, PREPARED
 from ..markers.shells import GENERATED
 from ..prepare import OVERLOAD_MARK, prepare
+from ..shaders import CBUFFER, STAGE, THREADS, supplied_values
 from ..sources import Snapshot, reveal
 from .binding import Binding, SourceLocation, decode, method, release, take_blob
 from .booleans import Booleans
+from .parameters import read_globals, stage_and_threads
 from .resources import buffer_named, holder_named
 
 # Enumerations and virtual table slots from slang.h.
@@ -68,6 +69,7 @@ class Reflection:
         self._types: list[sig.TypeDeclaration] = []
         self._constants: list[sig.Constant] = []
         self._generics: list[tuple[str, ...]] = []
+        self._homes: dict[int, str] = {}  # of each global: its namespace, or else its module
         self._comments: list[tuple[tuple[str, ...], int, str]] = []
         self._has_comments = self._mentions("///")
         self._extensions: list[tuple[int, tuple[str, ...], str]] = []  # with scope and module
@@ -96,6 +98,7 @@ class Reflection:
             tuple(self._constants),
             tuple(self._generics),
             comments=tuple(self._comments),
+            globals=read_globals(self._slang, self._layout, self._homes, self._variable),
         )
 
     def _children(self, decl: int) -> Iterator[int]:
@@ -123,7 +126,7 @@ class Reflection:
         for decl in self._children(parent):
             kind = slang.integer("spReflectionDecl_getKind", decl)
             name = slang.text("spReflectionDecl_getName", decl)
-            if GENERATED.search(name):
+            if GENERATED.search(name) or name.startswith(CBUFFER):
                 continue
             if self._has_comments:
                 self._note_comments(decl, scope)
@@ -147,6 +150,9 @@ class Reflection:
                     self._generics.append((*scope, name))
             elif kind == _DECL_VARIABLE and self._has(decl, _STATIC) and self._has(decl, _CONST):
                 self._constants.append(self._constant(decl, name, scope))
+            elif kind == _DECL_VARIABLE and not in_struct:
+                home = ".".join(scope) or os.path.basename(self._path).partition(".")[0]
+                self._homes[slang.pointer("spReflectionDecl_castToVariable", decl)] = home
             elif kind == _DECL_OTHER and not scope and self._is_included_file(decl, name):
                 self._walk(decl, scope, in_struct)
             elif kind == _DECL_OTHER and not in_struct and not name:
@@ -270,14 +276,12 @@ class Reflection:
     ) -> sig.Function:
         slang = self._slang
         function = instance or slang.pointer("spReflectionDecl_castToFunction", decl)
-        attributes = [
-            slang.text(
-                "spReflectionUserAttribute_GetName",
-                slang.pointer("spReflectionFunction_GetUserAttribute", function, i),
-            )
+        handles = (
+            slang.pointer("spReflectionFunction_GetUserAttribute", function, i)
             for i in range(slang.integer("spReflectionFunction_GetUserAttributeCount", function))
-        ]
-        kind: Literal["function", "kernel", "torch_entry", "method", "mutating"] = "function"
+        )
+        attributes = {slang.text("spReflectionUserAttribute_GetName", x): x for x in handles}
+        kind: sig.FunctionKind = "function"
         if "S2DKernel" in attributes:
             kind = "kernel"
         elif "S2DTorchEntry" in attributes:
@@ -296,6 +300,10 @@ class Reflection:
             )
         result = self._type(slang.pointer("spReflectionFunction_GetResultType", function))
         name, mark, number = name.partition(OVERLOAD_MARK)
+        if shader := self._shader(decl, attributes, parameters):
+            kind = "kernel" if shader.stage == "compute" else "stage"
+            supplied = {path.partition(".")[0] for path, _, _ in shader.semantics}
+            parameters = tuple(p for p in parameters if p.name not in supplied)
         return sig.Function(
             name,
             scope,
@@ -307,7 +315,26 @@ class Reflection:
             kind,
             mark + number,
             needs_no_marks=kind != "torch_entry",
+            shader=shader,
         )
+
+    def _shader(
+        self, decl: int, attributes: dict[str, int], parameters: tuple[sig.Variable, ...]
+    ) -> sig.Shader | None:
+        if STAGE not in attributes and THREADS not in attributes:
+            return None
+        semantics = supplied_values(parameters, self._as_written(decl), self._semantic)
+        return sig.Shader(*stage_and_threads(self._slang, attributes), parameters, tuple(semantics))
+
+    def _semantic(self, struct: sig.Struct, field: str) -> str:
+        return self._scope_of(struct.name).semantics.get(field, "")
+
+    def _scope_of(self, struct: str) -> Scope:
+        """As it is written. It is empty for a struct that is not the user's."""
+        path = tuple(re.sub("<.*>", "", struct).split("."))
+        scopes = (scope for file in self._files for scope in self._declarations(file).scopes)
+        own = (scope for scope in scopes if scope.path == path and scope.keyword == "struct")
+        return next(own, Scope("struct", path))
 
     def _variable(self, variable: int) -> sig.Variable:
         slang = self._slang
@@ -432,6 +459,9 @@ class Reflection:
         fields = [self._variable(field) for field in self._fields(handle)]
         if holder := holder_named(name, fields):
             return holder
+        if any(isinstance(f.type, sig.Buffer) for f in fields) and self._says_no_diff:
+            marked = self._scope_of(name).no_diff
+            fields = [replace(f, no_diff=f.no_diff or f.name in marked) for f in fields]
         if not self._slang.flag(
             "spReflection_isSubType", self._layout, handle, self._differentiable
         ):
@@ -447,7 +477,7 @@ class Reflection:
         # A field's `no_diff` shows only in its absence from the differential type.
         varying |= {ours for ours, theirs in self._members if theirs in varying}
         fields = [
-            replace(f, no_diff=sig.is_differentiable(f.type) and f.name not in varying)
+            replace(f, no_diff=f.name not in varying) if sig.is_differentiable(f.type) else f
             for f in fields
         ]
         return sig.Struct(name, tuple(fields), differentiable=True)

@@ -11,14 +11,16 @@ from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
 
 import drjit as dr
 
-from ...model.errors import LaunchError
+from ...model.abi import TENSOR_CORE_TARGET
+from ...model.errors import LaunchError, UnsupportedCapability
 from ...model.platforms import CUDA_DRIVER
 from ...model.remedies import install_extra
 from ...model.toolkits import driver_version, spelled
 from . import core
 from .base import Device, LoadedCode, Triple
 
-_MAX_THREADS_PER_BLOCK = 0  # CUfunction_attribute
+_MAX_THREADS_PER_BLOCK, _DECLARED_SHARED, _MAX_PROVIDED_SHARED = 0, 1, 8  # CUfunction_attribute
+_MULTIPROCESSORS, _MAX_SHARED = 16, 97  # CUdevice_attribute
 _PORTABLE_AND_MAPPED = 3  # flags of cuMemHostAlloc
 _PINNED_BYTES = 1 << 16
 _FAULTS = range(700, 720)  # after any of these, CUDA refuses all further work
@@ -70,6 +72,10 @@ class Gpu(Device):
         self.driver.cuDeviceGetName(name, len(name), number)
         self.driver.cuDeviceTotalMem_v2(byref(total), number)
         self.name, self.memory_bytes = name.value.decode(), total.value
+        multiprocessors, shared = c_int(), c_int()
+        self.driver.cuDeviceGetAttribute(byref(multiprocessors), _MULTIPROCESSORS, device)
+        self.driver.cuDeviceGetAttribute(byref(shared), _MAX_SHARED, device)
+        self.multiprocessors, self.shared_bytes = multiprocessors.value, shared.value
 
     @contextmanager
     def current(self, context: int | None = None) -> Iterator[None]:
@@ -141,7 +147,32 @@ class GpuProgram(LoadedCode):
             weakref.finalize(self, gpu.unused_modules.append, self._module)
             function = self._function("s2d_run")
             gpu.driver.cuFuncGetAttribute(byref(limit), _MAX_THREADS_PER_BLOCK, function)
-        self.max_block_threads = limit.value
+        self.max_block_threads, self._shared_bytes = limit.value, 0
+
+    def provide_shared(self, size: int) -> None:
+        gpu, declared = self._gpu, c_int()
+        if int(gpu.target[3:]) < TENSOR_CORE_TARGET:
+            return  # its networks run in float, from global memory
+        function = self._function("s2d_run")
+        with gpu.current():
+            gpu.driver.cuFuncGetAttribute(byref(declared), _DECLARED_SHARED, function)
+            if (needed := size + declared.value) > gpu.shared_bytes:
+                raise UnsupportedCapability(
+                    f"{self._kernel}() needs {needed:,} bytes of shared memory with the weights of "
+                    f"its HalfMLPs, and the {gpu.name} has {gpu.shared_bytes:,} for a block. Use a "
+                    "smaller one, or MLP."
+                )
+            status = gpu.driver.cuFuncSetAttribute(function, _MAX_PROVIDED_SHARED, size)
+        gpu.check(status, self._kernel)
+        self._shared_bytes = size
+
+    def blocks_at_once(self, block_threads: int) -> int:
+        gpu, blocks, function = self._gpu, c_int(), self._function("s2d_run")
+        with gpu.current():
+            gpu.driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(
+                byref(blocks), function, block_threads, c_size_t(self._shared_bytes)
+            )
+        return max(blocks.value, 1) * gpu.multiprocessors
 
     def _function(self, entry: str) -> c_void_p:
         function = c_void_p()
@@ -156,7 +187,8 @@ class GpuProgram(LoadedCode):
         self, entry: str, block: Triple, grid: Triple, workers: int, arguments: int
     ) -> Callable[[], None]:
         gpu, kernel, launch = self._gpu, self._kernel, self._gpu.driver.cuLaunchKernelEx
-        settings, stream = _LaunchConfig((*grid, *block)), core.cuda_stream
+        shared_bytes = self._shared_bytes if entry == "s2d_run" else 0
+        settings, stream = _LaunchConfig((*grid, *block), shared_bytes), core.cuda_stream
         config = byref(settings)
         # Converted here, or ctypes would do it at each launch.
         function = c_void_p.from_param(self._function(entry).value)

@@ -33,6 +33,7 @@ KEPT = "k"  # given, and wanted back as the code leaves it
 
 _SCALAR_DERIVATIVES = abi.Leaf(("scalars",), sig.Scalar("double"), True, False)
 _READS_OF_DERIVATIVES = (abi.TANGENT, abi.TAKE, abi.TAKE_ONCE)
+_MOST_TURNS = 64  # of a looped block, which sums the gradient of its networks in float
 _VECTOR_ALIGNMENT = 16  # bytes: the most that a load or store asks for
 
 
@@ -52,6 +53,9 @@ class Setup:
         self._name, self._device = pass_.kernel.name, given.device
         self._leaves = [*pass_.layout.views, _SCALAR_DERIVATIVES]
         self._shapes = [*given.shapes, (len(pass_.layout.scalars),)]
+        for slot, buffer in pass_.layout.buffers.items():
+            shape = given.shapes[slot] if buffer.dimensions else [math.prod(given.shapes[slot])]
+            self._shapes[slot] = (*shape, buffer.width)
         self._block, self._grid, self._max_copies = unpack(given.sizes)
         self._extent = [b * g for b, g in zip(self._block, self._grid, strict=True)]
         self.threads = math.prod(self._extent)
@@ -102,6 +106,7 @@ class Setup:
         role, use = self.circumstances.roles[handle], self._pass.facts.uses[handle]
         scalar, length = abi.element_of(self._leaves[handle.slot].type)
         dtype, shape = DTYPES[scalar.name], self._shapes[handle.slot]
+        length = 1 if handle.slot in self._pass.layout.buffers else length
         cells = use.cell_operation if self._owned and handle not in self._pass.dropped else None
         changes = use.may_change and handle not in self._pass.dropped
         if self._pass.variant.replay and use.operations and use.only(abi.TAKE, abi.TAKE_ONCE):
@@ -194,6 +199,7 @@ class Setup:
             sizes = ({padded[slot][axis] for slot, axis in axes} for axes in facts.parallel_axes())
             # On the CPU, a vector access to a constant's "address" is slow even with all lanes off.
             seeds = [h for h, use in enumerate(facts.uses) if use.does(*_READS_OF_DERIVATIVES)]
+            fits_loop = math.prod(grid) < 1 << 31
             variant = replace(
                 variant,
                 flags=tuple((h, flags[h]) for h in seeds if self._workers),
@@ -203,6 +209,7 @@ class Setup:
                 even=all(len(along) == 1 for along in sizes),
                 rows=tuple(map(self._row, range(len(self._shapes)))),
                 merged=facts.streams and self._owned and not self._workers and not given.taped,
+                looped=facts.may_loop and fits_loop and not self._workers and not given.taped,
                 ranks=tuple(map(len, self._shapes)),
                 gradients=tuple(gradient_of(s) in self._buffers for s in range(len(self._leaves))),
             )
@@ -212,6 +219,10 @@ class Setup:
         if variant.merged:
             self._words[self._tape_depth_place] = grid[0]
             grid = (-(-grid[0] // abi.MERGED_BLOCKS), *grid[1:])
+        if variant.looped:
+            self._words[self._tape_depth_place] = grid[0] | grid[1] << 32 | grid[2] << 48
+            blocks, at_once = math.prod(grid), program.blocks_at_once(math.prod(self._block))
+            grid = (min(blocks, at_once * -(-blocks // (at_once * _MOST_TURNS))), 1, 1)
         self._starts = [program.starter("s2d_run", self._block, grid, *shared)]
         if striped_counts:
             threads, run = (1, 4096) if self._workers else (64, 1)
@@ -223,6 +234,8 @@ class Setup:
     def _row(self, slot: int) -> int:
         """The size of a last axis of channels. As a constant, it lets the CPU vectorise."""
         facts, shape = self._pass.facts, self._shapes[slot]
+        if slot in self._pass.layout.buffers:
+            return shape[-1]
         uses = facts.values(slot), facts.gradient(slot)
         patterns = [use.ownership.axes for use in uses if use.ownership]
         if not any(len(axes) == len(shape) and axes[-1] < 0 for axes in patterns):

@@ -12,7 +12,18 @@ from dataclasses import dataclass, field
 from ...autodiff.activity import ADD
 from ...frontend.cuda.types import C_NAMES
 from ...frontend.sources import disguise
-from ...ir.nodes import FLOATS, NO_VIEW, SCALARS, Function, If, Loop, Node, Value, indices
+from ...ir.nodes import (
+    FLOATS,
+    NO_VIEW,
+    SCALARS,
+    Function,
+    If,
+    Loop,
+    Node,
+    Value,
+    indices,
+    is_structured,
+)
 from ...ir.operations import MATH
 from ...model.errors import GradientError
 from ...model.signature import Location
@@ -181,13 +192,18 @@ class Emitter:
         self._close(f"if({again}) {{}} else {{ break; }} }} }}")
         self._block.items += (f"s2d_release({self._sizes(run)}, {name});" for run, name in held)
 
+    def _gradient(self, run: Run) -> str:
+        view = run.adds[0].args[0]
+        return f"{'s2d_gradient' * is_structured(view.type)}({self._name(view)})"
+
     def _sizes(self, run: Run) -> str:
         """These carry the handle of its view. See rewrite.py."""
-        return f"({self._name(run.adds[0].args[0])}).sizes"
+        return f"({self._gradient(run)}).sizes"
 
     def _term(self, add: Value, run: Run) -> None:
         """It stays an ordinary add to the analysis, which must see every index."""
-        name, items, args = self._run_names[run], self._block.items, [*map(self._name, add.args)]
+        name, items = self._run_names[run], self._block.items
+        args = [self._gradient(run), *map(self._name, add.args[1:])]
         if add is run.adds[0]:
             items.append(_run_declaration(run, name))
         args[-1] = f"s2d_term({name}, {run.steps.index(run.step(add))}, {args[-1]})"
@@ -310,6 +326,8 @@ def _of_view(value: Value, args: list[str]) -> str:
     if op in ("view_load", "view_store"):
         return f"({args[0]}).{op[5:]}<{element}>({', '.join(args[2:])})"
     once = value.data
+    if is_structured(value.args[0].type):
+        args[0] = f"s2d_gradient({args[0]})"
     if op in ("set_tangent", "accumulate"):
         element, once = c_type(value.data[0]), value.data[1]
         args[-1] = f"{element}({args[-1]})" if once else args[-1]

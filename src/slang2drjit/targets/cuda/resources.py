@@ -1,7 +1,7 @@
 """What buffers and our networks add to a kernel's facts and to its translation unit."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from ...model import abi
@@ -16,9 +16,13 @@ _ATOMIC = re.compile(r"(\b(\w+) +\w+ = (?:\(\w[\w ]*\))?atomic[A-Z]\w+\((?:\(\w[
 _SHARED = re.compile(r"\b__shared__\b")
 
 
-def declared_operations(layout: abi.Layout, code: str) -> Iterator[tuple[int, str]]:
+def declared_operations(
+    layout: abi.Layout, code: str, escaped: Collection[int]
+) -> Iterator[tuple[int, str]]:
     """Handles, with what is done to them in code that the flow analysis does not follow."""
     for slot, leaf in enumerate(layout.views):
+        if slot in layout.buffers and abi.values_of(slot) not in escaped:
+            continue
         if isinstance(leaf.type, sig.Buffer):
             yield abi.values_of(slot), abi.LOAD
             if leaf.type.writable:
@@ -68,7 +72,7 @@ def staging(kernel: sig.Function, layout: abi.Layout, code: str) -> Staging:
     # The kernel's own shared memory is of a size that we cannot see.
     room = _USUAL_BYTES - (_DECLARED_BYTES if _SHARED.search(code) else 4 * layout.slots + 16)
     for slot, network in networks.items() if "s2d_mlp_backward" in code else ():
-        size = sum(o * (i + 4) for i, o in _padded_layers(network))
+        size = sum(o * i + o for i, o in _padded_layers(network))
         if 4 * (words + size) <= room:
             sums[slot], words = words, words + size
     return Staging(words, weights, sums)

@@ -10,7 +10,7 @@
 #endif
 
 template <int In, int Width, int Out, int Depth, int Activation> struct S2DNetwork {
-    enum : int { inputs = In, width = Width, outputs = Out, last = Depth };
+    enum : int { inputs = In, width = Width, outputs = Out, last = Depth, is_relu = !Activation };
     __device__ static constexpr int in(int layer) { return layer ? Width : In; }
     __device__ static constexpr int out(int layer) { return layer < Depth ? Width : Out; }
     __device__ static constexpr int first(int layer) {

@@ -6,11 +6,15 @@
 #include "tiles.h"
 #define S2D_HAS_TILES
 
+#ifdef S2D_HOST
 static __shared__ __align__(16) uint s2d_staged[S2D_STAGED_WORDS];
+#else
+extern __shared__ __align__(16) uint s2d_staged[];
+#endif
 static __shared__ uint s2d_finished[S2D_SLOTS];  // threads, for each network
 
 // One network in shared memory. By layer, `staged` has tiles of weights and then float biases, and
-// `sums` has the same in floats: a tile's even columns, then its odd ones, which avoids bank conflicts.
+// `sums` has a strip for each 16 outputs: tiles of floats, top and bottom in turn, and then biases.
 struct S2DStage {
     const uint* staged;
     float* sums;
@@ -28,17 +32,21 @@ template <class Net, int L> struct S2DLayer {
     enum : int {
         inputs = Net::in(L), outputs = Net::out(L), I = s2d_padded(inputs), O = s2d_padded(outputs),
         W = s2d_padded(Net::width), first = Net::first(L),
-        weights_before = L ? (s2d_padded(Net::inputs) + (L - 1) * W) * W : 0,
+        strip = 16 * (I + 1), weights_before = L ? (s2d_padded(Net::inputs) + (L - 1) * W) * W : 0,
         staged_at = weights_before / 2 + L * W, sums_at = weights_before + L * W,
     };
     S2D_FUNCTION uint word(uint o, uint i) {
         return (o / 8 * (I / 8) + i / 8) * 32 + o % 8 * 4 + i % 8 / 2;
     }
-    S2D_FUNCTION uint sum(uint o, uint i) {
-        return (o / 8 * (I / 8) + i / 8) * 64 + i % 2 * 32 + o % 8 * 4 + i % 8 / 2;
+    S2D_FUNCTION uint sum(uint o, uint i, bool is_bias) {
+        const uint place = is_bias ? 16 * I + o % 16 : i / 8 * 128 + o % 16 * 8 + i % 8;
+        return sums_at + o / 16 * strip + place;
     }
-    S2D_FUNCTION uint tile(S2DStage stage, int row, int column) {
-        return stage.staged[staged_at + (row * (I / 8) + column) * 32 + stage.lane];
+    // Two rows of two tiles, row by row.
+    template <bool transposed>
+    S2D_FUNCTION void load(uint (&tiles)[4], S2DStage stage, int row, int column) {
+        const uint* first = stage.staged + staged_at + (row * (I / 8) + column) * 32;
+        s2d_load_tiles<transposed>(tiles, first, 4 * I, stage.lane);
     }
     S2D_FUNCTION float bias(S2DStage stage, uint o) {
         return __uint_as_float(stage.staged[staged_at + O * I / 2 + o]);
@@ -50,7 +58,7 @@ template <class Net, int L> struct S2DLayer {
     S2D_FUNCTION void add(S2DStage stage, S2DSums all, uint o, uint i, bool is_bias,
                           float term) {
         if (stage.has_sums)
-            atomicAdd(stage.sums + sums_at + (is_bias ? O * I + o : sum(o, i)), term);
+            atomicAdd(stage.sums + sum(o, i, is_bias), term);
         else if (o < outputs && (is_bias || i < inputs))
             all.add(first + (is_bias ? outputs * inputs + o : o * inputs + i), term);
     }
@@ -65,7 +73,7 @@ S2D_FUNCTION void s2d_stage_network(const S2DThread& s2d) {
     const uint thread = s2d_thread_in_block(), threads = blockDim.x * blockDim.y * blockDim.z;
     const float* w = (const float*)s2d.args.buffers[2 * slot] + Layer::first;
     uint* staged = s2d_staged + S2D_STAGED_AT(slot) + Layer::staged_at;
-    S2D_ROLLED for (uint k = thread; k < O * I / 2 + O; k += threads) {
+    _Pragma("unroll 4") for (uint k = thread; k < O * I / 2 + O; k += threads) {
         const bool is_bias = k >= O * I / 2;
         const uint o = is_bias ? k - O * I / 2 : k / (I / 2), i = is_bias ? 0 : k % (I / 2) * 2;
         const float* at = w + (is_bias ? outputs * inputs + o : o * inputs + i);
@@ -87,9 +95,8 @@ S2D_FUNCTION void s2d_flush_layers(S2DStage stage, S2DSums all, uint rank, uint 
     typedef S2DLayer<Net, L> Layer;
     constexpr uint inputs = Layer::inputs, matrix = Layer::outputs * inputs;
     _Pragma("unroll 4") for (uint k = rank; k < matrix + Layer::outputs; k += lanes) {
-        const uint place =
-            k < matrix ? Layer::sum(k / inputs, k % inputs) : Layer::O * Layer::I + k - matrix;
-        all.add(Layer::first + k, stage.sums[Layer::sums_at + place]);
+        const uint o = k < matrix ? k / inputs : k - matrix;
+        all.add(Layer::first + k, stage.sums[Layer::sum(o, k % inputs, k >= matrix)]);
     }
     if constexpr (L < Net::last) s2d_flush_layers<Net, L + 1>(stage, all, rank, lanes);
 }
@@ -115,25 +122,38 @@ template <class Net, int slot> S2D_FUNCTION void s2d_flush_network(const S2DThre
 template <class Net, int L, class Layer = S2DLayer<Net, L>>
 S2D_FUNCTION S2DWideTiles<Layer::O> s2d_affine(S2DStage stage, const S2DTiles<Layer::I>& x) {
     S2DWideTiles<Layer::O> y;
-    S2D_UNROLL for (int n = 0; n < Layer::O / 8; n++) {
-        const uint o = 8 * n + stage.lane % 4 * 2;
-        S2D_UNROLL for (int s = 0; s < 4; s++)
-            y.at[s][n] = {Layer::bias(stage, o), Layer::bias(stage, o + 1)};
+    S2D_UNROLL for (int n = 0; n < Layer::O / 8; n += 2) {
+        S2D_UNROLL for (int m = n; m < n + 2; m++) {
+            const uint o = 8 * m + stage.lane % 4 * 2;
+            S2D_UNROLL for (int s = 0; s < 4; s++)
+                y.at[s][m] = {Layer::bias(stage, o), Layer::bias(stage, o + 1)};
+        }
         S2D_UNROLL for (int k = 0; k < Layer::I / 8; k += 2) {
-            const uint w0 = Layer::tile(stage, n, k), w1 = Layer::tile(stage, n, k + 1);
-            S2D_UNROLL for (int s = 0; s < 4; s += 2)
-                s2d_mma(y.at[s][n], y.at[s + 1][n], x.at[s][k], x.at[s + 1][k], x.at[s][k + 1],
-                        x.at[s + 1][k + 1], w0, w1);
+            uint w[4];
+            Layer::template load<false>(w, stage, n, k);
+            S2D_UNROLL for (int m = 0; m < 2 && 8 * (n + m) < Layer::outputs; m++)
+                S2D_UNROLL for (int s = 0; s < 4; s += 2)
+                    s2d_mma(y.at[s][n + m], y.at[s + 1][n + m], x.at[s][k], x.at[s + 1][k],
+                            x.at[s][k + 1], x.at[s + 1][k + 1], w[2 * m], w[2 * m + 1]);
         }
     }
     return y;
 }
 
+template <class Net> S2D_FUNCTION uint s2d_activated(S2DPair x) {
+    if (Net::is_relu) return s2d_where_positive(s2d_narrow(x), s2d_narrow(x));
+    return s2d_narrow({Net::activate(x.x), Net::activate(x.y)});
+}
+
+template <class Net> S2D_FUNCTION uint s2d_pulled_back(uint y, S2DPair d) {
+    if (Net::is_relu) return s2d_where_positive(y, s2d_narrow(d));
+    return s2d_narrow({Net::pull_back(s2d_wide(y).x, d.x), Net::pull_back(s2d_wide(y).y, d.y)});
+}
+
 template <class Net, int N> S2D_FUNCTION S2DTiles<N> s2d_activated(const S2DWideTiles<N>& x) {
     S2DTiles<N> y;
     S2D_UNROLL for (int s = 0; s < 4; s++)
-        S2D_UNROLL for (int n = 0; n < N / 8; n++)
-            y.at[s][n] = s2d_narrow({Net::activate(x.at[s][n].x), Net::activate(x.at[s][n].y)});
+        S2D_UNROLL for (int n = 0; n < N / 8; n++) y.at[s][n] = s2d_activated<Net>(x.at[s][n]);
     return y;
 }
 
@@ -152,32 +172,62 @@ template <int N> S2D_FUNCTION S2DTiles<N> s2d_transposed(S2DTiles<N> x) {
     return x;
 }
 
-// The sum over samples of d times x, from their transposes. A last tile of ones gives the biases'.
+// Adds four tiles to sums in shared memory. An atomic add of a float is a loop like this one there,
+// but a loop for each float, which waits for the memory twice.
+S2D_FUNCTION void s2d_add_tiles(float* sums, FixedArray<S2DPair, 4> terms, float scale) {
+    typedef unsigned long long Both;
+    Both *at = (Both*)sums, before[4];
+    bool failed;
+    do {
+        failed = false;
+        S2D_UNROLL for (int k = 0; k < 4; k++) before[k] = *(volatile Both*)(at + 32 * k);
+        S2D_UNROLL for (int k = 0; k < 4; k++) {
+            const float x = __uint_as_float(before[k]) + terms[k].x * scale;
+            const float y = __uint_as_float(before[k] >> 32) + terms[k].y * scale;
+            const Both after = Both(__float_as_uint(y)) << 32 | __float_as_uint(x);
+            const bool done = atomicCAS(at + 32 * k, before[k], after) == before[k];
+            terms[k] = done ? S2DPair() : terms[k];
+            failed |= !done;
+        }
+    } while (__any_sync(~0u, failed));
+}
+
+// The same four, at output `o` and input `i`, for a network with no sums in shared memory.
+template <class Layer> static __device__ __noinline__ void s2d_add_tiles(
+    S2DSums all, uint o, uint i, FixedArray<S2DPair, 4> terms, float scale) {
+    S2D_UNROLL for (uint k = 0; k < 4; k++) {
+        const uint row = o + k % 2 * 8, column = i + k / 2 * 8;
+        const S2DRun<1, 0, 1> run = {Layer::first + row * Layer::inputs + column, 0,
+                                     {column < Layer::inputs ? terms[k].x * scale : 0,
+                                      column + 1 < Layer::inputs ? terms[k].y * scale : 0}};
+        if (row < Layer::outputs) s2d_add_run(all, 1, run);
+    }
+    __syncwarp();
+}
+
+// The sum over samples of d times x, from their transposes. A tile of ones gives the biases'.
 template <class Layer>
 S2D_FUNCTION void s2d_warp_outer_product(S2DStage stage, S2DSums all, float scale,
                                          const S2DTiles<Layer::I>& x, const S2DTiles<Layer::O>& d) {
     constexpr uint ones = 0x3c003c00;
     const uint g = stage.lane / 4, t = stage.lane % 4;
-    S2D_UNROLL for (int m = 0; m < Layer::O / 8; m += 2)
-        S2D_UNROLL for (int n = 0; n <= Layer::I / 8; n++) {
-            const bool is_bias = n == Layer::I / 8;
-            S2DPair top = {}, bottom = {};
-            S2D_UNROLL for (int s = 0; s < 4; s += 2)
-                s2d_mma(top, bottom, d.at[s][m], d.at[s][m + 1], d.at[s + 1][m], d.at[s + 1][m + 1],
-                        is_bias ? ones : x.at[s][n], is_bias ? ones : x.at[s + 1][n]);
-            const uint o = 8 * m + g, i = 8 * n + 2 * t;
-            if (is_bias) {
-                if (t < 2)
-                    Layer::add(stage, all, o + 8 * t, 0, true, (t ? bottom.x : top.x) * scale);
-                __syncwarp();
-                continue;
-            }
-            Layer::add(stage, all, o, i, false, top.x * scale);
-            Layer::add(stage, all, o, i + 1, false, top.y * scale);
-            Layer::add(stage, all, o + 8, i, false, bottom.x * scale);
-            Layer::add(stage, all, o + 8, i + 1, false, bottom.y * scale);
-            __syncwarp();  // an atomic on a shared float is a loop, which lanes leave one by one
+    S2D_UNROLL for (int m = 0; m < Layer::O / 8; m += 2) {
+        S2DPair top = {}, bottom = {};
+        S2D_UNROLL for (int s = 0; s < 4; s += 2)
+            s2d_mma(top, bottom, d.at[s][m], d.at[s][m + 1], d.at[s + 1][m], d.at[s + 1][m + 1], ones, ones);
+        if (t < 2) Layer::add(stage, all, 8 * m + g + 8 * t, 0, true, (t ? bottom.x : top.x) * scale);
+        __syncwarp();  // lanes leave the loop of that atomic one by one
+        S2D_UNROLL for (int n = 0; n < Layer::I / 8; n += 2) {
+            FixedArray<S2DPair, 4> terms = {};
+            S2D_UNROLL for (int k = 0; k < 2; k++)
+                S2D_UNROLL for (int s = 0; s < 4; s += 2)
+                    s2d_mma(terms[2 * k], terms[2 * k + 1], d.at[s][m], d.at[s][m + 1],
+                            d.at[s + 1][m], d.at[s + 1][m + 1], x.at[s][n + k], x.at[s + 1][n + k]);
+            float* sums = stage.sums + Layer::sum(8 * m, 8 * n, false) + 2 * stage.lane;
+            if (stage.has_sums) s2d_add_tiles(sums, terms, scale);
+            else s2d_add_tiles<Layer>(all, 8 * m + g, 8 * n + 2 * t, terms, scale);
         }
+    }
 }
 
 // `scale` undoes the one that dy was given.
@@ -192,22 +242,20 @@ S2D_FUNCTION S2DWideTiles<Layer::I> s2d_warp_backward(
         const auto y = s2d_activated<Net>(s2d_affine<Net, L>(stage, x));
         const auto after = s2d_warp_backward<Net, L + 1>(stage, all, wanted, scale, y, dy);
         S2D_UNROLL for (int s = 0; s < 4; s++)
-            S2D_UNROLL for (int n = 0; n < Layer::O / 8; n++) {
-                const S2DPair value = s2d_wide(y.at[s][n]), gradient = after.at[s][n];
-                d.at[s][n] = s2d_narrow(
-                    {Net::pull_back(value.x, gradient.x), Net::pull_back(value.y, gradient.y)});
-            }
+            S2D_UNROLL for (int n = 0; n < Layer::O / 8; n++)
+                d.at[s][n] = s2d_pulled_back<Net>(y.at[s][n], after.at[s][n]);
     }
     if (wanted)
         s2d_warp_outer_product<Layer>(stage, all, scale, s2d_transposed(x), s2d_transposed(d));
     S2DWideTiles<Layer::I> dx = {};
-    S2D_UNROLL for (int n = 0; n < Layer::I / 8; n++)
+    S2D_UNROLL for (int n = 0; n < Layer::I / 8; n += 2)
         S2D_UNROLL for (int k = 0; k < Layer::O / 8; k += 2) {
-            const uint w0 = s2d_transposed(Layer::tile(stage, k, n));
-            const uint w1 = s2d_transposed(Layer::tile(stage, k + 1, n));
-            S2D_UNROLL for (int s = 0; s < 4; s += 2)
-                s2d_mma(dx.at[s][n], dx.at[s + 1][n], d.at[s][k], d.at[s + 1][k], d.at[s][k + 1],
-                        d.at[s + 1][k + 1], w0, w1);
+            uint w[4];
+            Layer::template load<true>(w, stage, k, n);
+            S2D_UNROLL for (int m = 0; m < 2; m++)
+                S2D_UNROLL for (int s = 0; s < 4; s += 2)
+                    s2d_mma(dx.at[s][n + m], dx.at[s + 1][n + m], d.at[s][k], d.at[s + 1][k],
+                            d.at[s][k + 1], d.at[s + 1][k + 1], w[m], w[m + 2]);
         }
     return dx;
 }
