@@ -20,6 +20,8 @@ PEERS = {
     "copy": (("cuda",), ("torch",)),
     "torch": (("cuda",), ("torch",)),
     "torch.compile": (("cuda",), ("torch", "triton")),
+    "gsplat": (("cuda",), ("torch", "gsplat")),
+    "tinycudann": (("cuda",), ("torch", "tinycudann")),
     "drjit": (("cuda", "llvm"), ()),
     "mitsuba": (("cuda", "llvm"), ("mitsuba",)),
     "warp": (("llvm",), ("warp",)),

@@ -51,12 +51,14 @@ class Trial:
 
     `step(setting)` queues all the work and returns its arrays by name; those that the reference
     also has are compared. With `prepare`, the timed call is `step(prepare(setting))`, and `prepare`
-    is not timed. The fastest of `settings` is used.
+    is not timed, and nor is `comparable`, which puts a step's results into the reference's form.
+    The fastest of `settings` is used.
     """
 
     step: Callable[[Any], dict[str, Any]]
     settings: Sequence[Any] = (None,)
     prepare: Callable[[Any], Any] | None = None
+    comparable: Callable[[dict[str, Any]], dict[str, Any]] = dict
 
 
 Side = Callable[[Context, Any], Trial]

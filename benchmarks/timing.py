@@ -146,7 +146,7 @@ def _set_up(
     if before is not None:
         result["peak_bytes"] = peers.peak(context, side) - before
     values = {} if side == "copy" else {name: peers.to_numpy(x) for name, x in arrays.items()}
-    return trial, result, values
+    return trial, result, trial.comparable(values)
 
 
 def _agreement(values: dict[str, Any], expected: dict[str, Any], limit: float) -> dict[str, Any]:

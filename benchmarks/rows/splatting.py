@@ -1,8 +1,9 @@
-"""A training step of the splatting example: render, mean squared error, backward, Adam.
+"""The splatting example: render, mean squared error and backward, with or without Adam.
 
-The learning rate is zero, so that every step of both sides does the same work on the same scene.
+The learning rate is zero, so that every step of every side does the same work on the same scene.
 """
 
+import functools
 import sys
 from pathlib import Path
 from typing import Any
@@ -23,11 +24,11 @@ TILE, BLOCKS = 16, (256, 128, 64)
 Inputs = tuple[dict[str, np.ndarray], np.ndarray]
 
 
-def inputs(side: int) -> Inputs:
-    return splatting.first_guess(100_000 * side**2 // 1024**2), pictures.landscape(side)
+def inputs(side: int, at_1024: int = 100_000) -> Inputs:
+    return splatting.first_guess(at_1024 * side**2 // 1024**2), pictures.landscape(side)
 
 
-def ours(context: Context, data: Inputs) -> Trial:
+def ours(context: Context, data: Inputs, trains: bool = True) -> Trial:
     module = peers.load_ours(context, SOURCE, outputArgs=splatting.OUTPUTS)
     scene, target = data
     Tensor, side = context.ad.TensorXf, len(target)
@@ -41,7 +42,11 @@ def ours(context: Context, data: Inputs) -> Trial:
         dr.schedule(loss)
         dr.backward(loss)
         gradients = {f"d_{name}": dr.grad(leaf) for name, leaf in leaves.items()}
-        optimiser.step()
+        if trains:
+            optimiser.step()
+        else:
+            dr.eval(gradients)
+            dr.clear_grad(leaves)
         return {"image": image, "loss": loss, **gradients}
 
     return Trial(step)
@@ -59,7 +64,7 @@ def slangtorch(context: Context, data: Inputs) -> Trial:
     view = {"camera": camera, "focal": side * splatting.DISTANCE / 2, "width": side, "height": side}
     shaping = [name for name in scene if name != "colours"]
     unused = torch.empty(1, device="cuda")
-    tiled = ((TILE, TILE, 1), (across, across, 1))
+    tiles, tiled = across * across, ((TILE * TILE, 1, 1), (across, across, 1))
 
     def floats(*shape: int) -> Any:
         return torch.empty(shape, device="cuda")
@@ -74,23 +79,20 @@ def slangtorch(context: Context, data: Inputs) -> Trial:
         @staticmethod
         def forward(ctx: Any, block: int, *_: Any) -> Any:
             splats, image = floats(count, 6), floats(side, side, 3)
-            placed = {"depths": floats(count), "boxes": ints(count, 4), "counts": ints(count)}
+            placed = {"depths": floats(count), "boxes": ints(count, 4)}
             pairs = {name: (scene[name], unused) for name in shaping}
             module.project(**pairs, **view, splats=(splats, unused), **placed).launchRaw(
                 *linear(count, block)
             )
-            by_depth = torch.argsort(placed["depths"], stable=True).int()
-            ends = torch.cumsum(placed["counts"][by_depth], 0, dtype=torch.int32)
-            entries = int(ends[-1])
-            listed = {"tiles": ints(entries), "owners": ints(entries)}
-            module.listTiles(
-                byDepth=by_depth, ends=ends, boxes=placed["boxes"], tilesAcross=across, **listed
+            counted = {"boxes": placed["boxes"], "counts": ints(tiles + 1).zero_()}
+            module.countSplats(**counted, tilesAcross=across).launchRaw(*linear(count, block))
+            starts = torch.cumsum(counted["counts"], 0, dtype=torch.int32) - counted["counts"]
+            queue = torch.empty(int(starts[-1]), dtype=torch.int64, device="cuda")
+            grouped = {"queue": queue, "starts": starts}
+            module.listSplats(
+                **counted, **grouped, depths=placed["depths"], tilesAcross=across
             ).launchRaw(*linear(count, block))
-            by_tile = torch.argsort(listed["tiles"], stable=True).int()
-            grouped = {"queue": ints(entries), "ranges": ints(across * across, 2).zero_()}
-            module.groupByTile(byTile=by_tile, **listed, **grouped).launchRaw(
-                *linear(entries, block)
-            )
+            module.sortTiles(**grouped).launchRaw((64, 1, 1), (tiles, 1, 1))
             module.blend(
                 splats=(splats, unused),
                 colours=(scene["colours"], unused),
@@ -127,6 +129,32 @@ def slangtorch(context: Context, data: Inputs) -> Trial:
     return Trial(step, BLOCKS)
 
 
+def gsplat(_: Context, data: Inputs) -> Trial:
+    import gsplat
+    import torch
+
+    # Its quaternions have their real part first.
+    scene = data[0] | {"rotations": np.roll(data[0]["rotations"], 1, 1)}
+    scene = {name: peers.to_torch(value).requires_grad_() for name, value in scene.items()}
+    wanted, side = peers.to_torch(data[1]), len(data[1])
+    focal, middle = side * splatting.DISTANCE / 2, side / 2
+    view = peers.to_torch(np.float32([[*splatting.CAMERA, [0, 0, 0, 1]]]))
+    lens = peers.to_torch(np.float32([[[focal, 0, middle], [0, focal, middle], [0, 0, 1]]]))
+
+    def step(packed: bool) -> dict[str, Any]:
+        means, log_scales, rotations, logits, colours = scene.values()
+        shapes = means, rotations, log_scales.exp(), logits.sigmoid()
+        image = gsplat.rasterization(*shapes, colours, view, lens, side, side, packed=packed)[0][0]
+        loss = torch.nn.functional.mse_loss(image, wanted)
+        gradients = zip(scene, torch.autograd.grad(loss, [*scene.values()]), strict=True)
+        return {"image": image, "loss": loss, **{f"d_{k}": v for k, v in gradients}}
+
+    def comparable(found: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return found | {"d_rotations": np.roll(found["d_rotations"].reshape(-1, 4), -1, 1).ravel()}
+
+    return Trial(step, (False, True), comparable=comparable)
+
+
 # A splat at the edge of being too faint is blended or not by rounding, which moves gradients.
 ROWS = [
     Row(
@@ -140,5 +168,19 @@ ROWS = [
         tolerance=5e-3,
         peer_tolerance=5e-3,
         builds=[SOURCE],
-    )
+    ),
+    *(
+        Row(
+            f"splatting_{side}",
+            f"splatting, {count:,} Gaussians at {side}², forward and backward",
+            targets={"gsplat": 0.9},
+            sides={OURS: functools.partial(ours, trains=False), "gsplat": gsplat},
+            inputs=functools.partial(inputs, at_1024=count * 1024**2 // side**2),
+            size=side,
+            tenth=round(side / 10**0.5),
+            tolerance=5e-3,
+            peer_tolerance=5e-3,
+        )
+        for count, side in ((100_000, 1024), (1_000_000, 2048))
+    ),
 ]

@@ -10,7 +10,7 @@ from ...model.errors import UnsupportedCapability
 
 # Of shared memory, a kernel can declare 48 KiB. A launch can ask for more: every GPU with tensor
 # cores has 99 KiB for a block, and the largest have 227.
-_DECLARED_BYTES, _USUAL_BYTES, _MOST_BYTES = 48 << 10, 99 << 10, 227 << 10
+SHARED_BYTES, _USUAL_BYTES, _MOST_BYTES = 48 << 10, 99 << 10, 227 << 10
 _MLP_CALL = re.compile(r"s2d_mlp_(?:forward|backward)<([^>]*)>")
 _ATOMIC = re.compile(r"(\b(\w+) +\w+ = (?:\(\w[\w ]*\))?atomic[A-Z]\w+\((?:\(\w[\w ]*\*\))?\(&)\(")
 _SHARED = re.compile(r"\b__shared__\b")
@@ -70,7 +70,7 @@ def staging(kernel: sig.Function, layout: abi.Layout, code: str) -> Staging:
             "smaller one, or MLP."
         )
     # The kernel's own shared memory is of a size that we cannot see.
-    room = _USUAL_BYTES - (_DECLARED_BYTES if _SHARED.search(code) else 4 * layout.slots + 16)
+    room = _USUAL_BYTES - (SHARED_BYTES if _SHARED.search(code) else 4 * layout.slots + 16)
     for slot, network in networks.items() if "s2d_mlp_backward" in code else ():
         size = sum(o * i + o for i, o in _padded_layers(network))
         if 4 * (words + size) <= room:

@@ -13,7 +13,7 @@ from .rewrite import rewrite
 
 _FEATURES = {"HALF": r"__half|\bhalf\b|F16_", "BF16": "__nv_bfloat16", "FP8": "__nv_fp8"}
 _FEW_CELLS = 8  # to read early or pass round a warp, either of which costs registers
-_FEW_RUNS = 8  # to inline all of their code, which is faster but takes longer to build
+_FEW_RUNS = 4  # to inline all of their code, which is faster but takes longer to build
 
 
 def write_unit(

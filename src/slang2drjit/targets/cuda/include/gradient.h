@@ -89,6 +89,7 @@ S2D_FUNCTION T s2d_take_once(S2DThread& s2d, int handle, S2DIndex<N> index) {
 
 // Each worker has a copy to itself.
 S2D_FUNCTION size_t s2d_copy(const S2DShape&) { return s2d_worker(); }
+S2D_FUNCTION void s2d_reduce(float* at, float term) { atomicAdd(at, term); }
 
 template <class T, class W>
 S2D_FUNCTION void s2d_add_shared(const S2DThread& s2d, int handle, S2DOffset offset, W value) {
@@ -102,6 +103,15 @@ S2D_FUNCTION void s2d_add_shared(const S2DThread& s2d, int handle, S2DOffset off
 
 S2D_FUNCTION size_t s2d_copy(const S2DShape& shape) {
     return (blockIdx.x + 5 * blockIdx.y + 11 * blockIdx.z) & (shape.copies - 1);
+}
+
+// In a kernel that has a fence, as a report does, an atomicAdd fetches its result even if unused.
+template <class T> S2D_FUNCTION void s2d_reduce(T* at, T term) { atomicAdd(at, term); }
+S2D_FUNCTION void s2d_reduce(float* at, float term) {
+    asm volatile("red.global.add.f32 [%0], %1;" ::"l"(__cvta_generic_to_global(at)), "f"(term));
+}
+S2D_FUNCTION void s2d_reduce(double* at, double term) {
+    asm volatile("red.global.add.f64 [%0], %1;" ::"l"(__cvta_generic_to_global(at)), "d"(term));
 }
 
 S2D_FUNCTION uint s2d_lanes_below() {
@@ -166,9 +176,9 @@ S2D_FUNCTION void s2d_add_shared(const S2DThread& s2d, int handle, S2DOffset off
     }
     if (value == 0) return;
     if (shape.copies) {
-        atomicAdd(s2d.args.sums[handle / 2] + s2d_copy(shape) * shape.pitch + offset, double(value));
+        s2d_reduce(s2d.args.sums[handle / 2] + s2d_copy(shape) * shape.pitch + offset, double(value));
     } else {
-        atomicAdd((T*)s2d.args.buffers[handle] + offset, T(value));
+        s2d_reduce((T*)s2d.args.buffers[handle] + offset, T(value));
     }
 }
 

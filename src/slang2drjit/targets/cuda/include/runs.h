@@ -63,9 +63,9 @@ struct S2DSums {
 #ifdef S2D_HOST
         if (copy) copy[index] += term;
 #else
-        if (copy) atomicAdd(copy + index, double(term));
+        if (copy) s2d_reduce(copy + index, double(term));
 #endif
-        else atomicAdd(gradient + index, term);
+        else s2d_reduce(gradient + index, term);
     }
 };
 
@@ -75,8 +75,12 @@ template <int N> S2D_FUNCTION bool s2d_add_vector(float* at, const float* terms)
     bool possible = size_t(at) % (4 * N) == 0;
     S2D_UNROLL for (int k = 0; k < N; k++) possible &= terms[k] != 0;
     if (!possible) return false;
-    if constexpr (N == 2) atomicAdd((float2*)at, make_float2(terms[0], terms[1]));
-    else atomicAdd((float4*)at, make_float4(terms[0], terms[1], terms[2], terms[3]));
+    const size_t address = __cvta_generic_to_global(at);
+    if constexpr (N == 2)
+        asm volatile("red.global.add.v2.f32 [%0], {%1, %2};" ::"l"(address), "f"(terms[0]), "f"(terms[1]));
+    else
+        asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(address), "f"(terms[0]),
+                     "f"(terms[1]), "f"(terms[2]), "f"(terms[3]));
     return true;
 #else
     return false;
@@ -88,7 +92,7 @@ S2D_FUNCTION void s2d_add_terms(float* gradient, uint stride, const Run& run) {
     if constexpr (start < Run::length) {
         float* at = gradient + (run.first + Run::step(start) * stride);
         if constexpr (N == 1) {
-            if (run.terms[start] != 0) atomicAdd(at, run.terms[start]);
+            if (run.terms[start] != 0) s2d_reduce(at, run.terms[start]);
         } else {
             if constexpr (N <= 4 && Run::step(start + N - 1) == Run::step(start) + N - 1)
                 if (stride == 1 && s2d_add_vector<N>(at, run.terms + start)) return;
@@ -135,27 +139,47 @@ S2D_FUNCTION bool s2d_sum_by_rank(uint active, const Run& run, uint rank, float&
 #endif
 }
 
-// Lanes that are on the same elements add up first.
+// Sorting lanes into groups is slow. It is worth it if half are on the run of the lane before them.
+S2D_FUNCTION uint s2d_changes(uint active, uint first) {
+    const uint before = active & s2d_lanes_below();
+    const uint theirs = active == ~0u ? __shfl_up_sync(~0u, first, 1)
+                                      : __shfl_sync(active, first, 31 - __clz(before ? before : active));
+    return __popc(__ballot_sync(active, theirs != first));
+}
+
+template <class Run> S2D_FUNCTION void s2d_sum_in_groups(uint active, uint peers, Run& run) {
+    s2d_sum_peers<Run::length>(active, peers, s2d_lanes_below(), run.terms);
+    S2D_UNROLL for (float& term : run.terms) term = peers & s2d_lanes_below() ? 0 : term;
+}
+
+// Lanes that are on the same elements add up first. Each wave operation with a mask that is not a
+// constant comes with a check of that mask, so a whole warp has code of its own.
 template <class Run>
-S2D_FUNCTION void s2d_add_crowded(S2DSums sums, uint stride, Run run, uint active, bool all_same) {
-    const uint below = s2d_lanes_below(), rank = __popc(active & below);
-    if (all_same && active == ~0u) {
+S2D_FUNCTION void s2d_add_crowded(S2DSums sums, uint stride, Run run, uint active, uint changes) {
+    const uint rank = __popc(active & s2d_lanes_below());
+    if (active == ~0u && !changes) {
         constexpr int N = Run::length > 8 ? 16 : Run::length > 4 ? 8 : Run::length > 2 ? 4 : Run::length;
         float terms[N] = {};
         S2D_UNROLL for (int k = 0; k < Run::length; k++) terms[k] = run.terms[k];
         return s2d_add_by_rank(sums, stride, run, rank, s2d_sum_by_lane<N>(terms, rank));
     }
-    float sum;
-    if (all_same && __popc(active) >= Run::length && s2d_sum_by_rank(active, run, rank, sum))
-        return s2d_add_by_rank(sums, stride, run, rank, sum);
-    const uint peers = all_same ? active : __match_any_sync(active, run.first);
-    s2d_sum_peers<Run::length>(active, peers, below, run.terms);
-    if (!(peers & below)) s2d_add_run(sums, stride, run);
+    if (active == ~0u) {
+        s2d_sum_in_groups(~0u, __match_any_sync(~0u, run.first), run);
+    } else {
+        int all_same;
+        float sum;
+        __match_all_sync(active, run.first, &all_same);
+        if (all_same && __popc(active) >= Run::length && s2d_sum_by_rank(active, run, rank, sum))
+            return s2d_add_by_rank(sums, stride, run, rank, sum);
+        if (2 * s2d_changes(active, run.first) <= __popc(active) || sums.copy)
+            s2d_sum_in_groups(active, __match_any_sync(active, run.first), run);
+    }
+    s2d_add_run(sums, stride, run);
 }
 
-template <class Run> static __device__ __noinline__ void s2d_add_crowded_once(
-    S2DSums sums, uint stride, Run run, uint active, bool all_same) {
-    s2d_add_crowded(sums, stride, run, active, all_same);
+template <class Run> static __device__ __noinline__ void s2d_call_add_crowded(
+    S2DSums sums, uint stride, Run run, uint active, uint changes) {
+    s2d_add_crowded(sums, stride, run, active, changes);
 }
 
 #endif
@@ -168,13 +192,10 @@ template <class Run> S2D_FUNCTION void s2d_send(S2DAxes<false> view, const Run& 
 #ifdef S2D_HOST
     s2d_add_run(sums, stride, run);
 #else
-    // Sorting lanes into groups is slow, so each first looks only at the one before it.
-    const uint active = __activemask(), before = active & s2d_lanes_below();
-    const uint theirs = __shfl_sync(active, run.first, 31 - __clz(before ? before : active));
-    const uint changes = __ballot_sync(active, theirs != run.first);
-    if (!sums.copy && 2 * __popc(changes) > __popc(active)) s2d_add_terms(sums.gradient, stride, run);
-    else if constexpr (S2D_FEW_RUNS) s2d_add_crowded(sums, stride, run, active, !changes);
-    else s2d_add_crowded_once(sums, stride, run, active, !changes);
+    const uint active = __activemask(), changes = active == ~0u ? s2d_changes(~0u, run.first) : 0;
+    if (!sums.copy && (changes > 16 || __popc(active) <= 6)) s2d_add_terms(sums.gradient, stride, run);
+    else if constexpr (S2D_FEW_RUNS) s2d_add_crowded(sums, stride, run, active, changes);
+    else s2d_call_add_crowded(sums, stride, run, active, changes);
 #endif
 }
 
