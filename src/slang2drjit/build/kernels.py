@@ -15,9 +15,9 @@ from ..frontend.sources import cuda_headers
 from ..model import abi
 from ..model.errors import CompileError, UnsupportedCapability
 from ..model.signature import Function, from_json, to_json
-from ..targets.cpu.host_source import PRELUDE
 from ..targets.cuda.analysis import Analysis
 from ..targets.cuda.derived import MAY_BE_MISWRITTEN, has_padded_buffers, with_derivatives
+from ..targets.cuda.prelude import PRELUDE
 from ..targets.cuda.tables import with_static_tables
 from ..targets.cuda.unit import write_unit
 from ..targets.cuda.wrapper import ENTRY, NEEDS_SHADER, SHADER, write_wrapper

@@ -23,7 +23,8 @@ from ...model.platforms import WINDOWS, architecture
 from ...model.processes import NO_CONSOLE
 from ...model.remedies import install_extra
 from ...model.strict import refuse_if_strict
-from .host_source import PRELUDE, explain, write_unit
+from ..cuda.prelude import PRELUDE
+from .host_source import explain, write_unit
 
 SHIM_FOLDER = Path(__file__).parent / "include"
 _SYSTEMS = {("linux", "x86_64"), ("linux", "aarch64"), ("win32", "AMD64")}

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from ...frontend.sources import reveal_places
 from ...model.errors import CompileError, UnsupportedCapability
+from ..cuda.prelude import PRELUDE, streamlined
 from .host_ptx import emulate
-
-PRELUDE = "slang-cuda-prelude.h"
 
 # Headers whose contents the shim already provides.
 _BUILT_IN_HEADERS = ("cuda.h", "cuda_runtime.h", "cuda_runtime_api.h", "math.h", "stdio.h")
@@ -26,7 +25,6 @@ _TOKENS = re.compile(
 _WARP_PTX = re.compile(r"Slang_CUDA_WMMA|S2D_STAGED_WORDS|__cvta_|\bmma\.sync|\bmovmatrix\.")
 # The prelude has its cooperative matrices from this version of CUDA on.
 _WITH_TENSOR_CORES = '#define CUDA_VERSION 12050\n#include "ptx.h"\n#line 1\n'
-_VECTOR_OPERATOR = re.compile(r"SLANG_FORCE_INLINE SLANG_CUDA_CALL \w+##n operator")
 _MATRIX_STORE = re.compile(r"MMAStoreHelper<ElemT, layout, Row, Col>::exec\([^;]*;")
 _GPU_ONLY_NAMES = {
     r"tex(?:\dD|Cubemap)\w*": "a texture",
@@ -66,13 +64,8 @@ def write_unit(folder: Path, source: str, headers: Mapping[str, str]) -> None:
         (folder / file).write_bytes(text.encode("utf-8", "surrogateescape"))
 
 
-def defer_operators(prelude: str) -> str:
-    """As templates, its many vector operators are compiled only if used. That halves a build."""
-    return _VECTOR_OPERATOR.sub(r"template <int = 0> \g<0>", prelude)
-
-
 def _adapt_prelude(text: str) -> str:
-    text = defer_operators(text)
+    text = streamlined(text)
     text = text.replace("__slang_atomic_reduce_", "s2d_replaced_reduce_")  # see atomics.h
     # slang.neural reads what a warp has stored with no barrier, as if its lanes ran in step.
     text = _MATRIX_STORE.sub(r"\g<0> __syncwarp();", text)

@@ -15,7 +15,7 @@ from ...model.errors import CompileError, UnsupportedCapability
 from ...model.limits import compile_timeout
 from ...model.processes import NO_CONSOLE, crash_of
 from ...model.strict import refuse_if_strict
-from ..cpu.host_source import PRELUDE, defer_operators
+from .prelude import PRELUDE, streamlined
 
 # These need no contents, but CUDA's other headers include them.
 _EMPTY_HEADERS = {"cuda.h": "", "cuda_runtime.h": ""}
@@ -44,7 +44,7 @@ def compile_cuda(
     options += [flag for flag in flags if not re.fullmatch(r"-O\d", flag)]
     headers = {**_EMPTY_HEADERS, **headers}
     if PRELUDE in headers:
-        headers[PRELUDE] = defer_operators(headers[PRELUDE])
+        headers[PRELUDE] = streamlined(headers[PRELUDE])
     succeeded, output = _run(
         toolkit,
         _encode(source),

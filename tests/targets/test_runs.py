@@ -1,0 +1,94 @@
+"""Gradient adds that are made together, or held across iterations, against NumPy's `add.at`."""
+
+import drjit as dr
+import numpy as np
+import pytest
+from support import THREAD, assert_close, load, to_numpy, tracked
+
+import slang2drjit
+
+pytestmark = pytest.mark.parity
+
+SOURCE = f"""
+[CUDAKernel] void gather(DiffTensorView table, TensorView<int> rows, DiffTensorView y)
+{{
+    {THREAD}
+    if (i >= y.size(0) || rows[i] < 0) return;
+    [ForceUnroll] for (int k = 0; k < 5; k++) y[i] = y[i] + (k + 1) * table[rows[i], k];
+    y[i] = y[i] + 10 * table[rows[i], 1];
+}}
+
+[CUDAKernel] void march(DiffTensorView line, TensorView<float> start, float speed, DiffTensorView y)
+{{
+    {THREAD}
+    if (i >= y.size(0)) return;
+    float sum = 0;
+    for (int step = 0; step < 600; step++)
+    {{
+        int cell = int(start[i] + speed * step);
+        if ((step + i) % 7 != 0) sum += line[cell - 1] + 2 * line[cell] + 3 * line[cell + 2];
+        sum += line[5];
+    }}
+    y[i] = sum;
+}}
+"""
+COUNT = 20_011
+LANES = np.arange(COUNT)
+RANDOM = np.random.default_rng(0).integers(0, 1 << 30, COUNT)
+# What the lanes of a warp name, and which of them take part.
+ROWS = {"one": LANES // 32, "neighbours": LANES // 5, "alternate": LANES % 3, "any": RANDOM}
+PRESENT = {"all": LANES >= 0, "most": RANDOM % 5 > 0, "few": RANDOM % 11 == 0}
+
+
+@pytest.mark.parametrize("shape", [(4, 5), (9000, 5), (9000, 8)], ids=str)
+@pytest.mark.parametrize("pattern", ROWS)
+def test_rows_of_a_table(ad, pattern, shape):
+    """A small table is summed in copies, and a row of eight is aligned for vector atomics."""
+    for present in PRESENT.values():
+        for scale in (1, 1e-33):
+            rows = np.where(present, ROWS[pattern] % shape[0], -1)
+            seed = np.float32(np.random.default_rng(1).normal(1, 1, COUNT) * scale)
+            table, y = tracked(dr.zeros(ad.TensorXf, shape)), dr.zeros(ad.Float, COUNT)
+            y = load(SOURCE).gather(table=table, rows=ad.Int(rows), y=y).autoLaunch(COUNT)
+            dr.backward(y * ad.Float(seed))
+            expected = np.zeros(shape)
+            np.add.at(expected[:, :5], rows[present], seed[present, None] * [1, 12, 3, 4, 5])
+            assert_close(dr.grad(table), expected, 2e-5)
+
+
+@pytest.mark.parametrize("present", ["all", "most"])
+def test_an_infinity_reaches_only_its_own_row(ad, present):
+    rows, seed = np.where(PRESENT[present], LANES // 32, -1), np.ones(COUNT, np.float32)
+    seed[64:70] = np.inf
+    table, y = tracked(dr.zeros(ad.TensorXf, (700, 5))), dr.zeros(ad.Float, COUNT)
+    y = load(SOURCE).gather(table=table, rows=ad.Int(rows), y=y).autoLaunch(COUNT)
+    dr.backward(y * ad.Float(seed))
+    assert np.array_equal(np.isfinite(to_numpy(dr.grad(table))).all(1), np.arange(700) != 2)
+
+
+def march(ad, start, speed, length):
+    """The gradient, and what it should be."""
+    seed = np.random.default_rng(2).integers(1, 9, len(start))
+    line, y = tracked(dr.zeros(ad.Float, length)), dr.zeros(ad.Float, len(start))
+    y = load(SOURCE).march(line=line, start=ad.Float(start), speed=speed, y=y).autoLaunch(len(y))
+    dr.backward(y * ad.Float(seed))
+    cells = np.int64(start[:, None] + speed * np.arange(600))
+    terms = seed[:, None] * ((np.arange(600) + np.arange(len(start))[:, None]) % 7 != 0)
+    expected = np.zeros(length)
+    expected[5] = 600 * seed.sum()
+    for offset, weight in ((-1, 1), (0, 2), (2, 3)):
+        inside = (cells + offset >= 0) & (cells + offset < length)
+        np.add.at(expected, cells[inside] + offset, weight * terms[inside])
+    return to_numpy(dr.grad(line)), expected
+
+
+@pytest.mark.parametrize("speed", [0, 1 / 64, 1 / 4, 3])
+def test_a_position_that_moves_through_cells(ad, speed):
+    np.testing.assert_array_equal(*march(ad, 1 + np.arange(300) / 8, speed, 2000))
+
+
+def test_a_run_that_is_partly_out_of_range(ad):
+    with pytest.warns(slang2drjit.BoundsWarning, match="line"):
+        found, expected = march(ad, np.arange(300) / 8, 1 / 64, 30)
+        slang2drjit.synchronize()
+    np.testing.assert_array_equal(found, expected)
