@@ -14,7 +14,7 @@ class LoadedCode(ABC):
     max_block_threads = 1024
 
     def provide_shared(self, size: int) -> None:  # noqa: B027
-        """Give each block that many bytes of shared memory, where the code does not declare them."""
+        """Give each block that many bytes of shared memory that the code does not declare."""
 
     def blocks_at_once(self, block_threads: int) -> int:
         return 1

@@ -73,8 +73,8 @@ class Gpu(Device):
         self.driver.cuDeviceTotalMem_v2(byref(total), number)
         self.name, self.memory_bytes = name.value.decode(), total.value
         multiprocessors, shared = c_int(), c_int()
-        self.driver.cuDeviceGetAttribute(byref(multiprocessors), _MULTIPROCESSORS, device)
-        self.driver.cuDeviceGetAttribute(byref(shared), _MAX_SHARED, device)
+        self.driver.cuDeviceGetAttribute(byref(multiprocessors), _MULTIPROCESSORS, number)
+        self.driver.cuDeviceGetAttribute(byref(shared), _MAX_SHARED, number)
         self.multiprocessors, self.shared_bytes = multiprocessors.value, shared.value
 
     @contextmanager
