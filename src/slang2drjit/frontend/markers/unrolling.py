@@ -1,4 +1,4 @@
-"""Slang's time to unroll a loop grows with the square of its length, so a long one stays a loop."""
+"""Build time grows with the square of unrolled code, so a long loop or a large nest stays a loop."""
 
 import re
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from ..outline import Outline
 from ..tokens import Edit
 
 LONGEST = 256  # iterations. Slang takes half a second for these, and 45 s for 2,000
+_LARGEST_NEST = 12_000  # tokens, once unrolled: about a hundred interpolated loads
 _COUNTED = re.compile(
     r"for \( (?:\w+ )?(\w+) = (\w+) ; \1 <=? (\w+) ; (?:\1 \+\+|\+\+ \1|\1 \+= 1) \)"
 )
@@ -19,13 +20,33 @@ def long_loops(outline: Outline) -> Iterator[Edit]:
     if "ForceUnroll" not in words or "constexpr" in words or "static_assert" in words:
         return
     constants: dict[str, str] = dict(_CONSTANT.findall(" ".join(words)))
-    for index, token in enumerate(outline.tokens):
-        if token.text != "ForceUnroll" or words[index + 1] != "]":
+    counts = {}  # by the index of the attribute's name
+    bodies = {}
+    for index, word in enumerate(words):
+        if word != "ForceUnroll" or words[index + 1] != "]":
             continue
         loop = index + 2
         while words[loop] == "[":
             loop = outline.after(loop)
-        if found := _COUNTED.fullmatch(" ".join(words[loop : outline.after(loop + 1)])):
+        body = outline.after(loop + 1)
+        if found := _COUNTED.fullmatch(" ".join(words[loop:body])):
             first, last = (constants.get(x, str(x)).rstrip("uU") for x in found.group(2, 3))
-            if first.isdecimal() and last.isdecimal() and int(last) - int(first) > LONGEST:
-                yield token.start, token.end, "unroll".ljust(len(token.text))
+            if first.isdecimal() and last.isdecimal():
+                counts[index], bodies[index] = int(last) - int(first), _statement(outline, body)
+    growth: dict[int, int] = {}  # the tokens that unrolling each loop adds
+    for index in reversed(counts):
+        inner = sum(growth.get(place, 0) for place in bodies[index])
+        added = (counts[index] - 1) * (len(bodies[index]) + inner)
+        if counts[index] > LONGEST or (inner and counts[index] > 4 and added > _LARGEST_NEST):
+            token = outline.tokens[index]
+            yield token.start, token.end, "unroll".ljust(len(token.text))
+        else:
+            growth[index] = added
+
+
+def _statement(outline: Outline, start: int) -> range:
+    """Up to the end of its first block, or its first semicolon."""
+    words, end = outline.words, start
+    while end < len(words) and words[end] not in ("{", ";", "}"):
+        end = outline.after(end) if words[end] in ("(", "[") else end + 1
+    return range(start, outline.after(end) if words[end : end + 1] == ["{"] else end)
