@@ -183,7 +183,7 @@ class Analysis:
         nodes = [node for i in self.instances for node in i.definition.body.walk()]
         loaded = [use.ownership.cells for use in uses if use.ownership and use.only(abi.LOAD)]
         return (
-            not any(node.kind == "loop" for node in nodes)
+            not (self.staging.words or any(node.kind == "loop" for node in nodes))
             and sum(node.kind in ("binary", "call") for node in nodes) <= _STREAM_OPERATIONS
             and 0 < sum(map(len, loaded)) <= _STREAM_LOADS
             and all(use.cell_operation == abi.STORE or use.only(abi.LOAD) for use in uses)
