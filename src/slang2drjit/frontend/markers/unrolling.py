@@ -8,6 +8,7 @@ from ..tokens import Edit
 
 LONGEST = 256  # iterations. Slang takes half a second for these, and 45 s for 2,000
 _LARGEST_NEST = 12_000  # tokens, once unrolled: about a hundred interpolated loads
+_LONG_BODY = 100  # tokens. A shorter one, as of a matrix product, gains too much from unrolling
 _COUNTED = re.compile(
     r"for \( (?:\w+ )?(\w+) = (\w+) ; \1 <=? (\w+) ; (?:\1 \+\+|\+\+ \1|\1 \+= 1) \)"
 )
@@ -37,7 +38,8 @@ def long_loops(outline: Outline) -> Iterator[Edit]:
     for index in reversed(counts):
         inner = sum(growth.get(place, 0) for place in bodies[index])
         added = (counts[index] - 1) * (len(bodies[index]) + inner)
-        if counts[index] > LONGEST or (inner and counts[index] > 4 and added > _LARGEST_NEST):
+        is_heavy = inner and counts[index] > 4 and len(bodies[index]) > _LONG_BODY
+        if counts[index] > LONGEST or (is_heavy and added > _LARGEST_NEST):
             token = outline.tokens[index]
             yield token.start, token.end, "unroll".ljust(len(token.text))
         else:
