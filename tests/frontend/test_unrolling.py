@@ -21,3 +21,12 @@ def test_only_a_long_loop_loses_its_force_unroll(loop, is_kept):
     source = f"static const uint STEPS = 900u; void f(inout float x) {{ [ForceUnroll] {loop} }}"
     for shown in (without_marks(source), Marking({"f": source}, ()).texts["f"]):
         assert ("[ForceUnroll]" in shown) == is_kept
+
+
+@pytest.mark.parametrize(("outer", "statements", "kept"), [(16, 30, 1), (4, 90, 2), (200, 2, 2)])
+def test_a_large_nest_keeps_only_its_inner_loop_unrolled(outer, statements, kept):
+    inner = f"[ForceUnroll] for (int k = 0; k < 8; k++) {{ {'x += k;' * statements} }}"
+    source = f"void f(inout float x) {{ [ForceUnroll] for (int j = 0; j < {outer}; j++) {inner} }}"
+    shown = without_marks(source)
+    assert shown.count("[ForceUnroll]") == kept
+    assert inner in shown

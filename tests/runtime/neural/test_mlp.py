@@ -90,6 +90,35 @@ def test_values_and_gradients(ad, backend, name):
     assert wrong.sum() <= count // 1000
 
 
+@pytest.mark.cuda_integration
+@pytest.mark.parametrize("block", [(16, 8, 1), (7, 9, 2)])
+def test_a_wide_network_in_a_grid_of_three_axes(block):
+    """It needs over 48 KiB of shared memory, and there are more blocks than can run at once."""
+    source = f"""import slang2drjit.mlp;
+    [CUDAKernel] void wide(HalfMLP<1, 128, 1, 3> net, TensorView<float> x, DiffTensorView y)
+    {{
+        {THREAD}
+        if (any(id >= uint3(y.size(2), y.size(1), y.size(0)))) return;
+        y[id.z, id.y, id.x] = net.eval({{x[id.z, id.y, id.x]}})[0];
+    }}"""
+    ad, sizes, rng = dr.cuda.ad, (1, 128, 128, 128, 1), np.random.default_rng(0)
+    w, x = oracle.random_weights(sizes, rng), to_half(rng.normal(size=(5, 101, 203)))
+    y, dw, _ = oracle.run(sizes, w, x.reshape(1, -1), np.ones((1, x.size)), "ReLU", to_half)
+    weights = tracked(ad.Float(w))
+    call = load(source).wide(net=weights, x=ad.TensorXf(x), y=dr.zeros(ad.TensorXf, x.shape))
+    dr.backward(outputs := call.launchTotal(blockSize=block, totalSize=x.shape[::-1]))
+    assert_close(outputs, y.reshape(x.shape), 2e-3)
+    assert_close(dr.grad(weights), dw, 2e-3)
+
+
+def test_a_network_that_no_gpu_has_room_for(cpu):
+    source = """import slang2drjit.mlp;
+    [CUDAKernel] void huge(HalfMLP<1, 512, 1> net, DiffTensorView y) { y[0] = net.eval({1})[0]; }"""
+    weights = dr.zeros(cpu.Float, 2 * 512 + 513 * 512 + 513)
+    with pytest.raises(slang2drjit.UnsupportedCapability, match="huge.*bytes of shared memory"):
+        load(source).huge(net=weights, y=dr.zeros(cpu.Float, 1)).autoLaunch(1)
+
+
 def test_forward_mode(ad):
     sizes, rng = NETWORKS["single"][1], np.random.default_rng(1)
     check(
