@@ -1,4 +1,4 @@
-"""Build time grows with the square of unrolled code, so a long loop or a large nest stays a loop."""
+"""Build time grows with the square of unrolled code, so long loops and large nests stay loops."""
 
 import re
 from collections.abc import Iterator
