@@ -58,21 +58,31 @@ def reference(_: Context, data: Data) -> dict[str, Any]:
     return found if data.features is None else found | {"by_level": by_input}
 
 
-def ours(context: Context, data: Data) -> Trial:
+def ours(context: Context, data: Data, one_kernel: bool = False) -> Trial:
     ad, count = context.ad, len(data.x)
-    shapes = {kernel: {"y": (3, count)} for kernel in ("onRows", "onGrid")}
+    shapes = {kernel: {"y": (3, count)} for kernel in ("onRows", "onFeatures", "onGrid")}
+    shapes["encode"] = {"features": (LEVELS, FEATURES, count)}
     module = peers.load_ours(context, Source(SLANG / "field.slang"), outputShapes=shapes)
     layers = [(matrix.ravel(), np.zeros(len(matrix), "f")) for matrix in data.matrices]
-    leaves, kernel = {"network": ad.Float(np.concatenate(sum(layers, ())))}, module.onRows
+    leaves = {"network": ad.Float(np.concatenate(sum(layers, ())))}
     is_matrix = np.concatenate([np.arange(len(m) + len(b)) < len(m) for m, b in layers])
     if data.features is not None:
-        leaves["grid"], kernel = ad.Float(data.features.repeat(TABLE, 0).ravel()), module.onGrid
+        leaves["grid"] = ad.Float(data.features.repeat(TABLE, 0).ravel())
     x, target = ad.TensorXf(data.x), ad.TensorXf(data.target.T.copy())
     dr.enable_grad(leaves)
 
+    def bind() -> Any:
+        if data.features is None:
+            return module.onRows(**leaves, x=x)
+        if one_kernel:
+            return module.onGrid(**leaves, x=x)
+        call = module.encode(grid=leaves["grid"], x=x)
+        features = call.launchTotal((256, 1, 1), (count, LEVELS, 1))
+        return module.onFeatures(network=leaves["network"], features=features)
+
     def step(block: int) -> dict[str, Any]:
         dr.clear_grad(leaves)
-        y = kernel(**leaves, x=x).launchRaw((block, 1, 1), (-(-count // block), 1, 1))
+        y = bind().launchTotal((block, 1, 1), (count, 1, 1))
         dr.backward(loss := dr.mean(dr.square(y - target), axis=None))
         found = {"loss": loss, **{name: dr.grad(leaf) for name, leaf in leaves.items()}}
         dr.eval(found)
@@ -83,7 +93,7 @@ def ours(context: Context, data: Data) -> Trial:
             found["by_level"] = np.float64(found["grid"]).reshape(LEVELS, -1, 2).sum(1).ravel()
         return found | {"gradient": found["network"][is_matrix]}
 
-    return Trial(step, (256, 128, 384, 512), comparable=comparable)
+    return Trial(step, (256, 128), comparable=comparable)
 
 
 def tiny_model(has_grid: bool, fused: bool = True) -> Any:
@@ -165,6 +175,7 @@ ROWS = [
         targets={"tinycudann": target},
         sides={
             OURS: ours,
+            **more,
             "tinycudann": tiny(fused=True),
             "tinycudann/unfused": tiny(fused=False),
             "drjit": by_drjit,
@@ -176,8 +187,13 @@ ROWS = [
         tolerance=1e-2,
         peer_tolerance=1e-2,
     )
-    for name, title, target in (
-        ("field", "32-64-64-3 MLP", 0.9),
-        ("field_grid", "32-64-64-3 MLP behind a hash grid", 1),
+    for name, title, target, more in (
+        ("field", "32-64-64-3 MLP", 0.9, {}),
+        (
+            "field_grid",
+            "32-64-64-3 MLP behind a hash grid",
+            1,
+            {f"{OURS}/one kernel": functools.partial(ours, one_kernel=True)},
+        ),
     )
 ]

@@ -1,4 +1,6 @@
-"""Gradient adds that are made together, or held across iterations, against NumPy's `add.at`."""
+"""Loads and gradient adds that are made together, or held across iterations, against NumPy."""
+
+import contextlib
 
 import drjit as dr
 import numpy as np
@@ -29,6 +31,15 @@ SOURCE = f"""
         if ((step + i) % 7 != 0) sum += line[cell - 1] + 2 * line[cell] + 3 * line[cell + 2];
         sum += line[5];
     }}
+    y[i] = sum;
+}}
+
+[CUDAKernel] void longRow(TensorView<float> x, TensorView<float> y)
+{{
+    {THREAD}
+    if (i >= y.size(0)) return;
+    float sum = 0;
+    [ForceUnroll] for (int k = 0; k < 8; k++) sum += (k + 1) * x[i, k];
     y[i] = sum;
 }}
 """
@@ -64,6 +75,15 @@ def test_an_infinity_reaches_only_its_own_row(ad, present):
     y = load(SOURCE).gather(table=table, rows=ad.Int(rows), y=y).autoLaunch(COUNT)
     dr.backward(y * ad.Float(seed))
     assert np.array_equal(np.isfinite(to_numpy(dr.grad(table))).all(1), np.arange(700) != 2)
+
+
+@pytest.mark.parametrize("length", [8, 9, 12, 6])
+def test_long_rows_are_loaded_whatever_their_alignment(ad, length):
+    x = np.random.default_rng(3).integers(0, 99, (100, length))
+    with pytest.warns(slang2drjit.BoundsWarning) if length < 8 else contextlib.nullcontext():
+        y = load(SOURCE).longRow(x=ad.TensorXf(x), y=dr.zeros(ad.Float, 100)).autoLaunch(100)
+        slang2drjit.synchronize()
+    np.testing.assert_array_equal(y, x[:, :8] @ np.arange(1, min(length, 8) + 1))
 
 
 def march(ad, start, speed, length):

@@ -21,6 +21,7 @@ from ...model.version import DRJIT
 _ON_WINDOWS = {
     "_Z12jit_var_infoj": "?jit_var_info@@YA?AUVarInfo@@I@Z",
     "_Z7ad_predjj": "?ad_pred@@YAIII@Z",
+    "_Z10ad_var_refm": "?ad_var_ref@@YAI_K@Z",
     "_Z9jit_flagsv": "?jit_flags@@YAIXZ",
     "_Z11jit_var_refj": "?jit_var_ref@@YAII@Z",
     "_Z15jit_cuda_streamv": "?jit_cuda_stream@@YAPEAXXZ",
@@ -68,6 +69,7 @@ class _VarInfo(ctypes.Structure):
 
 describe = _function("drjit-core", "_Z12jit_var_infoj", _VarInfo)  # never of index 0
 _predecessor = _function("drjit-extra", "_Z7ad_predjj", ctypes.c_int)
+_ad_references = _function("drjit-extra", "_Z10ad_var_refm", ctypes.c_int)
 flags = _function("drjit-core", "_Z9jit_flagsv", ctypes.c_int)
 references = _function("drjit-core", "_Z11jit_var_refj", ctypes.c_int)
 cuda_stream = _function("drjit-core", "_Z15jit_cuda_streamv", c_void_p)
@@ -115,6 +117,11 @@ def untracked(array: Any) -> Any:
     return dr.detach(array) if array.index_ad else type(array)(array)
 
 
+def ad_references(array: Any) -> int:
+    """How many objects, edges and traversals refer to its variable in the AD graph."""
+    return _ad_references(ctypes.c_uint64(array.index_ad << 32))
+
+
 def is_leaf(array: Any) -> bool:
     """Whether a tracked array depends on no other."""
     return not _predecessor(array.index_ad, 0)
@@ -155,12 +162,11 @@ def has_no_lanes(backend: int, types: Any) -> bool:
         return not dr.any(mask)
 
 
-def leave_recordings(backend: Any, kernel: str) -> None:
-    """Dr.Jit cannot record a launch of ours, so one that it records must not be replayed."""
-    if recording := flags() & RECORDING:
-        if recording & _SYMBOLIC:
-            raise UnsupportedCapability(
-                f"{kernel}() is a kernel, and cannot be launched inside a symbolic loop, branch or "
-                "call, such as a Mitsuba plugin. Make it a plain Slang function, which is inlined."
-            )
-        dr.detail.freeze_discard(backend, f"the Slang kernel {kernel}() was launched")
+def is_freezing(kernel: str) -> bool:
+    """Whether `dr.freeze` is recording. Raises if symbolic code is, where no kernel can run."""
+    if (recording := flags() & RECORDING) & _SYMBOLIC:
+        raise UnsupportedCapability(
+            f"{kernel}() is a kernel, and cannot be launched inside a symbolic loop, branch or "
+            "call, such as a Mitsuba plugin. Make it a plain Slang function, which is inlined."
+        )
+    return bool(recording)

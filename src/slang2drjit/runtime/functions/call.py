@@ -1,10 +1,9 @@
 """One overload of a function: all that its signature decides, and the call itself."""
 
 import functools
-import gc
 import json
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import drjit as dr
@@ -25,8 +24,6 @@ from .library import Library
 from .runtime import Trace
 from .views import View
 
-_FAST_MATH = dr.JitFlag.FastMath
-
 
 class Binding(NamedTuple):
     """What follows from the Python types of a call's inputs."""
@@ -43,6 +40,7 @@ class Overload:
     def __init__(self, library: Library, function: sig.Function) -> None:
         self.function = function
         self.title = f"{function.full_name}()"
+        self._about = about = f"{self.title} ({function.location})"
         self._library = library
         self._parameters = inputs(function)
         self._leaves = [leaf for p in self._parameters for leaf in leaves(function, p)]
@@ -51,7 +49,7 @@ class Overload:
         self._gives_floats = any(leaf.kind[0] == "f" and not leaf.waived for leaf in results)
         self._result_kinds = [leaf.kind for leaf in results]
         self._has_views = any(leaf.kind == "view" for leaf in self._leaves)
-        self._splitters = [arguments.splitter(self.title, p.name, p.type) for p in self._parameters]
+        self._splitters = [arguments.splitter(about, p.name, p.type) for p in self._parameters]
         declared = {x.name for x in library.store.signature.globals}
         self._unused_globals = declared - {p.name for p in function.parameters}
         self._bindings: dict[tuple[type, ...], Binding] = {}
@@ -73,7 +71,7 @@ class Overload:
             binding = self._bindings[key] = self._binding(found, like)
         if binding.tensor_inputs:
             given = ((self._leaves[i].parameter, found[i]) for i in binding.tensor_inputs)
-            binding = binding._replace(shape=tensors.common_shape(self.title, given))
+            binding = binding._replace(shape=tensors.common_shape(self._about, given))
         for i, convert in binding.conversions:
             found[i] = convert(found[i])
         return found, binding
@@ -90,8 +88,8 @@ class Overload:
     def _binding(self, values: list[Any], like: Any) -> Binding:
         pairs = list(zip(self._leaves, values, strict=True))
         arrays = [*values, like()] if like else values
-        family = arguments.family_of(self.title, arrays, self._library.options.backend)
-        converters = [arguments.converter(self.title, leaf, family, x) for leaf, x in pairs]
+        family = arguments.family_of(self._about, arrays, self._library.options.backend)
+        converters = [arguments.converter(self._about, leaf, family, x) for leaf, x in pairs]
         natural = {float: "float", int: "int", bool: "bool"}
         exact = sum(natural.get(type(x), leaf.type.name) == leaf.type.name for leaf, x in pairs)
         classes = self._library.struct_class
@@ -134,7 +132,7 @@ class Overload:
     @functools.cached_property
     def _polynomial_inputs(self) -> set[int]:
         """Those that Dr.Jit's own AD can follow; see targets/drjit/polynomials.py."""
-        with suppress(BundleError), _no_collection_while_recording():
+        with suppress(BundleError), runtime.no_collection_while_recording():
             return set(json.loads(self._library.store.fetch("polynomial_inputs", self.function)))
         return set()
 
@@ -174,20 +172,14 @@ class Overload:
 
     def _code_for(self, mode: str) -> runtime.Code:
         if mode not in self._code:
-            with _no_collection_while_recording():
+            with runtime.no_collection_while_recording():
                 source = self._library.store.fetch("function", self.function, mode)
                 self._code[mode] = runtime.load(source, self.title)
         return self._code[mode]
 
     def _run(self, mode: str, trace: Trace, values: list[Any], seeds: list[Any]) -> list[Any]:
         code, width = self._code_for(mode), trace.width
-        if is_relaxed := code.is_exact and dr.flag(_FAST_MATH):
-            dr.set_flag(_FAST_MATH, False)
-        try:
-            results, fault = code.run(trace, values, seeds)
-        finally:
-            if is_relaxed:
-                dr.set_flag(_FAST_MATH, True)
+        results, fault = code.call(trace, values, seeds)
         if fault:
             checks.note(self.title, code, self._library.options.bounds_check, trace, values, fault)
         return [x if x is None or len(x) >= width else trace.widened(x) for x in results]
@@ -213,7 +205,7 @@ class Overload:
                     else "Make the structs that it passes through IDifferentiable"
                 )
                 warn(
-                    f"{self.title} ({self.function.location}): '{leaf.path}' is tracked, but will "
+                    f"{self._about}: '{leaf.path}' is tracked, but will "
                     f"get no gradient. {remedy}, or pass dr.detach(...) if that is meant.",
                     GradientWarning,
                 )
@@ -223,23 +215,9 @@ class Overload:
         pairs = zip(self._leaves, values, strict=True)
         widths = {len(x): leaf.path for leaf, x in pairs if type(x) is not View and len(x) != 1}
         listed = ", ".join(f"'{path}' has {width}" for width, path in widths.items())
-        return ArgumentError(f"{self.title}: arrays must have one width, or width 1, but {listed}.")
-
-
-@contextmanager
-def _no_collection_while_recording() -> Iterator[None]:
-    """Dr.Jit aborts if an array made from NumPy is freed while `dr.freeze` records.
-
-    Lowering makes so many objects that it would collect any such garbage of the caller's.
-    """
-    if not (gc.isenabled() and dr.flag(dr.JitFlag.FreezingScope)):
-        yield
-        return
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
+        return ArgumentError(
+            f"{self._about}: arrays must have one width, or width 1, but {listed}."
+        )
 
 
 def in_order(

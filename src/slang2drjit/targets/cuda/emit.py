@@ -210,7 +210,9 @@ class Emitter:
         items.append(f"s2d_accumulate<float>({', '.join(args)});")
         if add is run.adds[-1] and run.loop:
             items.append(f"s2d_hold({self._sizes(run)}, {name}_held, {name});")
-        elif add is run.adds[-1]:
+        elif add is run.adds[-1] and run.earlier:
+            items.append(f"s2d_send({self._sizes(run)}, {self._run_names[run.earlier]}, {name});")
+        elif add is run.adds[-1] and not run.waits:
             items.append(f"s2d_send({self._sizes(run)}, {name});")
 
     def _value(self, value: Value) -> None:

@@ -5,6 +5,7 @@ the last axis: the channels of a texel, or the corners of a cell. A run in a loo
 and summed in registers for as long as it stays on the same elements.
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from ...ir.operations import PURE
 # Each term takes a register until it is sent.
 _LONGEST_RUN, _MOST_WAITING, _MOST_HELD = 16, 32, 32
 _MOST_VARIABLES = 8
+_WIDEST_PAIRED = 4  # elements, so that two such runs can lie in one sector of memory
 _WORD = 1 << 32
 
 
@@ -31,6 +33,8 @@ class _Linear(NamedTuple):
 class Run:
     constants: dict[Value, int] = field(default_factory=dict)  # of each add, in order
     loop: Loop | None = None  # the one in which it is held
+    earlier: "Run | None" = None  # one of the same shape, which is sent together with it
+    waits: bool = False  # it is the earlier one of such a pair
 
     @property
     def adds(self) -> list[Value]:
@@ -47,6 +51,15 @@ class Run:
 
 def find_runs(function: Function) -> list[Run]:
     return [*_Finder(function).runs(function.body, None)]
+
+
+def _pair(runs: list[Run]) -> None:
+    """A hash may keep neighbouring corners close in memory, which only shows at run time."""
+    for first, second in itertools.pairwise(runs):
+        (view, *at), (other_view, *other_at) = first.adds[0].args, second.adds[0].args
+        alike = view is other_view and len(at) == len(other_at) and first.steps == second.steps
+        if alike and first.steps[-1] < _WIDEST_PAIRED and not first.earlier:
+            first.waits, second.earlier = True, first
 
 
 class _Finder:
@@ -93,15 +106,17 @@ class _Finder:
         found = []
         blocks = [body]
         for block in blocks:
-            found += self._in_block(block)
+            found.append(self._in_block(block))
             for node in block:
                 if isinstance(node, If):
                     blocks += node.then, node.otherwise
                 elif isinstance(node, Loop):
                     yield from self.runs(node.body, node)
-        if loop and found:
-            self._hold(found, loop)
-        yield from (run for run in found if run.loop or len(run.constants) > 1)
+        if loop and any(found):
+            self._hold([*itertools.chain(*found)], loop)
+        for runs in found:
+            _pair([run for run in runs if not run.loop and len(run.constants) > 1])
+            yield from (run for run in runs if run.loop or len(run.constants) > 1)
 
     def _in_block(self, block: Sequence[Node]) -> list[Run]:
         found: list[Run] = []
@@ -120,7 +135,8 @@ class _Finder:
             growing[key].constants[add] = (last.constant + _WORD // 2) % _WORD
             if sum(len(run.constants) for run in growing.values()) > _MOST_WAITING:
                 del growing[next(iter(growing))]
-        return found
+        order = {node: place for place, node in enumerate(block)} if found else {}
+        return sorted(found, key=lambda run: order[run.adds[-1]])
 
     def _hold(self, runs: list[Run], loop: Loop) -> None:
         """Holding pays if the index stays, or is the cell of a position, which may move slowly.

@@ -1,11 +1,12 @@
 """Assemble one variant of a kernel into a translation unit for NVRTC or the host compiler."""
 
+import math
 import re
 from collections.abc import Iterable, Sequence
 
 from ...model import abi
 from ...model import signature as sig
-from .analysis import Analysis
+from .analysis import MAX_CELLS, Analysis
 from .arguments import cuda_type
 from .interior import Interior
 from .resources import additions, retype_atomics
@@ -35,7 +36,8 @@ def write_unit(
     }
     summed = [h for h, use in uses.items() if use.summed and present[h] and h not in owned]
     taken_early = [h for h, use in owned.items() if _is_taken_early(use, variant)]
-    cells, preloads, flushes = _cells(owned, types, variant)
+    long_rows = _long_rows(owned, types)
+    cells, preloads, flushes = _cells(owned, long_rows, types, variant)
     interior = Interior(facts.uses, summed, types)
     settings = {
         "CARRIED": len(interior.carried),
@@ -51,7 +53,7 @@ def write_unit(
         "LOOPED": int(variant.looped),
         "TAPED": int(variant.taped),
         "INDIRECT": int(variant.indirect_scalars),
-        "FEW_RUNS": int(len(re.findall(r"s2d_(?:send|hold|release)\(", code)) <= _FEW_RUNS),
+        "FEW_RUNS": int(code.count("S2DRun<") <= _FEW_RUNS),
     }
     ranks = (f"slot == {slot} ? {rank} : " for slot, rank in enumerate(variant.ranks or ()))
     sizes = (f"slot == {slot} ? sizeof({type_}) : " for slot, type_ in enumerate(types))
@@ -74,9 +76,9 @@ def write_unit(
     textures = [slot for slot, buffer in layout.buffers.items() if buffer.dimensions]
     folds = (f"s2d_fold_copies<{types[h.slot]}>(args, {h});" for h in summed)
     stands_in = variant.merged or variant.looped
-    # A HashGrid's length has been checked, and it masks its indices.
+    # A HashGrid's length has been checked, and it masks its indices. Each has its vectors' width.
     grids = (
-        f"slot == {slot} || "
+        f"slot == {slot} ? {math.gcd(leaf.type.sizes[2], 4)} : "
         for slot, leaf in enumerate(layout.views)
         if isinstance(leaf.type, sig.Holder) and leaf.type.kind == "hash_grid"
     )
@@ -93,7 +95,7 @@ def write_unit(
         f"#define S2D_SIZE(s2d, slot, axis) ({''.join(even)}s2d.args.shapes[slot].sizes[axis])",
         f"#define S2D_LEAST(slot, axis) ({''.join(least)}0u)",
         f"#define S2D_ROW(slot) ({''.join(rows)}0u)",
-        f"#define S2D_IN_RANGE(slot) ({''.join(grids)}false)",
+        f"#define S2D_IN_RANGE(slot) ({''.join(grids)}0)",
         f"#define S2D_FLAGS(handle) ({''.join(flags)}-1)",
         *interior.defines(),
         _predicate("UNIFORM", (handle for handle in summed if facts.uses[handle].uniform)),
@@ -104,6 +106,7 @@ def write_unit(
         _predicate("OWNED", owned),
         _predicate("SUMMED", summed),
         _predicate("IN_RUNS", set(summed) - analysis.chosen_at_run_time()),
+        _predicate("LONG_ROW", long_rows),
         _predicate("TAKEN_EARLY", taken_early),
         f"#define S2D_CELL(handle, i) ({''.join(f'{c} ? {n} : ' for n, c in enumerate(cells))}-1)",
         *added.defines,
@@ -136,17 +139,34 @@ def _is_taken_early(use: abi.Use, variant: abi.Variant) -> bool:
     return takes and len(use.ownership.cells) <= _FEW_CELLS
 
 
-def _is_row(use: abi.Use, type_: str) -> bool:
-    """Its cells are sums, in float, for the first few places of the last axis."""
+def _row_length(use: abi.Use) -> int:
+    """The number of its cells, if they are the first places of the last axis."""
     assert use.ownership
     axes, cells = use.ownership.axes, use.ownership.cells
-    in_line = axes[-1] < 0 and cells == tuple((k,) for k in range(len(cells)))
+    return len(cells) * (axes[-1] < 0 and cells == tuple((k,) for k in range(len(cells))))
+
+
+def _is_row(use: abi.Use, type_: str) -> bool:
+    """Its cells are a short row of sums in float."""
     in_float = use.cell_operation == abi.ACCUMULATE and type_ != "double"
-    return in_float and in_line and 2 < len(cells) <= _FEW_CELLS
+    return in_float and 2 < _row_length(use) <= _FEW_CELLS
+
+
+def _long_rows(owned: dict[abi.Handle, abi.Use], types: Sequence[str]) -> dict[abi.Handle, int]:
+    """The lengths of those that a thread loads when it starts, four floats at a time."""
+    rows: dict[abi.Handle, int] = {}
+    for handle, use in owned.items():
+        length = _row_length(use) if use.only(abi.LOAD) and types[handle.slot] == "float" else 0
+        if length % 4 == 0 and _FEW_CELLS <= length <= MAX_CELLS - sum(rows.values()):
+            rows[handle] = length
+    return rows
 
 
 def _cells(
-    owned: dict[abi.Handle, abi.Use], types: Sequence[str], variant: abi.Variant
+    owned: dict[abi.Handle, abi.Use],
+    long_rows: dict[abi.Handle, int],
+    types: Sequence[str],
+    variant: abi.Variant,
 ) -> tuple[list[str], list[str], list[str]]:
     """The test for an access to each cell, and the calls that start and end a thread."""
     tests, preloads, flushes = [], [], []
@@ -154,7 +174,7 @@ def _cells(
         assert use.ownership
         type_, cells = types[handle.slot], use.ownership.cells
         is_preloaded = variant.merged and use.only(abi.LOAD) and type_ == "float"
-        for cell in cells if use.cell_operation or is_preloaded else ():
+        for cell in cells if use.cell_operation or is_preloaded or handle in long_rows else ():
             constants = iter(cell)
             index, test = [], f"handle == {handle}"
             for place, axis in enumerate(use.ownership.axes):
@@ -162,7 +182,10 @@ def _cells(
                 test += f" && i[{place}] == {index[-1]}" if axis < 0 else ""
             tests.append(test)
             arguments = f"s2d, {handle}, s2d_index({', '.join(index)})"
-            if is_preloaded:
+            if handle in long_rows:
+                if cell == cells[0]:
+                    preloads.append(f"s2d_preload_row<{len(cells)}>({arguments});")
+            elif is_preloaded:
                 preloads.append(f"s2d_preload_cell({arguments});")
             elif _is_taken_early(use, variant):
                 preloads.append(f"s2d_preload_take<{type_}>({arguments});")

@@ -177,6 +177,12 @@ S2D_FUNCTION void s2d_add_crowded(S2DSums sums, uint stride, Run run, uint activ
     s2d_add_run(sums, stride, run);
 }
 
+// An odd lane's `a` changes places with the `b` of the lane before it.
+template <class T> S2D_FUNCTION void s2d_trade(bool odd, T& a, T& b) {
+    const T theirs = __shfl_xor_sync(~0u, odd ? a : b, 1);
+    a = odd ? theirs : a, b = odd ? b : theirs;
+}
+
 template <class Run> static __device__ __noinline__ void s2d_call_add_crowded(
     S2DSums sums, uint stride, Run run, uint active, uint changes) {
     s2d_add_crowded(sums, stride, run, active, changes);
@@ -185,18 +191,36 @@ template <class Run> static __device__ __noinline__ void s2d_call_add_crowded(
 #endif
 
 // `view` is that of the gradient.
-template <class Run> S2D_FUNCTION void s2d_send(S2DAxes<false> view, const Run& run) {
+template <class Run>
+S2D_FUNCTION void s2d_send(S2DAxes<false> view, const Run& run, bool scattered = false) {
     if (!S2D_IN_RUNS(view.handle) || !s2d_present(view.s2d, view.handle)) return;
     const S2DSums sums(view.s2d, view.handle);
     const uint stride = s2d_step(view.s2d, view.handle, Run::places - 1);
 #ifdef S2D_HOST
     s2d_add_run(sums, stride, run);
 #else
-    const uint active = __activemask(), changes = active == ~0u ? s2d_changes(~0u, run.first) : 0;
+    const uint active = __activemask();
+    const uint changes = scattered ? 32 : active == ~0u ? s2d_changes(~0u, run.first) : 0;
     if (!sums.copy && (changes > 16 || __popc(active) <= 6)) s2d_add_terms(sums.gradient, stride, run);
     else if constexpr (S2D_FEW_RUNS) s2d_add_crowded(sums, stride, run, active, changes);
     else s2d_call_add_crowded(sums, stride, run, active, changes);
 #endif
+}
+
+// Scattered atomics cost by the sectors of 32 bytes that each instruction touches. So if a lane's
+// two runs often share one, it hands one of them to its neighbour, and they go out together.
+template <class Run> S2D_FUNCTION void s2d_send(S2DAxes<false> view, Run a, Run b) {
+    bool traded = false;
+#ifndef S2D_HOST
+    if (S2D_IN_RUNS(view.handle) && !view.s2d.args.shapes[view.handle / 2].copies && __activemask() == ~0u)
+        traded = s2d_changes(~0u, a.first) > 16 && __popc(__ballot_sync(~0u, (a.first ^ b.first) < 8)) > 8;
+    if (traded) {
+        const bool odd = __popc(s2d_lanes_below()) % 2;
+        s2d_trade(odd, a.first, b.first);
+        S2D_UNROLL for (int k = 0; k < Run::length; k++) s2d_trade(odd, a.terms[k], b.terms[k]);
+    }
+#endif
+    s2d_send(view, a, traded), s2d_send(view, b, traded);
 }
 
 template <class Run> S2D_FUNCTION void s2d_release(S2DAxes<false> view, Run& held) {

@@ -21,8 +21,10 @@
 typedef const char* String;  // what printf is given for %s
 
 #ifdef S2D_HOST
+#define S2D_PRELOADED(handle) false
 typedef size_t S2DOffset;  // 32-bit wrap-around would stop loops from vectorising
 #else
+#define S2D_PRELOADED S2D_LONG_ROW
 typedef uint S2DOffset;  // in elements, of which a Dr.Jit array has fewer than 2^32
 #define S2D_ENTRY(name, Args, body) \
     extern "C" __global__ void S2D_BOUNDS name(const __grid_constant__ Args args) { body(args); }
@@ -269,10 +271,7 @@ template <int N> S2D_FUNCTION bool s2d_check(S2DThread& s2d, int handle, S2DInde
 
 template <class T, int N>
 S2D_FUNCTION T* s2d_address(const S2DThread& s2d, int handle, S2DIndex<N> index) {
-    void* start = s2d.args.buffers[handle];
-    // With that and no checks, neighbouring loads become one wide load.
-    if (S2D_IN_RANGE(handle / 2)) start = __builtin_assume_aligned(start, 16);
-    return (T*)start + s2d_offset(s2d, handle, index);
+    return (T*)s2d.args.buffers[handle] + s2d_offset(s2d, handle, index);
 }
 
 template <int N> S2D_FUNCTION int s2d_cell(int handle, S2DIndex<N> index) {
@@ -285,13 +284,44 @@ template <int N> S2D_FUNCTION void s2d_preload_cell(S2DThread& s2d, int handle, 
         s2d.sums[s2d_cell(handle, index)] = *s2d_address<float>(s2d, handle, index);
 }
 
+template <class T> S2D_FUNCTION T s2d_part(uint2 v, uint k) { return s2d_from_bits<T>(k ? v.y : v.x); }
+template <class T> S2D_FUNCTION T s2d_part(uint4 v, uint k) {
+    return s2d_part<T>(k < 2 ? make_uint2(v.x, v.y) : make_uint2(v.z, v.w), k % 2);
+}
+
+// A thread's first K floats along the last axis. Each lane's are far from the next one's, so a load
+// of one float takes as long as a load of four.
+template <int K, int N>
+S2D_FUNCTION void s2d_preload_row(S2DThread& s2d, int handle, S2DIndex<N> index) {
+    if (!S2D_PRELOADED(handle)) return;
+    const float4* row = (const float4*)s2d_address<float>(s2d, handle, index);
+    float* cells = s2d.sums + s2d_cell(handle, index);
+    index.i[N - 1] = K - 1;
+    if (s2d_is_element(s2d, handle, index) && size_t(row) % sizeof(float4) == 0) {
+        S2D_UNROLL for (int k = 0; k < K; k += 4) {
+            const float4 four = row[k / 4];
+            cells[k] = four.x, cells[k + 1] = four.y, cells[k + 2] = four.z, cells[k + 3] = four.w;
+        }
+    } else {
+        S2D_UNROLL for (int k = 0; k < K; k++) index.i[N - 1] = k, s2d_preload_cell(s2d, handle, index);
+    }
+}
+
 template <class T, int N> S2D_FUNCTION T s2d_load(S2DThread& s2d, int handle, S2DIndex<N> index) {
-    if constexpr (S2D_MERGED && sizeof(T) == sizeof(float)) {
-        if (const int cell = s2d_cell(handle, index); cell >= 0) {
+    if constexpr (sizeof(T) == sizeof(float)) {
+        if (const int cell = s2d_cell(handle, index); cell >= 0 && (S2D_MERGED || S2D_PRELOADED(handle))) {
             s2d_check(s2d, handle, index);
             return *(const T*)&s2d.sums[cell];  // T is float: no other type is preloaded
         }
     }
+#ifndef S2D_HOST
+    // The features of a grid's corner ask for the same vector, which is then loaded once.
+    if (const uint k = index.i[0]; sizeof(T) == sizeof(float) && handle % 2 == 0) {
+        const void* table = s2d.args.buffers[handle];
+        if (S2D_IN_RANGE(handle / 2) == 2) return s2d_part<T>(((const uint2*)table)[k / 2], k % 2);
+        if (S2D_IN_RANGE(handle / 2) == 4) return s2d_part<T>(((const uint4*)table)[k / 4], k % 4);
+    }
+#endif
     return s2d_check(s2d, handle, index) ? *s2d_address<T>(s2d, handle, index) : T();
 }
 
