@@ -79,13 +79,19 @@ class _Finder:
             return _Linear(frozenset(), int(index.data) % _WORD)
         return self._forms.get(index) or _Linear(frozenset({(index, 1)}))
 
+    def _is_even(self, index: Value) -> bool:
+        multiples, constant = self._form(index)
+        return constant % 2 == 0 and all(times % 2 == 0 for _, times in multiples)
+
     def _derived_form(self, value: Value) -> _Linear | None:
         if any(x.type not in ("i32", "u32") for x in (value, *value.args)) or not value.args:
             return None
         op, first, last = value.op, value.args[0], value.args[-1]
         if op in ("add", "sub"):
             parts = [(first, 1), (last, 1 if op == "add" else -1)]
-        elif op in ("cast", "bitcast"):
+        elif op == "or" and last.is_(1) and self._is_even(first):
+            parts = [(first, 1), (last, 1)]
+        elif (op == "or" and last.is_(0)) or op in ("cast", "bitcast"):
             parts = [(first, 1)]
         elif op == "mul" and (first.known or last.known):
             parts = [(first, last.data) if last.known else (last, first.data)]

@@ -76,9 +76,9 @@ def write_unit(
     textures = [slot for slot, buffer in layout.buffers.items() if buffer.dimensions]
     folds = (f"s2d_fold_copies<{types[h.slot]}>(args, {h});" for h in summed)
     stands_in = variant.merged or variant.looped
-    # A HashGrid's length has been checked, and it masks its indices. Each has its vectors' width.
+    # A HashGrid's length has been checked, and it masks its indices. 2 says that its floats pair up.
     grids = (
-        f"slot == {slot} ? {math.gcd(leaf.type.sizes[2], 4)} : "
+        f"slot == {slot} ? {math.gcd(leaf.type.sizes[2], 2)} : "
         for slot, leaf in enumerate(layout.views)
         if isinstance(leaf.type, sig.Holder) and leaf.type.kind == "hash_grid"
     )

@@ -87,7 +87,12 @@ public struct HashGrid<
             }
             let row = (level << Log2Size) + ((isDense ? dense : hash) & (1 << Log2Size) - 1);
             [ForceUnroll] for (int f = 0; f < Features; f++)
-                blend[f] += weight * s2d_hash_grid.load(row * Features + f);
+            {
+                // With an `or`, NVRTC sees that two features share one load.
+                let pair = row * Features + (f & ~1);
+                let at = Features % 2 == 0 ? pair | f & 1 : pair + (f & 1);
+                blend[f] += weight * s2d_hash_grid.load(at);
+            }
         }
         return blend;
     }

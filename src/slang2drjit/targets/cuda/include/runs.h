@@ -178,9 +178,12 @@ S2D_FUNCTION void s2d_add_crowded(S2DSums sums, uint stride, Run run, uint activ
 }
 
 // An odd lane's `a` changes places with the `b` of the lane before it.
-template <class T> S2D_FUNCTION void s2d_trade(bool odd, T& a, T& b) {
-    const T theirs = __shfl_xor_sync(~0u, odd ? a : b, 1);
-    a = odd ? theirs : a, b = odd ? b : theirs;
+template <class T> S2D_FUNCTION void s2d_trade(T& a, T& b) {
+    uint odd = -(__popc(s2d_lanes_below()) % 2), x, y;
+    asm("" : "+r"(odd));  // or the compiler branches on it, with a shuffle on each side
+    memcpy(&x, &a, 4), memcpy(&y, &b, 4);
+    const uint theirs = __shfl_xor_sync(~0u, (x & odd) | (y & ~odd), 1);
+    a = s2d_from_bits<T>((theirs & odd) | (x & ~odd)), b = s2d_from_bits<T>((y & odd) | (theirs & ~odd));
 }
 
 template <class Run> static __device__ __noinline__ void s2d_call_add_crowded(
@@ -215,9 +218,8 @@ template <class Run> S2D_FUNCTION void s2d_send(S2DAxes<false> view, Run a, Run 
     if (S2D_IN_RUNS(view.handle) && !view.s2d.args.shapes[view.handle / 2].copies && __activemask() == ~0u)
         traded = s2d_changes(~0u, a.first) > 16 && __popc(__ballot_sync(~0u, (a.first ^ b.first) < 8)) > 8;
     if (traded) {
-        const bool odd = __popc(s2d_lanes_below()) % 2;
-        s2d_trade(odd, a.first, b.first);
-        S2D_UNROLL for (int k = 0; k < Run::length; k++) s2d_trade(odd, a.terms[k], b.terms[k]);
+        s2d_trade(a.first, b.first);
+        S2D_UNROLL for (int k = 0; k < Run::length; k++) s2d_trade(a.terms[k], b.terms[k]);
     }
 #endif
     s2d_send(view, a, traded), s2d_send(view, b, traded);

@@ -284,11 +284,6 @@ template <int N> S2D_FUNCTION void s2d_preload_cell(S2DThread& s2d, int handle, 
         s2d.sums[s2d_cell(handle, index)] = *s2d_address<float>(s2d, handle, index);
 }
 
-template <class T> S2D_FUNCTION T s2d_part(uint2 v, uint k) { return s2d_from_bits<T>(k ? v.y : v.x); }
-template <class T> S2D_FUNCTION T s2d_part(uint4 v, uint k) {
-    return s2d_part<T>(k < 2 ? make_uint2(v.x, v.y) : make_uint2(v.z, v.w), k % 2);
-}
-
 // A thread's first K floats along the last axis. Each lane's are far from the next one's, so a load
 // of one float takes as long as a load of four.
 template <int K, int N>
@@ -315,11 +310,11 @@ template <class T, int N> S2D_FUNCTION T s2d_load(S2DThread& s2d, int handle, S2
         }
     }
 #ifndef S2D_HOST
-    // The features of a grid's corner ask for the same vector, which is then loaded once.
-    if (const uint k = index.i[0]; sizeof(T) == sizeof(float) && handle % 2 == 0) {
-        const void* table = s2d.args.buffers[handle];
-        if (S2D_IN_RANGE(handle / 2) == 2) return s2d_part<T>(((const uint2*)table)[k / 2], k % 2);
-        if (S2D_IN_RANGE(handle / 2) == 4) return s2d_part<T>(((const uint4*)table)[k / 4], k % 4);
+    // Two features of a grid's corner ask for the same word, which is then loaded once.
+    if (const uint k = index.i[0]; S2D_IN_RANGE(handle / 2) == 2 && handle % 2 == 0) {
+        uint64_t both = *(const uint64_t*)((const uint*)s2d.args.buffers[handle] + (k & ~1u));
+        asm("" : "+l"(both));  // or each load is narrowed before the two are seen to be one
+        return s2d_from_bits<T>(both >> k % 2 * 32);
     }
 #endif
     return s2d_check(s2d, handle, index) ? *s2d_address<T>(s2d, handle, index) : T();
