@@ -176,8 +176,8 @@ float3 walk<let BACKWARD : bool>(DiffTensorView splats, DiffTensorView colours,
     uint tile = cudaBlockIdx().y * ((size.x + TILE - 1) / TILE) + cudaBlockIdx().x;
     float2 pixel = float2(pixelOfThread()) + 0.5;
     float3 sum = 0;
-    float transmittance = 1;
-    bool done = any(pixelOfThread() >= size), counted = false;
+    float transmittance = all(pixelOfThread() < size) ? 1 : 0;
+    bool counted = false;
     if (lane == 0)
         finished = 0;
     GroupMemoryBarrierWithGroupSync();
@@ -185,6 +185,7 @@ float3 walk<let BACKWARD : bool>(DiffTensorView splats, DiffTensorView colours,
     int end = starts[tile + 1];
     for (int start = starts[tile]; start < end; start += BATCH)
     {
+        bool done = transmittance < OPAQUE;
         if (done && !counted)
             InterlockedAdd(finished, 1);
         counted = done;
@@ -198,7 +199,7 @@ float3 walk<let BACKWARD : bool>(DiffTensorView splats, DiffTensorView colours,
         }
         GroupMemoryBarrierWithGroupSync();
 
-        for (int k = 0; k < min(BATCH, end - start) && !done; k++)
+        for (int k = 0; k < min(BATCH, end - start) && transmittance >= OPAQUE; k++)
         {
             Splat splat = batch[k];
             float alpha = alphaAt(splat, pixel);
@@ -216,7 +217,6 @@ float3 walk<let BACKWARD : bool>(DiffTensorView splats, DiffTensorView colours,
                 bwd_diff(loadSplat)(splats, colours, batchIds[k], d);
             }
             transmittance -= weight;
-            done = transmittance < OPAQUE;
         }
     }
     return sum;
