@@ -76,7 +76,7 @@ def write_unit(
     textures = [slot for slot, buffer in layout.buffers.items() if buffer.dimensions]
     folds = (f"s2d_fold_copies<{types[h.slot]}>(args, {h});" for h in summed)
     stands_in = variant.merged or variant.looped
-    # A HashGrid's length has been checked, and it masks its indices. 2 says that its floats pair up.
+    # A HashGrid's length has been checked, and it masks its indices. With 2, its floats pair up.
     grids = (
         f"slot == {slot} ? {math.gcd(leaf.type.sizes[2], 2)} : "
         for slot, leaf in enumerate(layout.views)
