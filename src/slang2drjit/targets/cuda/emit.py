@@ -5,7 +5,6 @@ So the analysis and the rewrite take it like any other generated code.
 
 import math
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -27,7 +26,7 @@ from ...ir.nodes import (
 from ...ir.operations import MATH
 from ...model.errors import GradientError
 from ...model.signature import Location
-from .runs import Run, find_runs
+from .emit_runs import RunWriter
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "unit": "/", "quotient": "/"}
 _INFIX |= {"modulo": "%", "shl": "<<", "shr": ">>", "xor": "^", "and": "&", "or": "|"}
@@ -101,16 +100,10 @@ class Emitter:
         self._top = self._block = _Block(None)
         self._where: Location | None = None
         self._count = 0
-        self._runs: dict[Value, Run] = {}  # by add
-        self._held: dict[Loop | None, list[Run]] = defaultdict(list)
-        self._run_names: dict[Run, str] = {}
 
     def function(self, function: Function) -> tuple[str, list[str]]:
         """Its statements, and the C++ for each of its outputs."""
-        for run in find_runs(function):
-            self._runs |= dict.fromkeys(run.adds, run)
-            self._held[run.loop].append(run)
-            self._run_names[run] = self._new_name()
+        self._runs = RunWriter(function, self._name)
         self._body(function.body)
         outputs = [self._name(x) for x in function.outputs]
         return " ".join(_flatten(self._top)), outputs
@@ -177,8 +170,7 @@ class Emitter:
         for x in loop.carried:
             self._declare(x.phi, "" if x.first.op == "undefined" else f" = {self._name(x.first)}")
             self._variables[x.result] = self._variables[x.phi]
-        held = [(run, f"{self._run_names[run]}_held") for run in self._held[loop]]
-        self._block.items += (_run_declaration(run, name) for run, name in held)
+        self._block.items += self._runs.before(loop)
         self._nested(f"if({self._name(loop.entry)}) {{ for(;;) {{", loop.body)
         # All are read before any is set, since one may be the next value of another.
         moved = [loop.again, *(x.next for x in loop.carried)]
@@ -190,30 +182,7 @@ class Emitter:
         pairs = zip(loop.carried, copies, strict=True)
         self._block.items += (f"{self._name(x.phi)} = {copy};" for x, copy in pairs)
         self._close(f"if({again}) {{}} else {{ break; }} }} }}")
-        self._block.items += (f"s2d_release({self._sizes(run)}, {name});" for run, name in held)
-
-    def _gradient(self, run: Run) -> str:
-        view = run.adds[0].args[0]
-        return f"{'s2d_gradient' * is_structured(view.type)}({self._name(view)})"
-
-    def _sizes(self, run: Run) -> str:
-        """These carry the handle of its view. See rewrite.py."""
-        return f"({self._gradient(run)}).sizes"
-
-    def _term(self, add: Value, run: Run) -> None:
-        """It stays an ordinary add to the analysis, which must see every index."""
-        name, items = self._run_names[run], self._block.items
-        args = [self._gradient(run), *map(self._name, add.args[1:])]
-        if add is run.adds[0]:
-            items.append(_run_declaration(run, name))
-        args[-1] = f"s2d_term({name}, {run.steps.index(run.step(add))}, {args[-1]})"
-        items.append(f"s2d_accumulate<float>({', '.join(args)});")
-        if add is run.adds[-1] and run.loop:
-            items.append(f"s2d_hold({self._sizes(run)}, {name}_held, {name});")
-        elif add is run.adds[-1] and run.earlier:
-            items.append(f"s2d_send({self._sizes(run)}, {self._run_names[run.earlier]}, {name});")
-        elif add is run.adds[-1] and not run.waits:
-            items.append(f"s2d_send({self._sizes(run)}, {name});")
+        self._block.items += self._runs.after(loop)
 
     def _value(self, value: Value) -> None:
         op = value.op
@@ -221,8 +190,8 @@ class Emitter:
             self._allocate(value)
         elif op in ("load", "store") and value.args[0].data.space == "spilled":
             self._spilled(value)
-        elif value in self._runs:
-            self._term(value, self._runs[value])
+        elif value in self._runs.runs:
+            self._block.items += self._runs.term(value)
         elif op == "pack":
             self._declare(value, "")
             name, pairs = self._name(value), zip(value.data, value.args, strict=True)
@@ -314,11 +283,6 @@ class Emitter:
         text = _filled(value.data.text, args)
         self._where = None if "\n" in text else self._where
         return text
-
-
-def _run_declaration(run: Run, name: str) -> str:
-    places = len(run.adds[0].args) - 2
-    return f"S2DRun<{places}, {', '.join(f'{step}U' for step in run.steps)}> {name} = {{}};"
 
 
 def _of_view(value: Value, args: list[str]) -> str:

@@ -94,7 +94,8 @@ S2D_FUNCTION void s2d_add_terms(float* gradient, uint stride, const Run& run) {
         if constexpr (N == 1) {
             if (run.terms[start] != 0) s2d_reduce(at, run.terms[start]);
         } else {
-            if constexpr (N <= 4 && Run::step(start + N - 1) == Run::step(start) + N - 1)
+            constexpr bool fits = N <= 4 && start + N <= Run::length;
+            if constexpr (fits && Run::step(start + N - 1) == Run::step(start) + N - 1)
                 if (stride == 1 && s2d_add_vector<N>(at, run.terms + start)) return;
             s2d_add_terms<start, N / 2>(gradient, stride, run);
             s2d_add_terms<start + N / 2, N / 2>(gradient, stride, run);
