@@ -13,9 +13,10 @@ import slang2drjit
 
 SOURCE = Path(__file__).with_suffix(".slang")
 OUTPUTS = {
-    "project": ("splats", "depths", "boxes", "counts"),
-    "listTiles": ("tiles", "owners"),
-    "groupByTile": ("queue", "ranges"),
+    "project": ("splats", "depths", "boxes"),
+    "countSplats": "counts",
+    "listSplats": "queue",
+    "sortTiles": "queue",
 }
 # At the origin's distance, the picture spans -1 to 1.
 DISTANCE = 3
@@ -39,7 +40,7 @@ def render(module, scene, camera, width, height):
     count, tile = len(scene["means"]), module.TILE
     across, down = -(-width // tile), -(-height // tile)
 
-    splats, depths, boxes, counts = module.project(
+    splats, depths, boxes = module.project(
         **{name: value for name, value in scene.items() if name != "colours"},
         camera=camera,
         focal=width * DISTANCE / 2,
@@ -48,36 +49,28 @@ def render(module, scene, camera, width, height):
         splats=dr.empty(ad.TensorXf, (count, 6)),
         depths=dr.empty(ad.Float, count),
         boxes=dr.empty(ad.TensorXi, (count, 4)),
-        counts=dr.empty(ad.Int, count),
-    ).autoLaunch(totalSize=count)
+    ).autoLaunch(count)
 
-    # Sort by depth, then stably by tile: each tile gets a run of splats, nearest first.
-    by_depth = dr.argsort(dr.detach(depths))
-    ends = dr.cumsum(dr.gather(ad.Int, counts, by_depth))
-    entries = ends[count - 1]
-    tiles, owners = module.listTiles(
-        byDepth=ad.Int(by_depth),
-        ends=ends,
-        boxes=boxes,
-        tilesAcross=across,
-        tiles=dr.empty(ad.Int, entries),
-        owners=dr.empty(ad.Int, entries),
-    ).autoLaunch(totalSize=count)
-    queue, ranges = module.groupByTile(
-        byTile=ad.Int(dr.argsort(tiles)),
-        tiles=tiles,
-        owners=owners,
-        queue=dr.empty(ad.Int, entries),
-        ranges=dr.zeros(ad.TensorXi, (across * down, 2)),
-    ).autoLaunch(totalSize=entries)
+    # Each tile gets a part of the queue, nearest splat first. One more start marks the end.
+    tiles, placed = across * down, {"boxes": boxes, "tilesAcross": across}
+    counts = module.countSplats(**placed, counts=dr.zeros(ad.Int, tiles + 1)).autoLaunch(count)
+    starts = dr.prefix_sum(counts)
+    queue = module.listSplats(
+        **placed,
+        depths=dr.detach(depths),
+        starts=starts,
+        counts=counts,
+        queue=dr.empty(ad.Int64, starts[tiles]),
+    ).autoLaunch(count)
+    queue = module.sortTiles(starts=starts, queue=queue).launchRaw((64, 1, 1), (tiles, 1, 1))
 
     return module.blend(
         splats=splats,
         colours=scene["colours"],
         queue=queue,
-        ranges=ranges,
+        starts=starts,
         image=dr.empty(ad.TensorXf, (height, width, 3)),
-    ).launchRaw(blockSize=(tile, tile, 1), gridSize=(across, down, 1))
+    ).launchRaw(blockSize=(tile * tile, 1, 1), gridSize=(across, down, 1))
 
 
 def first_guess(count):

@@ -34,6 +34,15 @@ void slope(Grid grid, DiffTensorView p, DiffTensorView y)
     y[i] = field(grid, at) + fwd_diff(field)(grid, diffPair(at, float3(1, 0, 0))).d;
 }}
 
+[CUDAKernel]
+void byLevel(Grid grid, TensorView<float> p, DiffTensorView y)
+{{
+    {THREAD}
+    if (i >= y.size(2)) return;
+    let features = grid.evalLevel(id.y, float3(p[0, i], p[1, i], p[2, i]), 3, 1.375, true);
+    for (int f = 0; f < 2; f++) y[id.y, f, i] = features[f];
+}}
+
 float[6] line(HashGrid<1, 2, 3, 5> grid, float x) {{ return grid.eval(x); }}
 float[2] plane(HashGrid<2, 2, 1, 9> grid, float2 p) {{ return grid.eval(p); }}
 float[2] motion(HashGrid<4, 2, 1, 7> grid, float4 p) {{ return grid.eval(p, 2, 2); }}
@@ -106,6 +115,23 @@ def test_a_hash_grid_and_its_second_derivatives_in_a_kernel(ad):
         return load(SOURCE).slope(grid=table, p=p, y=dr.zeros(ad.Float, 9)).autoLaunch(9)
 
     assert_gradients(ad, function, lambda *x: field(*x) + slope(*x))
+
+
+def test_a_level_at_a_time(ad):
+    """With whole warps of scattered points, and one level too many."""
+    rng = np.random.default_rng(2)
+    table, direction = rng.normal(size=(2, 12, 128, 2))
+    p, weights = np.float64(rng.random((3, 333), np.float32)), rng.normal(size=(13, 2, 333))
+    grid, y = tracked(ad.TensorXf(table)), dr.ones(ad.TensorXf, weights.shape)
+    y = load(SOURCE).byLevel(grid=grid, p=ad.TensorXf(p), y=y).launchTotal((64, 1, 1), (333, 13, 1))
+    dr.backward(y * ad.TensorXf(weights))
+
+    def oracle(table):
+        return np.pad(hash_grid(table, p, 3, 1.375, True), ((0, 2), (0, 0))).reshape(weights.shape)
+
+    assert_close(y, oracle(table), 1e-4)
+    change = np.sum(to_numpy(dr.grad(grid)) * direction)
+    assert change == pytest.approx(np.sum(oracle(direction) * weights), rel=1e-3)
 
 
 @pytest.mark.parametrize(

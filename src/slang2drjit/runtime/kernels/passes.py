@@ -44,8 +44,11 @@ class Pass:
     ) -> tuple[LoadedCode, Mailbox]:
         if (device, variant) not in self._programs:
             code = self.store.fetch(device.product, variant, device.target)
+            program = device.load(code, self.kernel.name)
+            if self.facts.staged_bytes:
+                program.provide_shared(self.facts.staged_bytes)
             self._programs[device, variant] = (
-                device.load(code, self.kernel.name),
+                program,
                 Mailbox(device, self.kernel, self.layout, self.facts, variant),
             )
         program, mailbox = self._programs[device, variant]

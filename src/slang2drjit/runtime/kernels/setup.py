@@ -33,6 +33,7 @@ KEPT = "k"  # given, and wanted back as the code leaves it
 
 _SCALAR_DERIVATIVES = abi.Leaf(("scalars",), sig.Scalar("double"), True, False)
 _READS_OF_DERIVATIVES = (abi.TANGENT, abi.TAKE, abi.TAKE_ONCE)
+_MOST_TURNS = 64  # of a looped block, which sums the gradient of its networks in float
 _VECTOR_ALIGNMENT = 16  # bytes: the most that a load or store asks for
 
 
@@ -198,6 +199,7 @@ class Setup:
             sizes = ({padded[slot][axis] for slot, axis in axes} for axes in facts.parallel_axes())
             # On the CPU, a vector access to a constant's "address" is slow even with all lanes off.
             seeds = [h for h, use in enumerate(facts.uses) if use.does(*_READS_OF_DERIVATIVES)]
+            fits_loop = math.prod(grid) < 1 << 31
             variant = replace(
                 variant,
                 flags=tuple((h, flags[h]) for h in seeds if self._workers),
@@ -207,6 +209,7 @@ class Setup:
                 even=all(len(along) == 1 for along in sizes),
                 rows=tuple(map(self._row, range(len(self._shapes)))),
                 merged=facts.streams and self._owned and not self._workers and not given.taped,
+                looped=facts.may_loop and fits_loop and not self._workers and not given.taped,
                 ranks=tuple(map(len, self._shapes)),
                 gradients=tuple(gradient_of(s) in self._buffers for s in range(len(self._leaves))),
             )
@@ -216,6 +219,10 @@ class Setup:
         if variant.merged:
             self._words[self._tape_depth_place] = grid[0]
             grid = (-(-grid[0] // abi.MERGED_BLOCKS), *grid[1:])
+        if variant.looped:
+            self._words[self._tape_depth_place] = grid[0] | grid[1] << 32 | grid[2] << 48
+            blocks, at_once = math.prod(grid), program.blocks_at_once(math.prod(self._block))
+            grid = (min(blocks, at_once * -(-blocks // (at_once * _MOST_TURNS))), 1, 1)
         self._starts = [program.starter("s2d_run", self._block, grid, *shared)]
         if striped_counts:
             threads, run = (1, 4096) if self._workers else (64, 1)

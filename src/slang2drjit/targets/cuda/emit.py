@@ -26,6 +26,7 @@ from ...ir.nodes import (
 from ...ir.operations import MATH
 from ...model.errors import GradientError
 from ...model.signature import Location
+from .emit_runs import RunWriter
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "unit": "/", "quotient": "/"}
 _INFIX |= {"modulo": "%", "shl": "<<", "shr": ">>", "xor": "^", "and": "&", "or": "|"}
@@ -102,6 +103,7 @@ class Emitter:
 
     def function(self, function: Function) -> tuple[str, list[str]]:
         """Its statements, and the C++ for each of its outputs."""
+        self._runs = RunWriter(function, self._name)
         self._body(function.body)
         outputs = [self._name(x) for x in function.outputs]
         return " ".join(_flatten(self._top)), outputs
@@ -168,6 +170,7 @@ class Emitter:
         for x in loop.carried:
             self._declare(x.phi, "" if x.first.op == "undefined" else f" = {self._name(x.first)}")
             self._variables[x.result] = self._variables[x.phi]
+        self._block.items += self._runs.before(loop)
         self._nested(f"if({self._name(loop.entry)}) {{ for(;;) {{", loop.body)
         # All are read before any is set, since one may be the next value of another.
         moved = [loop.again, *(x.next for x in loop.carried)]
@@ -179,6 +182,7 @@ class Emitter:
         pairs = zip(loop.carried, copies, strict=True)
         self._block.items += (f"{self._name(x.phi)} = {copy};" for x, copy in pairs)
         self._close(f"if({again}) {{}} else {{ break; }} }} }}")
+        self._block.items += self._runs.after(loop)
 
     def _value(self, value: Value) -> None:
         op = value.op
@@ -186,6 +190,8 @@ class Emitter:
             self._allocate(value)
         elif op in ("load", "store") and value.args[0].data.space == "spilled":
             self._spilled(value)
+        elif value in self._runs.runs:
+            self._block.items += self._runs.term(value)
         elif op == "pack":
             self._declare(value, "")
             name, pairs = self._name(value), zip(value.data, value.args, strict=True)

@@ -16,7 +16,7 @@ from ...model.limits import compile_timeout
 from ...model.platforms import WINDOWS
 from ...model.processes import NO_CONSOLE, crash_of
 from ...model.strict import refuse_if_strict
-from ..cpu.host_source import PRELUDE, defer_operators
+from .prelude import PRELUDE, streamlined
 
 # These need no contents, but CUDA's other headers include them.
 _EMPTY_HEADERS = {"cuda.h": "", "cuda_runtime.h": ""}
@@ -46,7 +46,7 @@ def compile_cuda(
     options += [flag for flag in flags if not re.fullmatch(r"-O\d", flag)]
     headers = {**_EMPTY_HEADERS, **headers}
     if PRELUDE in headers:
-        headers[PRELUDE] = defer_operators(headers[PRELUDE])
+        headers[PRELUDE] = streamlined(headers[PRELUDE])
     succeeded, output = _run(
         toolkit,
         start,

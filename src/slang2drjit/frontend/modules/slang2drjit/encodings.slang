@@ -24,11 +24,6 @@ public struct HashGrid<
         vector<float, Dimensions> position, no_diff float coarsest = 16, no_diff float growth = 1.5,
         bool smooth = false)
     {
-        static_assert(Dimensions > 0 && Dimensions <= 4, "A HashGrid has 1 to 4 dimensions.");
-        static_assert(Levels > 0 && Features > 0 && Log2Size >= 0, "Sizes start at 1.");
-        static_assert(
-            Log2Size < 31 && Levels * Features <= (0x7fffffff >> Log2Size),
-            "A HashGrid holds fewer than 2^31 numbers.");
         float[Levels * Features] features = {};
         // A running product rounds alike on every device, where pow would not. One cell more or
         // less would give the whole level's table another meaning.
@@ -43,9 +38,27 @@ public struct HashGrid<
         return features;
     }
 
+    // One level's part of `eval`. Past the last level it is zero.
+    public float[Features] evalLevel(
+        uint level, vector<float, Dimensions> position, no_diff float coarsest = 16,
+        no_diff float growth = 1.5, bool smooth = false)
+    {
+        float[Features] zeros = {};
+        if (level >= Levels) return zeros;
+        float cells = coarsest;
+        for (uint coarser = 0; coarser < level; coarser++) cells *= growth;
+        return interpolate(int(level), floor(clamp(cells, 1, MOST_CELLS)), position, smooth);
+    }
+
+    // Its loads are not checked (see S2D_IN_RANGE), so `level` must be one of the grid's.
     float[Features] interpolate(
         int level, float cells, vector<float, Dimensions> position, bool smooth)
     {
+        static_assert(Dimensions > 0 && Dimensions <= 4, "A HashGrid has 1 to 4 dimensions.");
+        static_assert(Levels > 0 && Features > 0 && Log2Size >= 0, "Sizes start at 1.");
+        static_assert(
+            Log2Size < 31 && Levels * Features <= (0x7fffffff >> Log2Size),
+            "A HashGrid holds fewer than 2^31 numbers.");
         float fraction[Dimensions];
         uint low[Dimensions], stride[Dimensions];
         float corners = 1;
@@ -74,7 +87,12 @@ public struct HashGrid<
             }
             let row = (level << Log2Size) + ((isDense ? dense : hash) & (1 << Log2Size) - 1);
             [ForceUnroll] for (int f = 0; f < Features; f++)
-                blend[f] += weight * s2d_hash_grid.load(row * Features + f);
+            {
+                // With an `or`, NVRTC sees that two features share one load.
+                let pair = row * Features + (f & ~1);
+                let at = Features % 2 == 0 ? pair | f & 1 : pair + (f & 1);
+                blend[f] += weight * s2d_hash_grid.load(at);
+            }
         }
         return blend;
     }

@@ -23,6 +23,38 @@ S2D_FUNCTION uint s2d_transposed(uint tile) {
     return result;
 }
 
+// Four tiles in shared memory, each with its 64 halves in order: two side by side, and two that
+// start `below` words further on.
+template <bool transposed>
+S2D_FUNCTION void s2d_load_tiles(uint (&tiles)[4], const uint* first, uint below, uint lane) {
+#ifdef S2D_HOST
+    for (uint k = 0; k < 4; k++) {
+        const uint* tile = first + k % 2 * 32 + k / 2 * below;
+        const uint *column = tile + lane % 4 * 8 + lane / 8, shift = lane / 4 % 2 * 16;
+        tiles[k] = transposed ? (column[0] >> shift & 0xffff) | column[4] >> shift << 16 : tile[lane];
+    }
+#else
+    const uint row = __cvta_generic_to_shared(first + lane / 16 * below + lane % 16 * 4);
+    if constexpr (transposed)
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(tiles[0]), "=r"(tiles[1]), "=r"(tiles[2]), "=r"(tiles[3]) : "r"(row));
+    else
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(tiles[0]), "=r"(tiles[1]), "=r"(tiles[2]), "=r"(tiles[3]) : "r"(row));
+#endif
+}
+
+// `tile`, with zeros where `test` is not above zero.
+S2D_FUNCTION uint s2d_where_positive(uint test, uint tile) {
+#ifdef S2D_HOST
+    return tile & ((s2d_wide(test).x > 0 ? 0xffff : 0) | (s2d_wide(test).y > 0 ? 0xffff0000 : 0));
+#else
+    uint mask;
+    asm("set.gt.u32.f16x2 %0, %1, %2;" : "=r"(mask) : "r"(test), "r"(0));
+    return tile & mask;
+#endif
+}
+
 // top += a00 b0' + a01 b1', and bottom += a10 b0' + a11 b1', where ' is the transpose.
 S2D_FUNCTION void s2d_mma(S2DPair& top, S2DPair& bottom, uint a00, uint a10, uint a01, uint a11,
                           uint b0, uint b1) {

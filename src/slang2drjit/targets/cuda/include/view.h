@@ -9,6 +9,8 @@
 #undef TensorView
 
 #define S2D_FUNCTION static __device__ __forceinline__
+#define S2D_UNROLL _Pragma("unroll")
+#define S2D_ROLLED _Pragma("unroll 1")
 
 // Slang calls these, but its prelude lacks them.
 #define F64_asinh asinh
@@ -19,8 +21,10 @@
 typedef const char* String;  // what printf is given for %s
 
 #ifdef S2D_HOST
+#define S2D_PRELOADED(handle) false
 typedef size_t S2DOffset;  // 32-bit wrap-around would stop loops from vectorising
 #else
+#define S2D_PRELOADED S2D_LONG_ROW
 typedef uint S2DOffset;  // in elements, of which a Dr.Jit array has fewer than 2^32
 #define S2D_ENTRY(name, Args, body) \
     extern "C" __global__ void S2D_BOUNDS name(const __grid_constant__ Args args) { body(args); }
@@ -43,7 +47,7 @@ struct S2DArgs {
     double* sums[S2D_SLOTS];       // striped copies of a gradient; or marks, for s2d_mark_once
     uint64_t* tape;
     uint64_t scalars[S2D_SCALAR_WORDS + 1];  // values or addresses; a mask; the tape's depth,
-                                             // or the number of blocks that were merged
+                                             // or the grid that is merged or looped over
     S2DShape shapes[S2D_SLOTS];
     S2DReport* report;  // in the host's memory
     uint64_t epoch;     // grows each time that the host has read a report
@@ -57,7 +61,7 @@ struct S2DThread {
     const uint even_sizes[3] = {S2D_EVEN_SIZES(args)};
     uint fault, fault_index[5];
     uint draws;
-    uint3 block;  // only if blocks are merged
+    uint3 block;  // only if blocks are merged or looped over
     bool interior;  // only on the host: the indices in S2D_BOUNDED are known to be in range
     S2DOffset x;    // such a thread's position, in a form that visibly does not wrap round
     double carried[S2D_CARRIED + 1];  // what it adds to elements that all threads share
@@ -79,7 +83,7 @@ S2D_FUNCTION S2DIndex<3> s2d_index(uint3 i) { return {{i.x, i.y, i.z}}; }
 S2D_FUNCTION S2DIndex<4> s2d_index(uint4 i) { return {{i.x, i.y, i.z, i.w}}; }
 
 S2D_FUNCTION uint s2d_position(const S2DThread& s2d, int axis) {
-    const uint3 at = (S2D_MERGED ? s2d.block : blockIdx) * blockDim + threadIdx;
+    const uint3 at = (S2D_MERGED || S2D_LOOPED ? s2d.block : blockIdx) * blockDim + threadIdx;
     return axis == 0 ? at.x : axis == 1 ? at.y : at.z;
 }
 
@@ -108,6 +112,7 @@ S2D_FUNCTION uint s2d_size(const S2DThread& s2d, int handle, uint axis) {
 
 // How many elements one step along an axis skips.
 S2D_FUNCTION uint s2d_step(const S2DThread& s2d, int handle, uint axis) {
+    if (S2D_IN_RANGE(handle / 2)) return 1;
     uint step = 1;
 #pragma unroll
     for (uint later = 1; later < 5; later++) step *= later > axis ? s2d_size(s2d, handle, later) : 1;
@@ -255,7 +260,7 @@ S2D_FUNCTION S2DOffset s2d_offset(const S2DThread& s2d, int handle, S2DIndex<N> 
 
 // Whether an access may go ahead. One with too few indices does, at index 0 of the other axes.
 template <int N> S2D_FUNCTION bool s2d_check(S2DThread& s2d, int handle, S2DIndex<N> index) {
-    if (!S2D_CHECKS && !S2D_QUIET(handle)) return s2d_present(s2d, handle);
+    if (S2D_IN_RANGE(handle / 2) || (!S2D_CHECKS && !S2D_QUIET(handle))) return s2d_present(s2d, handle);
     if (s2d_plainly(s2d, handle, index)) return true;
     const bool inside = s2d_contains(s2d, handle, index);
     if (S2D_QUIET(handle)) return inside && s2d_present(s2d, handle);  // a texture: it is no fault
@@ -279,13 +284,39 @@ template <int N> S2D_FUNCTION void s2d_preload_cell(S2DThread& s2d, int handle, 
         s2d.sums[s2d_cell(handle, index)] = *s2d_address<float>(s2d, handle, index);
 }
 
+// A thread's first K floats along the last axis. Each lane's are far from the next one's, so a load
+// of one float takes as long as a load of four.
+template <int K, int N>
+S2D_FUNCTION void s2d_preload_row(S2DThread& s2d, int handle, S2DIndex<N> index) {
+    if (!S2D_PRELOADED(handle)) return;
+    const float4* row = (const float4*)s2d_address<float>(s2d, handle, index);
+    float* cells = s2d.sums + s2d_cell(handle, index);
+    index.i[N - 1] = K - 1;
+    if (s2d_is_element(s2d, handle, index) && size_t(row) % sizeof(float4) == 0) {
+        S2D_UNROLL for (int k = 0; k < K; k += 4) {
+            const float4 four = row[k / 4];
+            cells[k] = four.x, cells[k + 1] = four.y, cells[k + 2] = four.z, cells[k + 3] = four.w;
+        }
+    } else {
+        S2D_UNROLL for (int k = 0; k < K; k++) index.i[N - 1] = k, s2d_preload_cell(s2d, handle, index);
+    }
+}
+
 template <class T, int N> S2D_FUNCTION T s2d_load(S2DThread& s2d, int handle, S2DIndex<N> index) {
-    if constexpr (S2D_MERGED && sizeof(T) == sizeof(float)) {
-        if (const int cell = s2d_cell(handle, index); cell >= 0) {
+    if constexpr (sizeof(T) == sizeof(float)) {
+        if (const int cell = s2d_cell(handle, index); cell >= 0 && (S2D_MERGED || S2D_PRELOADED(handle))) {
             s2d_check(s2d, handle, index);
             return *(const T*)&s2d.sums[cell];  // T is float: no other type is preloaded
         }
     }
+#ifndef S2D_HOST
+    // Two features of a grid's corner ask for the same word, which is then loaded once.
+    if (const uint k = index.i[0]; S2D_IN_RANGE(handle / 2) == 2 && handle % 2 == 0) {
+        uint64_t both = *(const uint64_t*)((const uint*)s2d.args.buffers[handle] + (k & ~1u));
+        asm("" : "+l"(both));  // or each load is narrowed before the two are seen to be one
+        return s2d_from_bits<T>(both >> k % 2 * 32);
+    }
+#endif
     return s2d_check(s2d, handle, index) ? *s2d_address<T>(s2d, handle, index) : T();
 }
 
