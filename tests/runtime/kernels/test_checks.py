@@ -336,7 +336,7 @@ def mixed(module, types, **changes):
     ("launch", "message"),
     [
         (lambda m, t, x: mixed(m, t, plain=x), "'plain' is TensorView<float>"),
-        (lambda m, t, x: mixed(m, t, plain=x, x=x), "only a DiffTensorView has one"),
+        (lambda m, t, x: mixed(m, t, plain=x, x=x), "only a DiffTensorView, a texture"),
         (lambda m, t, x: m.intoPlain(x=x).launchRaw(**ONE_THREAD), "stores to no DiffTensorView"),
         (lambda m, t, x: mixed(m, t, x=x, y=dr.detached_t(t.Float)(0)), "cannot carry"),
         (lambda m, t, x: m.inPlace(x=x).launchRaw(**ONE_THREAD), "stops being a leaf"),
