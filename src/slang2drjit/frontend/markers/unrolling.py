@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ..outline import Outline
 from ..tokens import Edit
 
-LONGEST = 256  # iterations. Slang takes half a second for these, and 45 s for 2,000
+LONGEST = 128  # iterations. For 200 sines NVRTC takes 15 s, and for 2,000 Slang takes 45 s
 _LARGEST_NEST = 12_000  # tokens, once unrolled: about a hundred interpolated loads
 _LONG_BODY = 100  # tokens. A shorter one, as of a matrix product, gains too much from unrolling
 _COUNTED = re.compile(

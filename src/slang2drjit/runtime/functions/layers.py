@@ -1,8 +1,8 @@
 """The layers of a network, for lowered code: cooperative vectors on the CPU, and loops on the GPU.
 
 There, cooperative vectors would sum a weight's gradient in a half, which stops growing after a few
-thousand terms. A loop runs over the rows of the matrix. It turns a list by one place in each
-iteration, as that is cheaper than an index into it.
+thousand terms. A loop runs over the rows of the matrix. What has a value for each row is in a local
+array, which leaves the registers to what has one for each column.
 
 A row is read, or added to, in packets. Dr.Jit has those only for an array whose length is a
 multiple of theirs, so they go to one that ends with the matrix.
@@ -26,6 +26,16 @@ class Tracer(Protocol):
     """What this needs of a `runtime.Trace`."""
 
     types: tuple[Any, ...]
+
+    def blank(self, type_: Any, length: int) -> Any: ...
+
+    def column(self, elements: Sequence[Any]) -> Any: ...
+
+    def elements(self, column: Any) -> list[Any]: ...
+
+    def read(self, column: Any, index: Any, valid: Any) -> Any: ...
+
+    def write(self, column: Any, index: Any, active: Any, value: Any) -> Any: ...
 
     def loop(self, entry: Any, body: Callable[..., Any], firsts: Sequence[Any]) -> Any: ...
 
@@ -78,14 +88,13 @@ def _cooperative_product(matrix: Matrix, transposed: bool, x: Sequence[Any]) -> 
     return list(nn.matvec(part(matrix.first, matrix.columns), nn.CoopVec(*x), bias, transposed))
 
 
-def _for_each_row(trace: Tracer, matrix: Matrix, entry: Any, step: Any, *lists: Any) -> list[Any]:
-    """`step` takes a row's number and the lists, and returns their next values. Gives the last."""
-    nested = _nested(matrix)  # which Dr.Jit goes through faster than a list
+def _for_each_row(trace: Tracer, matrix: Matrix, entry: Any, step: Any, first: Any) -> Any:
+    """`step` takes a row's number and a state, and returns the next state."""
 
-    def body(row: Any, *state: Any) -> tuple[Any, ...]:
-        return row + 1 < matrix.rows, row + 1, *map(nested, step(row, *state))
+    def body(row: Any, state: Any) -> tuple[Any, ...]:
+        return row + 1 < matrix.rows, row + 1, step(row, state)
 
-    return list(trace.loop(entry, body, (trace.types[2](0), *map(nested, lists)))[-1])
+    return trace.loop(entry, body, (trace.types[2](0), first))[1]
 
 
 def _nested(matrix: Matrix) -> Any:
@@ -114,25 +123,27 @@ def _reader(matrix: Matrix) -> Callable[[Any], Any]:
 
 def _product_in_a_loop(trace: Tracer, matrix: Matrix, x: Sequence[Any]) -> list[Any]:
     real, weights, vector = type(x[0]), _reader(matrix), _nested(matrix)(list(x))
+    always = trace.types[0](True)
 
-    def step(row: Any, y: Any) -> list[Any]:
+    def step(row: Any, y: Any) -> Any:
         total = dr.dot(weights(row), vector)
         if matrix.has_bias:
             total += dr.gather(real, matrix.data, row + matrix.biases)
-        return [[*y, total][1:]]
+        return trace.write(y, row, always, total)
 
-    return _for_each_row(trace, matrix, trace.types[0](True), step, [real(0)] * matrix.rows)
+    return trace.elements(
+        _for_each_row(trace, matrix, always, step, trace.blank(real, matrix.rows))
+    )
 
 
 def _transposed_in_a_loop(trace: Tracer, matrix: Matrix, x: Sequence[Any]) -> list[Any]:
-    weights = _reader(matrix)
+    weights, values, always = _reader(matrix), trace.column(x), trace.types[0](True)
 
-    def step(row: Any, values: Any, totals: Any) -> list[Any]:
-        value, *waiting = values
-        return [[*waiting, value], dr.fma(weights(row), value, totals)]
+    def step(row: Any, totals: Any) -> Any:
+        return dr.fma(weights(row), trace.read(values, row, always), totals)
 
-    zeros = [type(x[0])(0)] * matrix.columns
-    return _for_each_row(trace, matrix, trace.types[0](True), step, list(x), zeros)
+    zeros = _nested(matrix)([type(x[0])(0)] * matrix.columns)
+    return list(_for_each_row(trace, matrix, always, step, zeros))
 
 
 @functools.cache
@@ -162,15 +173,17 @@ def add_outer_product(trace: Tracer, matrix: Matrix, active: Any, sides: Sequenc
     pieces = [right[k : k + size] for k in range(0, matrix.columns, size)]
     packets = [_nested(matrix)(list(piece)) if size > 1 else piece[0] for piece in pieces]
 
-    def step(row: Any, values: Any) -> list[Any]:
-        (value, *waiting), start = values, row * len(packets) + matrix.first // size
+    values, always = trace.column(left), trace.types[0](True)
+
+    def step(row: Any, _: Any) -> tuple[()]:
+        value, start = trace.read(values, row, always), row * len(packets) + matrix.first // size
         matters = ~(value == 0)
         for k, packet in enumerate(packets):
             add(target, start + k, packet * value, matters)
         if matrix.has_bias:
             add(matrix.data, row + matrix.biases, value, matters)
-        return [[*waiting, value]]
+        return ()
 
-    _for_each_row(trace, matrix, active, step, list(left))
+    _for_each_row(trace, matrix, active, step, ())
     if size > 1:  # Dr.Jit drops writes to an array that nothing refers to
         add_nothing(dr.reshape(type(target), target, 1, shrink=True))
