@@ -70,7 +70,7 @@ def render(module, scene, camera, width, height):
         queue=queue,
         starts=starts,
         image=dr.empty(ad.TensorXf, (height, width, 3)),
-    ).launchRaw(blockSize=(tile * tile, 1, 1), gridSize=(across, down, 1))
+    ).launchRaw(blockSize=(tile, tile, 1), gridSize=(across, down, 1))
 
 
 def first_guess(count):

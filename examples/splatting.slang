@@ -3,7 +3,8 @@
 
 import splatting_projection;
 
-static const int TILE = 16;
+// Each pixel looks at every splat of its tile, so small tiles suit small splats.
+static const int TILE = 8;
 static const int BATCH = TILE * TILE;
 static const float FAINTEST = 1.0 / 255;
 static const float DENSEST = 0.99;
@@ -155,13 +156,6 @@ float alphaAt(Splat splat, no_diff float2 pixel)
     return min(splat.opacity * exp(-0.5 * power), DENSEST);
 }
 
-// The 32 lanes of a warp take 8 by 4 pixels, which fewer splats touch than two whole rows.
-uint2 pixelOfThread()
-{
-    uint lane = cudaThreadIdx().x;
-    return cudaBlockIdx().xy * TILE + uint2(lane % 8 + lane / (8 * TILE) * 8, lane / 8 % TILE);
-}
-
 groupshared Splat batch[BATCH];
 groupshared int batchIds[BATCH];
 groupshared int finished;
@@ -172,11 +166,11 @@ float3 walk<let BACKWARD : bool>(DiffTensorView splats, DiffTensorView colours,
                                  TensorView<int64_t> queue, TensorView<int> starts, uint2 size,
                                  float3 final, float3 gradient)
 {
-    uint lane = cudaThreadIdx().x;
+    uint lane = cudaThreadIdx().y * TILE + cudaThreadIdx().x;
     uint tile = cudaBlockIdx().y * ((size.x + TILE - 1) / TILE) + cudaBlockIdx().x;
-    float2 pixel = float2(pixelOfThread()) + 0.5;
+    float2 pixel = float2(threadId().xy) + 0.5;
     float3 sum = 0;
-    float transmittance = all(pixelOfThread() < size) ? 1 : 0;
+    float transmittance = all(threadId().xy < size) ? 1 : 0;
     bool counted = false;
     if (lane == 0)
         finished = 0;
@@ -225,27 +219,29 @@ float3 walk<let BACKWARD : bool>(DiffTensorView splats, DiffTensorView colours,
 void blendDerivative(DiffTensorView splats, DiffTensorView colours, TensorView<int64_t> queue,
                      TensorView<int> starts, DiffTensorView image)
 {
-    uint2 at = pixelOfThread(), size = uint2(image.size(1), image.size(0));
+    uint x = threadId().x, y = threadId().y;
+    uint2 size = uint2(image.size(1), image.size(0));
     float3 colour = 0, gradient = 0;
-    if (all(at < size))
+    if (x < size.x && y < size.y)
         for (uint c = 0; c < 3; c++)
         {
-            colour[c] = image.primal[at.y, at.x, c];
-            gradient[c] = image.diff.diff[at.y, at.x, c];
+            colour[c] = image.primal[y, x, c];
+            gradient[c] = image.diff.diff[y, x, c];
         }
     walk<true>(splats, colours, queue, starts, size, colour, gradient);
 }
 
-// Launch it with one block of BATCH threads for each tile.
+// Launch it with one block of TILE by TILE threads for each tile.
 [AutoPyBindCUDA]
 [CUDAKernel]
 [BackwardDerivative(blendDerivative)]
 void blend(DiffTensorView splats, DiffTensorView colours, TensorView<int64_t> queue,
            TensorView<int> starts, DiffTensorView image)
 {
-    uint2 at = pixelOfThread(), size = uint2(image.size(1), image.size(0));
+    uint x = threadId().x, y = threadId().y;
+    uint2 size = uint2(image.size(1), image.size(0));
     float3 colour = walk<false>(splats, colours, queue, starts, size, 0, 0);
-    if (all(at < size))
+    if (x < size.x && y < size.y)
         for (uint c = 0; c < 3; c++)
-            image[at.y, at.x, c] = colour[c];
+            image[y, x, c] = colour[c];
 }

@@ -20,7 +20,7 @@ import pictures
 import splatting
 
 SOURCE = Source(splatting.SOURCE)
-TILE, BLOCKS = 16, (256, 128, 64)
+TILE, BLOCKS = 8, (256, 128, 64)
 Inputs = tuple[dict[str, np.ndarray], np.ndarray]
 
 
@@ -64,7 +64,7 @@ def slangtorch(context: Context, data: Inputs) -> Trial:
     view = {"camera": camera, "focal": side * splatting.DISTANCE / 2, "width": side, "height": side}
     shaping = [name for name in scene if name != "colours"]
     unused = torch.empty(1, device="cuda")
-    tiles, tiled = across * across, ((TILE * TILE, 1, 1), (across, across, 1))
+    tiles, tiled = across * across, ((TILE, TILE, 1), (across, across, 1))
 
     def floats(*shape: int) -> Any:
         return torch.empty(shape, device="cuda")

@@ -16,7 +16,7 @@ _CONSTANT = re.compile(r"\bconst \w+ (\w+) = (\d+)[uU]? ;")
 
 
 def long_loops(outline: Outline) -> Iterator[Edit]:
-    """`[unroll]` leaves it to the C++ compiler. Only Slang's own checks can need the counter."""
+    """`[unroll]` and `[loop]` go to the C++ compiler. Only Slang's checks can need the counter."""
     words = outline.words
     if "ForceUnroll" not in words or "constexpr" in words or "static_assert" in words:
         return
@@ -40,8 +40,8 @@ def long_loops(outline: Outline) -> Iterator[Edit]:
         added = (counts[index] - 1) * (len(bodies[index]) + inner)
         is_heavy = inner and counts[index] > 4 and len(bodies[index]) > _LONG_BODY
         if counts[index] > LONGEST or (is_heavy and added > _LARGEST_NEST):
-            token = outline.tokens[index]
-            yield token.start, token.end, "unroll".ljust(len(token.text))
+            token, attribute = outline.tokens[index], "loop" if is_heavy else "unroll"
+            yield token.start, token.end, attribute.ljust(len(token.text))
         else:
             growth[index] = added
 
