@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...frontend.sources import reveal_places
 from ...model.errors import CompileError, UnsupportedCapability
-from ..cuda.prelude import PRELUDE, streamlined
+from ..prelude import PRELUDE, streamlined
 from .host_ptx import emulate
 
 # Headers whose contents the shim already provides.

@@ -16,7 +16,7 @@ from ...model.limits import compile_timeout
 from ...model.platforms import WINDOWS
 from ...model.processes import NO_CONSOLE, crash_of
 from ...model.strict import refuse_if_strict
-from .prelude import PRELUDE, streamlined
+from ..prelude import PRELUDE, streamlined
 
 # These need no contents, but CUDA's other headers include them.
 _EMPTY_HEADERS = {"cuda.h": "", "cuda_runtime.h": ""}
