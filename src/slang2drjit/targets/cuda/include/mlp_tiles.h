@@ -296,15 +296,22 @@ static __device__ __noinline__ X s2d_lane_backward(
         d = s2d_lane_backward<Net, L + 1>(slot, all, wanted, y, dy);
         S2D_ROLLED for (int o = 0; o < Layer::outputs; o++) d[o] = Net::pull_back(y[o], d[o]);
     }
-    X dx = {};
-    // Each lane starts at another weight, or all would wait for the same sum.
-    constexpr uint row = Layer::inputs + 1, count = Layer::outputs * row;
-    S2D_ROLLED for (uint step = 0; step < count; step++) {
-        const uint k = (step + stage.lane) % count, o = k / row, i = k % row;
-        const bool is_bias = i == Layer::inputs;
-        if (wanted)
-            Layer::add(stage, all, o, i, is_bias, is_bias ? d[o] : d[o] * s2d_rounded(x[i]));
-        if (!is_bias) dx[i] += Layer::weight(stage, o, i) * d[o];
+    // Straight to device memory, since an add to shared memory would have to be waited for. Each lane
+    // starts at another weight, so that their adds do not meet.
+    constexpr uint I = Layer::inputs, O = Layer::outputs;
+    S2D_ROLLED for (uint o = 0; wanted && o < O; o++) {
+        if (d[o] == 0) continue;
+        all.add(Layer::first + O * I + o, d[o]);
+        _Pragma("unroll 4") for (uint step = 0; step < I; step++) {
+            const uint i = (step + stage.lane) % I;
+            all.add(Layer::first + o * I + i, d[o] * s2d_rounded(x[i]));
+        }
+    }
+    X dx;
+    S2D_ROLLED for (uint i = 0; i < I; i++) {
+        float sum = 0;
+        _Pragma("unroll 8") for (uint o = 0; o < O; o++) sum += Layer::weight(stage, o, i) * d[o];
+        dx[i] = sum;
     }
     return dx;
 }
