@@ -141,10 +141,10 @@ def gsplat(_: Context, data: Inputs) -> Trial:
     view = peers.to_torch(np.float32([[*splatting.CAMERA, [0, 0, 0, 1]]]))
     lens = peers.to_torch(np.float32([[[focal, 0, middle], [0, focal, middle], [0, 0, 1]]]))
 
-    def step(packed: bool) -> dict[str, Any]:
+    def step(options: dict[str, Any]) -> dict[str, Any]:
         means, log_scales, rotations, logits, colours = scene.values()
         shapes = means, rotations, log_scales.exp(), logits.sigmoid()
-        image = gsplat.rasterization(*shapes, colours, view, lens, side, side, packed=packed)[0][0]
+        image = gsplat.rasterization(*shapes, colours, view, lens, side, side, **options)[0][0]
         loss = torch.nn.functional.mse_loss(image, wanted)
         gradients = zip(scene, torch.autograd.grad(loss, [*scene.values()]), strict=True)
         return {"image": image, "loss": loss, **{f"d_{k}": v for k, v in gradients}}
@@ -152,7 +152,9 @@ def gsplat(_: Context, data: Inputs) -> Trial:
     def comparable(found: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         return found | {"d_rotations": np.roll(found["d_rotations"].reshape(-1, 4), -1, 1).ravel()}
 
-    return Trial(step, (False, True), comparable=comparable)
+    # Our tiles suit this scene's small splats, so it may use that size as well as its default.
+    settings = [{"packed": packed, "tile_size": n} for n in (16, TILE) for packed in (False, True)]
+    return Trial(step, settings, comparable=comparable)
 
 
 # A splat at the edge of being too faint is blended or not by rounding, which moves gradients.
