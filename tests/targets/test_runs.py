@@ -34,6 +34,20 @@ SOURCE = f"""
     y[i] = sum;
 }}
 
+[CUDAKernel] void wander(DiffTensorView a, DiffTensorView b, TensorView<uint> at, DiffTensorView y)
+{{
+    {THREAD}
+    if (i >= y.size(0)) return;
+    uint row = at[i, 0], column = at[i, 1];
+    float sum = a[row, column - 1] + 2 * a[row, column] + 3 * a[row, column + 0x80000000];
+    DiffTensorView either = row % 2 == 0 ? a : b;
+    for (uint k = 0; k < 40; k++)
+    {{
+        sum += 4 * either[1, column] + 5 * either[1, column + 1] + 6 * a[2, row];
+        if (k == i % 50) {{ y[i] = sum; return; }}
+    }}
+}}
+
 [CUDAKernel] void longRow(TensorView<float> x, TensorView<float> y)
 {{
     {THREAD}
@@ -112,3 +126,21 @@ def test_a_run_that_is_partly_out_of_range(ad):
         found, expected = march(ad, np.arange(300) / 8, 1 / 64, 30)
         slang2drjit.synchronize()
     np.testing.assert_array_equal(found, expected)
+
+
+def test_indices_that_wrap_a_view_that_differs_by_lane_and_an_early_return(ad):
+    at = np.random.default_rng(4).choice([0, 1, 2, 3, 4, 2**31 + 1, 2**32 - 1], (301, 2))
+    a, b = (tracked(dr.zeros(ad.TensorXf, (3, 4))) for _ in range(2))
+    with pytest.warns(slang2drjit.BoundsWarning):
+        call = load(SOURCE).wander(a=a, b=b, at=ad.TensorXu(at), y=dr.zeros(ad.Float, len(at)))
+        dr.backward(call.autoLaunch(len(at)))
+        slang2drjit.synchronize()
+    expected = np.zeros((2, 3, 4))
+    for i, (row, column) in enumerate(at.tolist()):
+        turns = i % 50 + 1
+        terms = [(0, row, column + step, k) for k, step in enumerate((-1, 0, 2**31), 1)]
+        terms += [(row % 2, 1, column + step, (4 + step) * turns) for step in (0, 1)]
+        for view, y, x, weight in [*terms, (0, 2, row, 6 * turns)] if turns <= 40 else ():
+            if y < 3 and x % 2**32 < 4:
+                expected[view, y, x % 2**32] += weight
+    np.testing.assert_array_equal([to_numpy(dr.grad(x)) for x in (a, b)], expected)

@@ -72,6 +72,7 @@ KERNEL(kinds, TensorView<float3> x, TensorView<half> h, int8_t k, TensorView<boo
     b[i] = x[i].y > 0.5;
 }
 KERNEL(shift, TensorView<float> x, uint by, TensorView<float> y) { EACH(x) y[i + by] = x[i]; }
+KERNEL(ends, TensorView<float> x, TensorView<float> y) { EACH(x) y[i] = x[i, x.size(1) - 1]; }
 
 [DrJitEntryPoint]
 DiffTensorView smooth(DiffTensorView x) {
@@ -217,6 +218,16 @@ def test_a_width_that_only_python_sees(ad, module):
     for count in (2, 2, 4, 3, 3, 3, 2):
         y = frozen(ad.Float(1, 2, 3, 4, 5), dr.opaque(ad.UInt, 0, count))
         assert list(y) == [1, 2, 3, 4, 5][:count] + [0] * (5 - count)
+
+
+def test_tensors_of_one_size_and_other_shapes(ad, module):
+    @dr.freeze
+    def ends(x):
+        return module.ends(x=x, y=dr.zeros(ad.Float, x.shape[0])).autoLaunch(x.shape[0])
+
+    for shape in ((2, 3), (3, 2), (6, 1), (1, 6), (4, 3), (1, 3), (2, 3)):
+        rows = np.arange(np.prod(shape)).reshape(shape)
+        assert list(ends(ad.TensorXf(rows.tolist()))) == rows[:, -1].tolist()
 
 
 def test_a_literal_that_changes_after_the_width_did(ad, module):
