@@ -2,9 +2,11 @@
 
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 from export import scenes
@@ -16,6 +18,13 @@ import slang2drjit
 pytestmark = pytest.mark.export
 
 PATIENCE = 180  # seconds
+VIEW_THEN_WAIT = """
+import signal
+from slang2drjit.cli.main import main
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+print("status", main(), flush=True)
+input()
+"""
 
 
 @contextlib.contextmanager
@@ -107,6 +116,25 @@ def test_a_folder_of_the_first_format_still_opens(cpu, display):
         for side in range(260, 199, -1):  # as when a corner is dragged
             window.resize((side, side))
         window.assert_shows(scenes.material(cpu, stripes().eval, View((200, 200))))
+
+
+def threads_of_the_swapchain(process):
+    names = (x.read_text() for x in Path(f"/proc/{process.pid}/task").glob("*/comm"))
+    return [name for name in names if name.startswith("WSI")]
+
+
+@pytest.mark.parametrize("is_interrupted", [False, True])
+def test_the_driver_lets_go_of_the_window_before_it_is_destroyed(cpu, display, is_interrupted):
+    command = sys.executable, "-c", VIEW_THEN_WAIT, "view", FORMAT_1, "--no-ray-tracing"
+    with running(*command, env=os.environ | {"DISPLAY": display}, stdin=subprocess.PIPE) as process:
+        (window := Window(display, process)).resize((200, 200))
+        window.assert_shows(scenes.material(cpu, stripes().eval, View((200, 200))))
+        assert threads_of_the_swapchain(process)
+        process.send_signal(signal.SIGINT) if is_interrupted else window.do("key", "Escape")
+        assert f"status {130 * is_interrupted}\n" in process.stdout
+        assert not threads_of_the_swapchain(process)
+        process.communicate("\n", PATIENCE)
+        assert process.returncode == 0
 
 
 def test_without_a_display_there_is_a_message():

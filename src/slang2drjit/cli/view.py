@@ -1,6 +1,7 @@
 """`slang2drjit view`: the preview of an export, in a window."""
 
 import argparse
+import contextlib
 import re
 import time
 from dataclasses import dataclass
@@ -44,7 +45,8 @@ def run(arguments: argparse.Namespace) -> None:
     print(
         f"Drawing on {device.info.adapter_name}, with {device.info.api_name}.\n{_HELP}", flush=True
     )
-    viewer.run()
+    with contextlib.closing(viewer):
+        viewer.run()
 
 
 def _reason(error: RuntimeError) -> str:
@@ -133,7 +135,12 @@ class _Viewer:
             if all(size) and time.monotonic() - shown_at > _REPAINT_SECONDS:
                 shown_at = time.monotonic() if self._show(picture) else 0
             time.sleep(_IDLE_SECONDS)
+
+    def close(self) -> None:
+        """A surface does not keep its window alive, though the driver's threads for it use that."""
         self._device.wait()
+        self._surface.unconfigure()
+        del self._surface
 
     def _show(self, picture: Any) -> bool:
         """It can fail at any step while the window is being resized."""
