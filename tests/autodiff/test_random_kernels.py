@@ -34,8 +34,8 @@ import slang2drjit
 pytestmark = pytest.mark.parity
 
 PROGRAMS = int(os.environ.get("SLANG2DRJIT_TEST_PROGRAMS", "8"))
-# Slang uses a variable outside its `switch`, and declares a pointer before one.
-FOUND = (222, 440)
+# Slang uses a variable outside its `switch`, declares a pointer before one, and repeats a case.
+FOUND = (222, 440, 1683)
 NAMES = ("x", "gain", "state")
 STEPS = (1e-6, 2.5e-7)
 SMOOTH, CLOSE, TRANSPOSED = 2e-7, 2e-6, 1e-9

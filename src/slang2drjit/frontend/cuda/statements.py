@@ -2,11 +2,15 @@
 
 A jump closes a flag, and whatever it would skip runs only while that flag is open. So the IR has no
 jumps, and however many a function has, its code does not nest any deeper.
+
+Slang may write a case of a `switch` once for each way into it, and later use a name that every copy
+declares. So where control flow joins, such a name becomes a choice between its meanings.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from ...ir.nodes import FALSE, TRUE, Loop, Value
 from .expressions import Node
@@ -33,6 +37,7 @@ class Frame:
     targets: dict[str, Value]  # the flag that each kind of jump closes
     result: Operand | None = None
     loop: Loop | None = None
+    replaced: list[tuple[str, Operand]] = field(default_factory=list)  # earlier meanings of names
 
 
 class Statements(Library):
@@ -72,28 +77,56 @@ class Statements(Library):
     def _bind(self, name: str, type_: Type, value: Operand) -> None:
         assert self.frame
         is_changed = name in self.frame.changed
-        if isinstance(value, Address) and not (is_changed and self._is_reassigned(name)):
+        if isinstance(value, Address) and not (is_changed and self._assignments(name)):
             self.names[name] = value
         elif is_changed:
             self.names[name] = self.variable(type_, value)
         else:
             self.names[name] = self.settled(value, type_)
 
-    def _is_reassigned(self, name: str) -> bool:
-        return self._assignments(name) > 0
-
     def _assignments(self, name: str) -> int:
+        """Copies of one statement count as one."""
         assert self.frame
-        assigned = (n.children[0] for n in self.frame.definition.body.walk() if n.kind == "assign")
-        return sum(node.kind == "name" and node.text == name for node in assigned)
+        found = (n for n in self.frame.definition.body.walk() if n.kind == "assign")
+        own = (n for n in found if n.children[0].kind == "name" and n.children[0].text == name)
+        return len({(self.program.where(node), self.source(node)) for node in own})
 
     def names_a_local(self, target: Node, source: Operand) -> bool:
         """Slang declares such a pointer before a `switch` if a later statement uses it too."""
+        assert self.frame
         is_local = isinstance(source, Address) and isinstance(source.target, Place | Component)
         if not (is_local and target.kind == "name" and self._assignments(target.text) == 1):
             return False
+        if isinstance(earlier := self.names.get(target.text), Address):
+            self.frame.replaced.append((target.text, earlier))
         self.names[target.text] = source
         return True
+
+    @contextmanager
+    def _joining(self, condition: Value, holds: bool = True) -> Iterator[None]:
+        """Around code that runs if `condition == holds`. Elsewhere, names mean what they did."""
+        assert self.frame
+        replaced, start = self.frame.replaced, len(self.frame.replaced)
+        yield
+        for name, earlier in dict(reversed(replaced[start:])).items():
+            later, ran = self.names[name], condition if holds else self.build("not", condition)
+            if isinstance(later, Place):
+                with self.build.when(ran):
+                    self.assign(earlier, later)
+                self.names[name] = earlier
+            else:
+                self.names[name] = self._either(ran, later, earlier)
+
+    def _either(self, condition: Value, a: Any, b: Any) -> Any:
+        """Of two operands or parts of them, which differ only in the values that they hold."""
+        if a == b:
+            return a
+        if isinstance(a, Value) and isinstance(b, Value) and a.op != "alloc":
+            return self.build("select", condition, a, b)
+        if not isinstance(a, tuple) or type(a) is not type(b) or len(a) != len(b):
+            raise self.stray_pointer()
+        parts = (self._either(condition, x, y) for x, y in zip(a, b, strict=True))
+        return getattr(a, "_make", tuple)(parts)
 
     def _locate(self, node: Node) -> None:
         self.build.where = self.program.where(node) or self.build.where
@@ -114,7 +147,8 @@ class Statements(Library):
         flags: dict[Value, None] = {}
         position = 0
         while position < len(nodes):
-            with self.build.when(self._open(list(flags))):
+            is_open = self._open(list(flags))
+            with self._joining(is_open), self.build.when(is_open):
                 exits = Exits()
                 while position < len(nodes) and exits == Exits():
                     exits = self._execute(nodes[position])
@@ -152,7 +186,10 @@ class Statements(Library):
         return Exits()
 
     def _declare(self, node: Node) -> None:
-        type_ = self.types[node.detail]
+        assert self.frame
+        type_, outliving = self.types[node.detail], self.program.survey.outliving
+        if node.text in self.names and node.text in outliving(self.frame.definition):
+            self.frame.replaced.append((node.text, self.names[node.text]))
         if CONTEXT.fullmatch(type_.name):
             self.names[node.text] = self.program.statics
         elif node.children:
@@ -180,9 +217,10 @@ class Statements(Library):
         if condition.known:
             return self._sequence(sides[:1] if condition.data else sides[1:])
         branch, found = self.build.branch(condition), []
-        for statements, body in ((sides[:1], branch.then), (sides[1:], branch.otherwise)):
-            with self.build.inside(body):
-                found.append(self._sequence(statements))
+        with self._joining(condition), self.build.inside(branch.then):
+            found.append(self._sequence(sides[:1]))
+        with self._joining(condition, holds=False), self.build.inside(branch.otherwise):
+            found.append(self._sequence(sides[1:]))
         flags = tuple(dict.fromkeys((*found[0].flags, *found[1].flags)))
         return Exits(flags, found[0].runs_on or found[1].runs_on)
 
@@ -226,7 +264,7 @@ class Statements(Library):
         falling = FALSE
         for start, end in zip(labels, [*labels[1:], len(items)], strict=True):
             entered = build("or", falling, cases.get(start, default))
-            with build.when(entered):
+            with self._joining(entered), build.when(entered):
                 exits = self._sequence(items[start + 1 : end])
             flags |= dict.fromkeys(exits.flags)
             falling = build("and", entered, self._open(exits.flags)) if exits.runs_on else FALSE

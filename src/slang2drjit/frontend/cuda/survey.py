@@ -60,16 +60,21 @@ def follows_lanes(node: Node) -> bool:
     )
 
 
-def _uses_a_name_out_of_scope(definition: Definition) -> bool:
+def _names_out_of_scope(definition: Definition) -> frozenset[str]:
     ended: set[str] = set()
+    found: set[str] = set()
 
-    def visit(node: Node) -> bool:
-        if (node.kind == "name" and node.text in ended) or any(map(visit, node.children)):
-            return True
+    def visit(node: Node) -> None:
+        if node.kind == "declare":
+            ended.discard(node.text)
+        elif node.kind == "name" and node.text in ended:
+            found.add(node.text)
+        for child in node.children:
+            visit(child)
         ended.update(x.text for x in node.children if x.kind == "declare")
-        return False
 
-    return visit(definition.body)
+    visit(definition.body)
+    return frozenset(found)
 
 
 def array_result(definition: Definition) -> str:
@@ -92,6 +97,7 @@ class Survey:
         self.rule_blocks = functools.cache(self._rule_blocks)
         self.rules = functools.cache(self._rules)
         self.changed = functools.cache(self._changed)
+        self.outliving = functools.cache(self._outliving)
         self.is_pure = functools.cache(self._is_pure)
         self.mask_parameter = functools.cache(self._mask_parameter)
         self._pending: dict[Definition, frozenset[str]] = {}
@@ -141,7 +147,12 @@ class Survey:
             return True
         if SMALL_INTEGER.search(self.text(definition)) and self._computes_in_small(definition):
             return True
-        return "switch(" in self.text(definition) and _uses_a_name_out_of_scope(definition)
+        return bool(self.outliving(definition))
+
+    def _outliving(self, definition: Definition) -> frozenset[str]:
+        """The variables that are used after the block that declares them."""
+        has_switch = "switch(" in self.text(definition)
+        return _names_out_of_scope(definition) if has_switch else frozenset()
 
     def _computes_in_small(self, definition: Definition) -> bool:
         """Whether a result that may be of a small integer is used before it is stored."""
