@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 pytestmark = pytest.mark.parity
+both_ways = pytest.mark.parametrize("way", ["unmarked", "unmarked kernel"])
 
 HELPERS = "struct Pair { real cells[2]; real mass; }; void stir(inout real x, real by) { x *= by; }"
 BODY = """
@@ -35,7 +36,7 @@ SHARED = {
 CASES = [*itertools.product(WAYS_IN, SHARED)]
 
 
-def oracle(which, i, j, a, b, c):
+def fallen_into(which, i, j, a, b, c):
     way_in, shared = CASES[which]
     masses, cell = [c, a * b], (a, c * a)[j % 2]
     d = WAYS_IN[way_in](a, b, i, j)
@@ -43,10 +44,8 @@ def oracle(which, i, j, a, b, c):
     return d + masses[0] + 2 * masses[1]
 
 
-@pytest.mark.parametrize("way", ["unmarked", "unmarked kernel"])
-def test_a_case_that_is_fallen_into(batch, way):
-    built = batch(way, "double", [BODY.format(way_in=x, shared=y) for x, y in CASES], HELPERS)
-    lanes = [*itertools.product(range(len(CASES)), range(3), range(3))]
+def assert_matches(built, count, oracle):
+    lanes = [*itertools.product(range(count), range(3), range(3))]
     which, *integers = np.array(lanes).T
     points = np.random.default_rng(0).uniform(0.4, 1.2, (3, len(lanes)))
 
@@ -57,3 +56,39 @@ def test_a_case_that_is_fallen_into(batch, way):
     slopes = [expected(points + step).imag / 1e-20 for step in 1e-20j * np.eye(3)[:, :, None]]
     for mode in ("forward", "backward"):
         np.testing.assert_allclose(built.slopes(mode, which, points, integers), slopes, atol=1e-12)
+
+
+@both_ways
+def test_a_case_that_is_fallen_into(batch, way):
+    bodies = [BODY.format(way_in=x, shared=y) for x, y in CASES]
+    assert_matches(batch(way, "double", bodies, HELPERS), len(CASES), fallen_into)
+
+
+@both_ways
+def test_a_pointer_that_each_copy_of_a_case_sets(batch, way):
+    body = """
+    Pair p[2] = { { { a, b }, c }, { { b * c, c * a }, a * b } };
+    real d = a;
+    for (int k = 0; k < j; k++)
+    {
+        switch (i)
+        {
+        case 1: if (j == 1) { d += b; if (j != 0) continue; } else c += p[j % 2].cells[j % 2];
+        default: p[j % 2].mass += b; if (j == 1) p[j % 2].cells[j % 2] += b; break;
+        }
+        if (d > -9) p[j % 2].cells[j % 2] *= b;
+    }
+    return d + c + p[0].mass + p[0].cells[0] + p[1].cells[1];
+    """
+
+    def oracle(_, i, j, a, b, c):
+        d, mass, cells = a, c, [a, c * a]
+        if i == j == 1:
+            d = d + b
+        elif j == 1:
+            cells[1] = (cells[1] + b) * b
+        elif j == 2:
+            c, mass, cells[0] = c + (i == 1) * (a + a * b), mass + 2 * b, a * b * b
+        return d + c + mass + sum(cells)
+
+    assert_matches(batch(way, "double", [body], HELPERS), 1, oracle)
