@@ -63,7 +63,9 @@ _TUNED_LINK = (
     "loop-mssa(licm,simple-loop-unswitch<nontrivial>),simplifycfg,loop(loop-versioning-licm)),"
     "default<O2> -mllvm -irce-skip-profitability-checks -mllvm -irce-loop-size-cutoff=512 "
     "-mllvm -licm-versioning-invariant-threshold=1 -mllvm -licm-versioning-max-depth-threshold=5 "
-    "-mllvm -runtime-memory-check-threshold=128"
+    "-mllvm -runtime-memory-check-threshold=128 "
+    # Otherwise one sum in double halves the width of all the arithmetic in float.
+    "-mllvm -vectorizer-maximize-bandwidth -mllvm -vectorizer-consider-reg-pressure=false"
 )
 _GCC_FLAGS = (
     "-O3 -fwhole-program -fpermissive -Wno-narrowing -fno-finite-loops -fmax-errors=5 "
