@@ -1,7 +1,7 @@
 """Where things are: library file names for each system, and installed packages."""
 
+import contextlib
 import ctypes
-import glob
 import importlib.util
 import os
 import sys
@@ -69,6 +69,8 @@ def installed_version(distribution: str) -> str:
     """A distribution's version, or "". `importlib.metadata` takes longer than a whole warm load."""
     prefix, suffix = distribution.replace("-", "_") + "-", ".dist-info"
     for folder in sys.path:
-        for found in glob.glob(os.path.join(glob.escape(folder), f"{prefix}*{suffix}")):
-            return os.path.basename(found)[len(prefix) : -len(suffix)]
+        with contextlib.suppress(OSError):
+            for name in os.listdir(folder or "."):
+                if name.startswith(prefix) and name.endswith(suffix):
+                    return name[len(prefix) : -len(suffix)]
     return ""

@@ -26,6 +26,11 @@ _WARP_PTX = re.compile(r"Slang_CUDA_WMMA|S2D_STAGED_WORDS|__cvta_|\bmma\.sync|\b
 # The prelude has its cooperative matrices from this version of CUDA on.
 _WITH_TENSOR_CORES = '#define CUDA_VERSION 12050\n#include "ptx.h"\n#line 1\n'
 _MATRIX_STORE = re.compile(r"MMAStoreHelper<ElemT, layout, Row, Col>::exec\([^;]*;")
+# These have a hundred overloads, which as templates are not parsed unless they are used.
+_SELDOM_USED = re.compile(
+    r"SLANG_FORCE_INLINE SLANG_CUDA_CALL Vector<T, N> _slang_select\("
+    r"|__device__ __forceinline__[\s\\]+[\w#]+[\s\\]+_slang_wave\w*Rotate\("
+)
 _GPU_ONLY_NAMES = {
     r"tex(?:\dD|Cubemap)\w*": "a texture",
     r"Slang_CUDA_WMMA|nvcuda": "tensor cores",
@@ -65,7 +70,7 @@ def write_unit(folder: Path, source: str, headers: Mapping[str, str]) -> None:
 
 
 def _adapt_prelude(text: str) -> str:
-    text = streamlined(text)
+    text = _SELDOM_USED.sub(r"template <int = 0> \g<0>", streamlined(text))
     text = text.replace("__slang_atomic_reduce_", "s2d_replaced_reduce_")  # see atomics.h
     # slang.neural reads what a warp has stored with no barrier, as if its lanes ran in step.
     text = _MATRIX_STORE.sub(r"\g<0> __syncwarp();", text)
