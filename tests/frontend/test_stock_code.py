@@ -116,11 +116,15 @@ def test_a_static_variable_beside_an_extension_and_a_property(cpu):
 
 
 def test_a_load_does_not_depend_on_earlier_ones(cpu, tmp_path):
-    source = """[Differentiable] float f(float x) { return floor(x) * x; }
-        float g(float x) { return fwd_diff(f)(diffPair(x, 1.0)).d; }"""
+    source = """float apply(functype(float) -> float f, float x) { return f(x); }
+        float g(float x) { return apply(floor<float>, x); }"""  # another overload would clash
     slang2drjit.loadSource(source, str(tmp_path / "first"))
-    other = slang2drjit.loadSource(f"{source} // other", str(tmp_path / "other"))
-    dr.backward(other.f(tracked(cpu.Float(2.5))))
+    other = slang2drjit.loadSource(
+        """[CUDAKernel] [Differentiable]
+        void k(DiffTensorView x, DiffTensorView y) { y[0] = floor(x[0]) * x[0]; }""",
+        str(tmp_path / "other"),
+    )
+    dr.backward(other.k(x=tracked(cpu.Float(2.5)), y=cpu.Float(0)).launchRaw(**ONE_THREAD))
     assert slang2drjit.loadSource(source, str(tmp_path / "again")).g(cpu.Float(2.5))[0] == 2
 
 
