@@ -17,7 +17,7 @@ from ..model import signature as sig
 from ..model.abi import Mode
 from ..model.errors import CompileError, UnsupportedCapability
 from ..model.leaves import leaves
-from ..targets.cuda.wrapper import ENTRY, NEEDS_SHADER, write_shader
+from ..targets.cuda.wrapper import ENTRY, NEEDS_SHADER, with_shader
 from ..targets.drjit import caller, flat
 from ..targets.drjit.constants import evaluate
 from ..targets.drjit.limits import Refusal
@@ -129,8 +129,7 @@ def build_function_cuda(source: Source, subject: Subject, statements: tuple[str,
         raise
     if NEEDS_SHADER in code:
         appended = {subject.module_path: caller.write_entry(subject, statements, for_shader=True)}
-        appended[source.path] = appended.get(source.path, "") + write_shader()
-        code, fields = source.slang(title, "kernel", appended, True)
+        code, fields = source.slang(title, "kernel", with_shader(appended, source.path), True)
     return pickle.dumps((code, fields))
 
 

@@ -19,7 +19,7 @@ from ..targets.cuda.analysis import Analysis
 from ..targets.cuda.derived import MAY_BE_MISWRITTEN, has_padded_buffers, with_derivatives
 from ..targets.cuda.tables import with_static_tables
 from ..targets.cuda.unit import write_unit
-from ..targets.cuda.wrapper import ASKS_FOR_SHADER, ENTRY, NEEDS_SHADER, write_shader, write_wrapper
+from ..targets.cuda.wrapper import ASKS_FOR_SHADER, ENTRY, NEEDS_SHADER, with_shader, write_wrapper
 from ..targets.prelude import PRELUDE
 from .store.base import Source
 
@@ -40,10 +40,9 @@ def build_slang_cuda(source: Source, kernel: int, derivative: bool) -> bytes:
     code, fields = generate({function.module_path: write_wrapper(function)}, derivative)
     shader, texts = function.shader, filter(None, source.files.values())
     if NEEDS_SHADER in code or (shader and any(map(ASKS_FOR_SHADER.search, texts))):
-        entry = write_shader(shader.threads) if shader else write_shader()
         wrapper = {function.module_path: write_wrapper(function, for_shader=True)}
-        wrapper[source.path] = wrapper.get(source.path, "") + entry
-        code, fields = generate(wrapper, derivative)
+        threads = shader.threads if shader else (1, 1, 1)
+        code, fields = generate(with_shader(wrapper, source.path, threads), derivative)
     return pickle.dumps((code, fields))
 
 

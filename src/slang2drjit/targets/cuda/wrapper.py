@@ -25,13 +25,17 @@ _SYSTEM_VALUES = {
 }
 
 
-def write_shader(threads: tuple[int, int, int] = (1, 1, 1)) -> str:
-    return f"""
+def with_shader(
+    appended: dict[str, str], main: str, threads: tuple[int, int, int] = (1, 1, 1)
+) -> dict[str, str]:
+    """The text to append to each file, with a shader's entry point after that of `main`."""
+    entry = f"""
 extern void s2d_body();
 static int s2d_anchor = 0;
 export void s2d_use_statics() {{ s2d_anchor++; }}
 [shader("compute")] [numthreads{threads}] void {ENTRY}() {{ s2d_body(); }}
 """
+    return appended | {main: appended.get(main, "") + entry}
 
 
 def _supplied(kernel: sig.Function, names: dict[str, str]) -> Iterator[str]:
