@@ -5,6 +5,7 @@ import ctypes
 import importlib.util
 import os
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 _LIBRARIES = {
@@ -65,10 +66,10 @@ def package_folder(name: str) -> Path | None:
     return Path(spec.origin).parent if spec and spec.origin else None
 
 
-def installed_version(distribution: str) -> str:
+def installed_version(distribution: str, folders: Iterable[str | Path] | None = None) -> str:
     """A distribution's version, or "". `importlib.metadata` takes longer than a whole warm load."""
     prefix, suffix = distribution.replace("-", "_") + "-", ".dist-info"
-    for folder in sys.path:
+    for folder in sys.path if folders is None else folders:
         with contextlib.suppress(OSError):
             for name in os.listdir(folder or "."):
                 if name.startswith(prefix) and name.endswith(suffix):

@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from ...model.errors import CompileError, UnsupportedCapability
 from ...model.limits import compile_timeout
-from ...model.platforms import WINDOWS, architecture
+from ...model.platforms import WINDOWS, architecture, installed_version
 from ...model.processes import NO_CONSOLE
 from ...model.remedies import install_extra
 from ...model.strict import refuse_if_strict
@@ -93,10 +93,8 @@ def find_compilers() -> list[Compiler]:
 
 def _version(kind: str, path: str) -> str:
     """From pip's records for zig. Asking the others would take a process, so use size and date."""
-    if kind == "zig":
-        for name in os.listdir(Path(path).parents[1]):
-            if name.startswith("ziglang-") and name.endswith(".dist-info"):
-                return name.removeprefix("ziglang-").removesuffix(".dist-info")
+    if kind == "zig" and (version := installed_version("ziglang", [Path(path).parents[1]])):
+        return version
     status = os.stat(path)
     return f"{os.path.realpath(path)} {status.st_size} {int(status.st_mtime)}"
 
